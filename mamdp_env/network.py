@@ -1,0 +1,150 @@
+"""Who talks to whom, and which messages arrive."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from mamdp_env import inputs
+from mamdp_env.streams import FAULTS, stream
+
+Mixing = Literal["laplacian", "mixed", "pushed"]
+
+
+class Weights(NamedTuple):
+    """What each agent gives to its own value `(..., agents)` and to each incoming link `(..., links)`."""
+
+    own: np.ndarray
+    link: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A communication graph, with its faults.
+
+    `graph` is a NetworkX graph, whose i-th node is agent `i`, or an adjacency matrix, in which entry `(i, j)` lets `i`
+    send to `j`. Edge weights and self-loops play no part. In each step a link fails, both ways, with probability
+    `link_failure`, and a message is lost, one way, with probability `message_loss`. Agents exchange messages only in
+    every `period`-th step.
+
+    >>> Network(nx.cycle_graph(4), link_failure=0.2).degrees
+    array([2, 2, 2, 2])
+    """
+
+    graph: Any
+    _: KW_ONLY
+    link_failure: float = 0.0
+    message_loss: float = 0.0
+    period: int = 1
+    incoming: sparse.csr_array = field(init=False, repr=False)  # row i lists the agents that i hears
+
+    def __post_init__(self) -> None:
+        for name in ("link_failure", "message_loss"):
+            if inputs.fraction(name, getattr(self, name)) == 1:
+                raise ValueError(f"{name}: at 1 no message ever arrives; use a probability below 1")
+        object.__setattr__(self, "period", inputs.count("period", self.period))
+        object.__setattr__(self, "incoming", _incoming(self.graph))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the NetworkX graph behind: on a large network it is far slower to copy than its matrix."""
+        return {**self.__dict__, "graph": self.incoming.T}
+
+    @classmethod
+    def of(cls, network: Any) -> "Network":
+        """Return a `Network` as it is, and a graph or an adjacency matrix as a network without faults."""
+        return network if isinstance(network, cls) else cls(network)
+
+    @property
+    def n_agents(self) -> int:
+        return self.incoming.shape[0]
+
+    @property
+    def senders(self) -> np.ndarray:
+        """The sender of each one-way link. Links are ordered by receiver, then by sender."""
+        return self.incoming.indices
+
+    @cached_property
+    def receivers(self) -> np.ndarray:
+        return np.repeat(np.arange(self.n_agents), self.degrees)
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """How many agents each agent hears."""
+        return np.diff(self.incoming.indptr).astype(np.int64)
+
+    @cached_property
+    def flaws(self) -> frozenset[str]:
+        """Which of "disconnected", "directed", "link_failure", "message_loss" and "period" hold."""
+        holds = {
+            "disconnected": connected_components(self.incoming, connection="strong")[0] > 1,
+            "directed": (self.incoming != self.incoming.T).nnz > 0,
+            "link_failure": self.link_failure > 0,
+            "message_loss": self.message_loss > 0,
+            "period": self.period > 1,
+        }
+        return frozenset(name for name, true in holds.items() if true)
+
+    @property
+    def steady(self) -> bool:
+        """Whether every message arrives in every step."""
+        return not (self.link_failure or self.message_loss or self.period > 1)
+
+    def delivered(self, seed: int, first_step: int, steps: int) -> np.ndarray:
+        """Return which messages arrive, as `(steps, links)`. A step's faults depend on the seed and its number only."""
+        n_links = len(self.senders)
+        on_time = np.arange(first_step, first_step + steps) % self.period == 0
+        arrives = np.repeat(on_time[:, None], n_links, axis=1)
+        if self.link_failure or self.message_loss:
+            uniforms = stream(seed, FAULTS, skip=2 * n_links * first_step).random((steps, 2, n_links))
+            arrives &= (uniforms[:, 0, self._pairs] >= self.link_failure) & (uniforms[:, 1] >= self.message_loss)
+        return arrives
+
+    def weights(self, mixing: Mixing, delivered: np.ndarray | None = None) -> Weights:
+        """Return the weights of one way to combine neighbours, given the messages that arrive `(steps, links)`.
+
+        "laplacian" sums the differences to the neighbours. "mixed" is the Metropolis average, in which a receiver
+        takes back the weight of a lost message. In "pushed" each sender splits its value evenly, and keeps a share
+        that was not delivered.
+        """
+        arrived = np.ones(len(self.senders)) if delivered is None else delivered.astype(np.float64)
+        if mixing == "laplacian":
+            return Weights(self._total(arrived, self.receivers), -arrived)
+        if mixing == "mixed":
+            link = arrived / (1 + np.maximum(self.degrees[self.senders], self.degrees[self.receivers]))
+            return Weights(1 - self._total(link, self.receivers), link)
+        link = arrived / (1 + np.bincount(self.senders)[self.senders])
+        return Weights(1 - self._total(link, self.senders), link)
+
+    def matrix(self, mixing: Mixing) -> sparse.csr_array:
+        """Return the `(agents, agents)` matrix of `weights` when every message arrives."""
+        own, link = self.weights(mixing)
+        links = sparse.csr_array((link, self.senders, self.incoming.indptr), shape=self.incoming.shape)
+        return sparse.csr_array(links + sparse.diags_array(own))
+
+    @cached_property
+    def _pairs(self) -> np.ndarray:
+        """Give both directions of a link one number."""
+        low, high = np.minimum(self.senders, self.receivers), np.maximum(self.senders, self.receivers)
+        return np.unique(low * self.n_agents + high, return_inverse=True)[1]
+
+    def _total(self, per_link: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        rows = np.arange(len(ends) + 1)
+        return per_link @ sparse.csr_array((np.ones(len(ends)), ends, rows), shape=(len(ends), self.n_agents))
+
+
+def _incoming(graph: Any) -> sparse.csr_array:
+    if isinstance(graph, nx.Graph):
+        graph = nx.to_scipy_sparse_array(graph, weight=None) if len(graph) else np.zeros((0, 0))
+    elif not sparse.issparse(graph):
+        graph = inputs.finite("network", graph)
+    if graph.ndim != 2 or graph.shape[0] != graph.shape[1] or graph.shape[0] == 0:
+        raise ValueError(f"network: expected a graph with nodes or a square adjacency matrix, got shape {graph.shape}")
+    entries = sparse.coo_array(graph)
+    if (inputs.finite("network", entries.data) < 0).any():
+        raise ValueError("network: the matrix has a negative entry; pass the adjacency matrix, not the Laplacian")
+    links = (entries.row != entries.col) & (entries.data != 0)
+    return sparse.csr_array((np.ones(links.sum(), bool), (entries.col[links], entries.row[links])), shape=graph.shape)

@@ -7,6 +7,10 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 
+class LearnerWarning(UserWarning):
+    """A learner ran, but its result needs a second look: it diverged, stopped short, or its assumptions failed."""
+
+
 @runtime_checkable
 class Team(Protocol):
     """The agents at work: what they have learned so far. The dicts are keyed by agent, as in PettingZoo."""

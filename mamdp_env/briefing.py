@@ -25,6 +25,10 @@ class Samples(NamedTuple):
     discount: np.ndarray  # 0 where the transition ends an episode
     first: np.ndarray  # 1 where it begins one
 
+    def part(self, start: int, stop: int) -> "Samples":
+        """Return some of the steps."""
+        return Samples(self.features, self.rewards, *(np.ascontiguousarray(x[:, start:stop]) for x in self[2:]))
+
 
 class Transition(NamedTuple):
     """One step of an environment, as the arguments of a TD team's `update`."""

@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import eigsh
 
 from mamdp_env import inputs
 from mamdp_env.streams import FAULTS, stream
@@ -124,6 +125,16 @@ class Network:
         own, link = self.weights(mixing)
         links = sparse.csr_array((link, self.senders, self.incoming.indptr), shape=self.incoming.shape)
         return sparse.csr_array(links + sparse.diags_array(own))
+
+    @cached_property
+    def mixing_margin(self) -> float:
+        """How far the Metropolis matrix's least eigenvalue lies above -1, up to 1: the room left for a TD step."""
+        if self.n_agents < 3:
+            return 1.0
+        shifted = self.matrix("mixed") - 2 * sparse.eye_array(self.n_agents)  # away from 0, for a relative tolerance
+        guess = np.random.default_rng(0).normal(size=self.n_agents)
+        least = eigsh(shifted, 1, which="SA", v0=guess, tol=1e-4, return_eigenvectors=False)[0] + 2
+        return min(1.0, float(f"{1 + least:.2g}"))
 
     @cached_property
     def _pairs(self) -> np.ndarray:

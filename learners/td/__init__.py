@@ -1,0 +1,1 @@
+"""Temporal-difference learners: the rule language, and one file for each algorithm."""

@@ -1,0 +1,16 @@
+"""Fleets of similar machines that repeat one task: the model, its environment and its exact answers."""
+
+import gymnasium
+import pettingzoo
+
+from ilc_env import oracle
+from ilc_env.briefing import Briefing
+from ilc_env.environment import FleetEnv, env, parallel_env
+from ilc_env.fleet import Fleet
+from ilc_env.plant import Plant
+
+__all__ = ["Briefing", "Fleet", "FleetEnv", "Plant", "env", "oracle", "parallel_env"]
+
+pettingzoo.register("parallel", "cooplab/Fleet-v0", entry_point="ilc_env:parallel_env")
+pettingzoo.register("aec", "cooplab/Fleet-v0", entry_point="ilc_env:env")
+gymnasium.register("cooplab/Fleet-v0", entry_point="ilc_env.views:JointFleetEnv")

@@ -1,0 +1,8 @@
+"""Iterative learning control for fleets."""
+
+from learners.ilc.kalman import IndependentKalman, JointKalman
+from learners.ilc.kalman_team import KalmanTeam
+from learners.ilc.norm_optimal import NormOptimalILC
+from learners.ilc.team import ILCLearner, ILCTeam
+
+__all__ = ["ILCLearner", "ILCTeam", "IndependentKalman", "JointKalman", "KalmanTeam", "NormOptimalILC"]

@@ -3,13 +3,14 @@
 import gymnasium
 import pettingzoo
 
-from ilc_env import oracle
+from ilc_env import oracle, plants
 from ilc_env.briefing import Briefing
 from ilc_env.environment import FleetEnv, env, parallel_env
 from ilc_env.fleet import Fleet
 from ilc_env.plant import Plant
+from ilc_env.trials import Trials, read_trials
 
-__all__ = ["Briefing", "Fleet", "FleetEnv", "Plant", "env", "oracle", "parallel_env"]
+__all__ = ["Briefing", "Fleet", "FleetEnv", "Plant", "Trials", "env", "oracle", "parallel_env", "plants", "read_trials"]
 
 pettingzoo.register("parallel", "cooplab/Fleet-v0", entry_point="ilc_env:parallel_env")
 pettingzoo.register("aec", "cooplab/Fleet-v0", entry_point="ilc_env:env")

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
+from ilc_env.fitting import fit_channel, residuals
 from ilc_env.plant import Plant
+from ilc_env.trials import Trials
 from ilc_env.variances import PerChannel, per_channel
 
 
@@ -46,6 +50,22 @@ class Fleet:
             isinstance(plants, Sequence) and len(plants) == self.n_agents and all(map(callable, plants))
         ):
             raise ValueError(f"real_plants must list a Plant or a function for each of the {self.n_agents} agents")
+
+    @classmethod
+    def fit(
+        cls, trials: Trials | ArrayLike, plant: Plant | None = None, noise_variance: PerChannel | None = None
+    ) -> "Fleet":
+        """Return the fleet that explains logged trials, or outputs `(agent, trial, time[, channel])` with no input.
+
+        The variances are those of y − Fu, for each channel, and runaway trials do not count. Logs cannot tell process
+        from measurement noise, so all is put down to measurement. With one trial a machine, state `noise_variance`.
+        """
+        errors = residuals(trials, plant)
+        n_agents, _, horizon, n_channels = errors.shape
+        stated = None if noise_variance is None else per_channel("noise_variance", noise_variance, n_channels)
+        fits = [fit_channel(errors[..., k], None if stated is None else stated[k]) for k in range(n_channels)]
+        fields: dict[str, Any] = {name: np.array([fit[name] for fit in fits]) for name in fits[0]}
+        return cls(n_agents, horizon=horizon, plant=plant, **fields)
 
     @cached_property
     def briefing(self) -> Briefing:

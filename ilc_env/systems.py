@@ -90,7 +90,7 @@ def _convert(name: str, system: Any, tuple_dt: float | None) -> System:
     try:
         if isinstance(system, tuple | list):
             if len(system) == 2:
-                return _ratio(*system)._replace(dt=tuple_dt)
+                return transfer_function(*system)._replace(dt=tuple_dt)
             if len(system) in (4, 5):
                 return _matrices(*system[:4])._replace(dt=system[4] if len(system) == 5 else tuple_dt)
         elif hasattr(system, "dt"):
@@ -99,12 +99,14 @@ def _convert(name: str, system: Any, tuple_dt: float | None) -> System:
                 return _matrices(system.A, system.B, system.C, system.D)._replace(dt=dt)
             if isinstance(system, signal.ZerosPolesGain):  # in sections, since a long polynomial loses its roots
                 sections = signal.zpk2sos(system.zeros, system.poles, system.gain, analog=True)
-                return reduce(System.then, (_ratio(row[:3], row[3:]) for row in sections))._replace(dt=dt)
+                return reduce(System.then, (transfer_function(row[:3], row[3:]) for row in sections))._replace(dt=dt)
             if isinstance(system, signal.TransferFunction):
-                return _grid([[_ratio(row, system.den)] for row in np.atleast_2d(system.num)])._replace(dt=dt)
+                return _grid([[transfer_function(row, system.den)] for row in np.atleast_2d(system.num)])._replace(
+                    dt=dt
+                )
             if hasattr(system, "num"):
                 rows = zip(system.num, system.den, strict=True)
-                return _grid([list(map(_ratio, *row)) for row in rows])._replace(dt=dt)
+                return _grid([list(map(transfer_function, *row)) for row in rows])._replace(dt=dt)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name}: {error}") from None
     raise ValueError(
@@ -125,7 +127,7 @@ def _gain(d: np.ndarray) -> System:
     return System(np.zeros((0, 0)), np.zeros((0, d.shape[1])), np.zeros((len(d), 0)), d)
 
 
-def _ratio(numerator: Any, denominator: Any) -> System:
+def transfer_function(numerator: Any, denominator: Any) -> System:
     """Return the companion form. SciPy's would drop small coefficients, which are real in small units."""
     top, bottom = (np.trim_zeros(np.asarray_chkfinite(p, dtype=float).ravel(), "f") for p in (numerator, denominator))
     if not len(bottom) or len(top) > len(bottom):

@@ -1,0 +1,75 @@
+"""Time and memory of a trial of `JointKalman`: python benchmarks/ilc_scale.py
+
+A trial is `record` and `next_inputs`, on the servo's plant with 500 samples. Memory is the peak of a process of its
+own. The comparison at the end needs `pip install filterpy`.
+"""
+
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from filterpy.kalman import KalmanFilter
+
+from ilc_env import Fleet, plants
+from learners.ilc import JointKalman
+
+CASES = [  # agents, correlation in time, share of samples missing, limit on the input
+    (1_000, 0.0, 0.0, None),
+    (100, 0.0, 0.0, None),
+    (10_000, 0.0, 0.0, None),
+    (1_000, 0.9, 0.0, None),
+    (10_000, 0.9, 0.0, None),
+    (1_000, 0.0, 0.05, None),
+    (100, 0.9, 0.05, None),
+    (1_000, 0.9, 0.05, None),
+    (100, 0.0, 0.0, 5.0),
+]
+
+
+def median_seconds(step, repeats):
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        step()
+        seconds.append(time.perf_counter() - start)
+    return np.median(seconds)
+
+
+def measure(n_agents, correlation, missing, limit):
+    rng = np.random.default_rng(0)
+    fleet = Fleet(n_agents, plant=plants.servo(horizon=500), noise_correlation=correlation)
+    team = JointKalman(input_limits=limit and (-limit, limit)).start(fleet.briefing)
+    outputs = np.where(rng.random((n_agents, 500)) < missing, np.nan, rng.standard_normal((n_agents, 500)))
+    seconds = median_seconds(lambda: team.record(team.next_inputs(), outputs), 3)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def against_filterpy(n=1_000):
+    outputs = np.random.default_rng(0).standard_normal((n, 1))
+    dense = KalmanFilter(dim_x=n + 1, dim_z=n)
+    dense.H, dense.P = np.eye(n + 1)[1:], 0.05 + np.diag([0] + [0.05] * n)
+    slow = median_seconds(lambda: dense.update(outputs), 5)
+    for learner in (JointKalman(), JointKalman(similarity=0.5)):
+        team = learner.start(Fleet(n).briefing)
+
+        def trial(team=team):
+            team.record(None, outputs)
+            return team.estimate
+
+        median_seconds(trial, 5)
+        gap = np.abs(team.estimate - dense.x[1:]).max()
+        fast = median_seconds(trial, 200)
+        print(f"similarity={learner.similarity!r}: {slow / fast:,.0f} times as fast as FilterPy", end=" ")
+        print(f"({fast * 1e6:.0f} µs against {slow:.2f} s; estimates {gap:.0e} apart)")
+
+
+if __name__ == "__main__":
+    print(" agents correlation missing limits  seconds  × first    MiB")
+    first = None
+    for case in CASES:
+        with ProcessPoolExecutor(1) as process:
+            seconds, memory = process.submit(measure, *case).result()
+        first = first or seconds
+        print("{:7,} {:11} {:7.0%} {!s:>6}".format(*case), f"{seconds:8.3f} {seconds / first:8.2f} {memory:6.0f}")
+    against_filterpy()

@@ -1,0 +1,83 @@
+"""The output folder, in which only what we wrote ourselves is ever replaced."""
+
+import hashlib
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cooplab.fleet.analysis import Analysis
+from cooplab.fleet.report import input_names, sections
+from cooplab.page import SIGNATURE, write_page
+from learners.storage import atomic
+
+LEDGER = ".cooplab-fleet.sha256"  # the digests of our tables, since a table for a machine has no room for a mark
+
+
+def write_results(analysis: Analysis, folder: Path) -> int:
+    """Write the estimates, the report and the next inputs, remove older inputs, and return the number of inputs."""
+    trials, team = analysis.trials, analysis.team
+    names = np.repeat([_text(name) for name in trials.agents], len(trials.time))
+    time = [f"{moment:.12g}" for moment in trials.time.round(12)]
+    estimates = {"agent": names, "time": np.tile(time, len(trials.agents))}
+    signals = (x.reshape(len(names), -1).T for x in (team.estimate, team.uncertainty))
+    for name, estimate, deviation in zip(trials.output_names, *signals, strict=True):
+        estimates |= {_text(f"{name} estimate"): estimate, _text(f"{name} uncertainty"): deviation}
+    tables, input_files = {"estimates.csv": _csv(estimates)}, {}
+    if analysis.next_inputs is not None:
+        input_files = {k: name for k, name in enumerate(_file_names(trials.agents)) if not analysis.opposite[k]}
+        headings = [_text(name) for name in input_names(analysis)]
+        for agent, name in input_files.items():
+            tables[name] = _csv({"time": time} | dict(zip(headings, analysis.next_inputs[agent].T, strict=True)))
+    page = sections(analysis, input_files)
+
+    ledger, report = folder / LEDGER, folder / "report.html"
+    known = set(ledger.read_text("ascii", errors="replace").split()) if ledger.exists() else set()
+    present = {*folder.glob("next_input_*.csv"), *folder.glob("estimates.csv")}
+    ours = {path for path in present if _digest(path.name, path.read_bytes()) in known}
+    foreign = [folder / name for name in tables if (folder / name).exists() and folder / name not in ours]
+    if report.exists() and SIGNATURE.encode() not in report.read_bytes():
+        foreign.append(report)
+    if foreign:
+        raise FileExistsError(f"{foreign[0]} was changed or not written by cooplab; move it, or choose another --out")
+
+    folder.mkdir(parents=True, exist_ok=True)
+    digests = {_digest(name, content) for name, content in tables.items()}
+    _write(ledger, "\n".join(sorted(known | digests)).encode("ascii", errors="replace"))  # a crash must disown nothing
+    for path in ours - {folder / name for name in tables}:  # an old input must not pass for a new one
+        path.unlink()
+    for name, content in tables.items():
+        _write(folder / name, content)
+    _write(ledger, "\n".join(sorted(digests)).encode())
+    write_page(report, "Fleet report", page)
+    return len(input_files)
+
+
+def _text(name: str) -> str:
+    """Put a quote before a name that a spreadsheet would turn into a formula, a date or another number."""
+    return name if re.match(r"[^\W\d]|(0|[1-9]\d{0,10})$", name) else f"'{name}"
+
+
+def _file_names(agents: list[str]) -> list[str]:
+    """Return names that are safe and distinct on any file system, also one that ignores letter case."""
+    stems = [re.sub(r"[^\w-]+", "_", agent)[:50] for agent in agents]
+    uses = Counter(stem.casefold() for stem in stems)
+    return [
+        f"next_input_{stem}.csv" if uses[stem.casefold()] == 1 else f"next_input_{stem}.{_digest(agent, b'')[:8]}.csv"
+        for agent, stem in zip(agents, stems, strict=True)
+    ]
+
+
+def _csv(columns: dict) -> bytes:
+    return pd.DataFrame(columns).to_csv(index=False, lineterminator="\n").encode()
+
+
+def _digest(name: str, content: bytes) -> str:
+    return hashlib.sha256(name.encode() + content).hexdigest()
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(content)

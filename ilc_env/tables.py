@@ -1,0 +1,103 @@
+"""One log file as a table, however it was saved."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+MAX_TITLE_LINES = 200
+MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
+
+
+def key(name: str) -> str:
+    """Return a column's name without its letter case, its padding and a unit in brackets."""
+    return re.sub(r"\s*[(\[][^()\[\]]*[^()\[\]\d][)\]]$", "", name.strip().lstrip("# ")).casefold()
+
+
+def read_table(path: Path, labels: Sequence[str], time: str) -> pd.DataFrame:
+    """Return the rows below the header, indexed by line number. The header is the first line that names the columns.
+
+    `labels` are the keys of the columns that stay text.
+    """
+    raw = path.read_bytes()
+    try:
+        lines = io.StringIO(raw.decode(json.detect_encoding(raw)), newline=None)
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 or UTF-16 text; save it as 'CSV UTF-8'") from None
+    line, separator, names = _header(path, lines, [*labels, time])
+    keys = [key(name) for name in names]
+    if repeated := [name for name in names if name and keys.count(key(name)) > 1]:
+        raise ValueError(f"{path}, row {line}: the columns {repeated} have the same name; rename one")
+    width = len(names) + 8  # room to see cells beyond the header
+    text = [index for index, name in enumerate(keys) if name in labels]
+    try:
+        table = pd.read_csv(
+            io.StringIO("\n" * (line - 1) + separator * (width - 1) + "\n" + lines.read()),
+            sep=separator,
+            header=line - 1,
+            names=range(width),
+            dtype=dict.fromkeys(text, str),
+            keep_default_na=False,
+            na_values=[""],
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        raise ValueError(f"{path}: {str(error).strip()}; check that row's separators and quotes") from None
+    if not isinstance(table.index, pd.RangeIndex):
+        raise ValueError(f"{path}, row {line + 1} has more cells than the header")
+    table.index += line + 1
+    unnamed = [index for index in range(width) if index >= len(names) or (index and not names[index])]
+    if (extra := table[unnamed].notna().any(axis=1)).any():
+        raise ValueError(
+            f"{path}, row {extra.idxmax()} has a cell under no heading; name its column or, "
+            "if the numbers have decimal commas, save the file with semicolons"
+        )
+    table = table.rename(columns=dict(enumerate(names)))[[name for name in names if name]]
+    return table.dropna(how="all")
+
+
+def numbers(path: Path, column: pd.Series) -> np.ndarray:
+    """Return a column as floats, with NaN for an empty cell."""
+    values = column
+    if column.dtype.kind not in "iuf":
+        text = column.fillna("").astype(str).str.strip().str.replace("−", "-")
+        commas = text.str.contains(",")
+        if commas.any() and text[commas].str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
+            _refuse(path, column, commas, "may hold a decimal comma or a thousands separator; use decimal points")
+        if commas.any() and (points := text.str.contains(".", regex=False)).any():
+            _refuse(path, column, points, "has a point, in a column with decimal commas; use one of the two")
+        values = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+        _refuse(path, column, values.isna() & ~text.str.lower().isin(MISSING), "is not a number; correct or empty it")
+    _refuse(path, column, values.abs() > 1e100, "is not a finite number; correct or empty it")
+    return values.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _refuse(path: Path, column: pd.Series, wrong: pd.Series, cause: str) -> None:
+    if wrong.any():
+        row = wrong.idxmax()
+        raise ValueError(f"{path}, row {row}, column {column.name!r}: {str(column[row])!r} {cause}")
+
+
+def _header(path: Path, lines: io.StringIO, needed: list[str]) -> tuple[int, str, list[str]]:
+    """Read up to the header, and return its line number, its separator and its names."""
+    nearest: tuple[int, list[str]] = (0, [])
+    for number in range(1, MAX_TITLE_LINES + 1):
+        line = lines.readline()[: csv.field_size_limit()]
+        for separator in ",;\t|":
+            names = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            found = len({*needed} & {*map(key, names)})
+            if found == len(needed) and len(names) > found:
+                return number, separator, names
+            if (found, len(names)) > (nearest[0], len(nearest[1])):
+                nearest = found, names
+    raise ValueError(
+        f"{path} has no header row with the columns {', '.join(needed)} and an output; "
+        f"the nearest is {str(nearest[1])[:200]}. Rename the columns, or give their names"
+    )

@@ -1,7 +1,7 @@
 """Time and memory of a trial of `JointKalman`: python benchmarks/ilc_scale.py
 
-A trial is `record` and `next_inputs`, on the servo's plant with 500 samples. Memory is the peak of a process of its
-own. The comparison at the end needs `pip install filterpy`.
+A trial is `next_inputs`, the response and `record`, on the servo's plant with 500 samples. Time is processor time,
+and memory is the peak of a process of its own. It needs `pip install filterpy`, and about five minutes.
 """
 
 import resource
@@ -21,18 +21,17 @@ CASES = [  # agents, correlation in time, share of samples missing, limit on the
     (1_000, 0.9, 0.0, None),
     (10_000, 0.9, 0.0, None),
     (1_000, 0.0, 0.05, None),
-    (100, 0.9, 0.05, None),
     (1_000, 0.9, 0.05, None),
     (100, 0.0, 0.0, 5.0),
 ]
 
 
-def median_seconds(step, repeats):
+def median_seconds(step, trials):
     seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        step()
-        seconds.append(time.perf_counter() - start)
+    for outputs in trials:
+        start = time.process_time()
+        step(outputs)
+        seconds.append(time.process_time() - start)
     return np.median(seconds)
 
 
@@ -40,26 +39,33 @@ def measure(n_agents, correlation, missing, limit):
     rng = np.random.default_rng(0)
     fleet = Fleet(n_agents, plant=plants.servo(horizon=500), noise_correlation=correlation)
     team = JointKalman(input_limits=limit and (-limit, limit)).start(fleet.briefing)
-    outputs = np.where(rng.random((n_agents, 500)) < missing, np.nan, rng.standard_normal((n_agents, 500)))
-    seconds = median_seconds(lambda: team.record(team.next_inputs(), outputs), 3)
+    shape = (n_agents, 500)
+    trials = (np.where(rng.random(shape) < missing, np.nan, rng.standard_normal(shape)) for _ in range(3))
+
+    def trial(noise):
+        inputs = team.next_inputs()
+        team.record(inputs, fleet.plant(inputs) + noise)
+
+    seconds = median_seconds(trial, trials)
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def against_filterpy(n=1_000):
-    outputs = np.random.default_rng(0).standard_normal((n, 1))
+    rng = np.random.default_rng(0)
+    outputs = np.sqrt(0.05) * (1 + rng.standard_normal((n, 1))) + rng.standard_normal((200, n, 1))
     dense = KalmanFilter(dim_x=n + 1, dim_z=n)
     dense.H, dense.P = np.eye(n + 1)[1:], 0.05 + np.diag([0] + [0.05] * n)
-    slow = median_seconds(lambda: dense.update(outputs), 5)
-    for learner in (JointKalman(), JointKalman(similarity=0.5)):
+    slow = median_seconds(dense.update, outputs[:5])
+    for learner in (JointKalman(similarity=0.5), JointKalman()):
         team = learner.start(Fleet(n).briefing)
 
-        def trial(team=team):
-            team.record(None, outputs)
+        def trial(measured, team=team):
+            team.record(None, measured)
             return team.estimate
 
-        median_seconds(trial, 5)
+        median_seconds(trial, outputs[:5])
         gap = np.abs(team.estimate - dense.x[1:]).max()
-        fast = median_seconds(trial, 200)
+        fast = median_seconds(trial, outputs[5:])
         print(f"similarity={learner.similarity!r}: {slow / fast:,.0f} times as fast as FilterPy", end=" ")
         print(f"({fast * 1e6:.0f} µs against {slow:.2f} s; estimates {gap:.0e} apart)")
 

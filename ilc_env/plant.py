@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ilc_env.variances import count
+from ilc_env.variances import count, per_channel
 
 MAX_LIFTED = 5_000
 
@@ -40,6 +40,8 @@ class Plant:
         for name, size in zip(("n_outputs", "n_inputs"), matrix.shape, strict=True):
             if size % count(name, getattr(self, name)):
                 raise ValueError(f"{name} is {getattr(self, name)}, which does not divide the matrix {matrix.shape}")
+        if self.dt is not None:
+            per_channel("dt", self.dt, 1)
         object.__setattr__(self, "matrix", matrix.astype(float))
         self.matrix.flags.writeable = False
 

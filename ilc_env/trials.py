@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def read_trials(
 
     The other arguments name columns, in any letter case. `reference` gives one column for each output, to subtract
     from it. By default, a column with the word u, ff, input or feedforward in its name is an input, one with ref,
-    reference, desired or setpoint is a reference, and every other is an output.
+    reference, desired or setpoint is a reference, and every other column of numbers is an output.
     """
     files = _files(str(path))
     keys = {"agent": key(agent), "trial": key(trial), "time": key(time)}
@@ -56,16 +57,30 @@ def read_trials(
     for number, (file, labels) in enumerate(files):
         table = read_table(file, [keys[name] for name in ("agent", "trial") if name not in labels], keys["time"])
         columns = {key(name): table[name] for name in table}
-        roles = roles or _roles([name for name in table if key(name) not in keys.values()], outputs, inputs, reference)
-        wanted = [name for role in roles for name in role]
+        others = [name for name in table if key(name) not in keys.values() and not _is_remark(table[name])]
+        found = _roles(others, outputs, inputs, reference)
+        roles = roles or found
+        wanted = list(chain(*roles))
         if absent := [name for name in wanted if key(name) not in columns]:
             raise ValueError(f"{file} has no column {absent[0]!r}; it has {list(table)}")
-        part = {name: labels.get(name) or columns[keys[name]].str.strip() for name in ("agent", "trial")}
+        if extra := {*map(key, chain(*found))} - {*map(key, wanted)}:
+            raise ValueError(f"{files[0][0]} has no column {extra.pop()!r}, as {file} has; add it, or name the columns")
+        part: dict = {name: labels.get(name) or _tidy(columns[keys[name]]) for name in ("agent", "trial")}
         part |= {"time": numbers(file, columns[keys["time"]]), "file": number, "row": table.index}
         signals = {index: numbers(file, columns[key(name)]) for index, name in enumerate(wanted)}
         parts.append(pd.DataFrame({**part, **signals}, index=table.index))
     assert roles
     return _Rows(pd.concat(parts, ignore_index=True), [file for file, _ in files]).as_trials(*roles)
+
+
+def _is_remark(column: pd.Series) -> bool:
+    """Tell whether a column has text, and no cell that starts like a number."""
+    return column.dtype.kind not in "iuf" and len(column) > 0 and not column.astype(str).str.match(r"\W*\d").any()
+
+
+def _tidy(labels: pd.Series) -> pd.Series:
+    """Make one plain space of any run of spaces, so that what looks like one name is one."""
+    return labels.map({label: " ".join(label.split()) for label in labels.dropna().unique()})
 
 
 def _files(pattern: str) -> list[tuple[Path, dict[str, str]]]:
@@ -102,9 +117,9 @@ def _roles(names: list[str], *given: Sequence[str] | None) -> tuple[list[str], l
     if reference is None:
         owners = {REFERENCE.sub("", key(name)).strip("_-. "): name for name in found}
         reference = [owners[key(name)] for name in outputs if key(name) in owners]
-        if found and not reference:
-            reference = found if len(found) == 1 else [""] * (len(outputs) + 1)
-    if reference and len(reference) != len(outputs):
+        if len(found) == len(outputs) == 1:
+            reference = found
+    if (reference or found) and len(reference) != len(outputs):
         raise ValueError(f"reference: name one column for each of the outputs {outputs}, or name other outputs")
     return outputs, inputs, reference
 
@@ -148,7 +163,7 @@ class _Rows:
         times = self.rows["time"].to_numpy()
         order = np.lexsort((times, run))
         gaps = np.diff(times[order])[np.diff(run[order]) == 0]
-        gaps = gaps[gaps > 1e-9 * gaps.max(initial=0)]
+        gaps = gaps[gaps > 0]
         step = np.quantile(gaps, 0.5, method="lower") if len(gaps) else 1e-9
         spans = self.rows["time"].groupby(run).agg(["min", "max"])
         start, end = spans.quantile(0.5, interpolation="lower")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 PerChannel = float | Sequence[float] | np.ndarray
 """One number for all channels, or one for each."""
@@ -36,9 +37,9 @@ def correlation_matrix(correlation: float, horizon: int) -> np.ndarray:
     return (correlation**times)[np.abs(times[:, None] - times)]
 
 
-def effective_samples(samples: np.ndarray | int, correlation: np.ndarray | float) -> np.ndarray:
+def effective_samples(samples: ArrayLike, correlation: np.ndarray | float) -> np.ndarray:
     """Return how many independent samples tell as much about a variance as these correlated ones, at least 1."""
-    return np.maximum(1.0, samples * (1 - correlation**2) / (1 + correlation**2))
+    return np.maximum(1.0, np.asarray(samples) * (1 - correlation**2) / (1 + correlation**2))
 
 
 def median(values: np.ndarray, axis: int = 0) -> np.ndarray:
@@ -50,5 +51,6 @@ def median(values: np.ndarray, axis: int = 0) -> np.ndarray:
 
 def mean(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
     """Return the mean of the numbers that are there, and NaN, without a warning, where there are none."""
+    present = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
-        return np.nansum(values, axis) / np.sum(~np.isnan(values), axis)
+        return values.sum(axis, where=present) / present.sum(axis)

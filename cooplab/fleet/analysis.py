@@ -22,7 +22,7 @@ class Analysis:
     fleet: Fleet
     team: KalmanTeam
     held_out: dict[str, np.ndarray]
-    """For each way to predict a machine's last trial from the earlier ones, the mean square error `(agent, output)`."""
+    """For each way to predict a machine's last trial from the earlier ones, the mean square `(tested, output)`."""
     opposite: np.ndarray
     """The machines that respond opposite to the model, as a mask."""
     next_inputs: np.ndarray | None
@@ -77,7 +77,7 @@ def _held_out(trials: Trials, fleet: Fleet, team: KalmanTeam, noise: PerChannel 
     so_far = np.cumsum(sound, axis=1)
     last = sound & (so_far == so_far[:, -1:]) & (so_far > 1)
     if not last.any():
-        return {}
+        return dict.fromkeys(("no learning", "each alone", "pooled"), np.zeros((0, errors.shape[3])))
     earlier = _without(trials, last)
     try:
         fleet = Fleet.fit(earlier, fleet.plant, noise)

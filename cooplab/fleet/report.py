@@ -17,7 +17,7 @@ def sections(analysis: Analysis, input_files: dict[int, str]) -> list[Section]:
     """Return the report's parts. `input_files` names the file of each machine that has one."""
     trials, team, fleet = analysis.trials, analysis.team, analysis.fleet
     problems = warnings(analysis) + ([sign_error(analysis)] if analysis.opposite.any() else [])
-    errors = {f"held-out RMS, {name}": np.sqrt(mean(x, axis=0)) for name, x in analysis.held_out.items()}
+    errors = {f"held-out RMS, {name}": np.sqrt(mean(x, axis=0)) for name, x in analysis.held_out.items() if len(x)}
     fitted = {
         "repeating error, RMS": np.sqrt(fleet.disturbance_variance),
         "noise, RMS": np.sqrt(fleet.measurement_variance),

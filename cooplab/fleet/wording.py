@@ -7,17 +7,19 @@ from scipy.special import stdtrit
 
 from cooplab.fleet.analysis import Analysis
 from ilc_env import Fleet, oracle
+from ilc_env.fitting import residuals
 
 MAX_NAMES = 10
+NEGLIGIBLE = 1e-3
 
 
 def findings(analysis: Analysis) -> list[str]:
     """Return what was read, and whether pooling helps with each output."""
     trials, runs = analysis.trials, runs_by_machine(analysis)
-    inputs = f"the inputs {_listed(trials.input_names)}" if trials.input_names else "no inputs, which counts as zero"
+    inputs = _listed(trials.input_names) or "none logged, so taken as zero"
     lines = [
-        f"Read {runs.sum()} trials of {len(runs)} machine(s), with {len(trials.time)} samples each: "
-        f"the outputs {_listed(trials.output_names)}, and {inputs}."
+        f"Read {runs.sum()} trials of {len(runs)} machine(s), with {len(trials.time)} samples each. "
+        f"Outputs: {_listed(trials.output_names)}. Inputs: {inputs}."
     ]
     if len(runs) == 1:
         return [*lines, "With one machine there is nothing to pool."]
@@ -36,6 +38,13 @@ def warnings(analysis: Analysis) -> list[str]:
     if team.flagged_agents:
         names = (trials.agents[agent] for agent in team.flagged_agents)
         lines.append(f"Unlike the rest of the fleet, and not pooled: {_listed(names)}. Check before the next run.")
+    if team.restarts:
+        names = (f"{trials.agents[agent]} from trial {trials.numbers[k]}" for agent, k in team.restarts.items())
+        lines.append(f"Changed for good, and learned anew: {_listed(names)}.")
+    if lost := np.sum(np.isnan(residuals(trials, analysis.fleet.plant)) & ~np.isnan(trials.outputs)):
+        lines.append(
+            f"{lost} samples follow an empty input cell, and were not used. Write 0 where no input was applied."
+        )
     return lines
 
 
@@ -56,24 +65,20 @@ def runs_by_machine(analysis: Analysis) -> np.ndarray:
 def _verdict(analysis: Analysis, channel: int) -> str:
     if analysis.opposite.all():
         return "That figure and the estimates rest on a wrong sign."
-    scores = np.array(
-        [analysis.held_out.get(name, np.zeros((0, channel + 1)))[:, channel] for name in ("each alone", "pooled")]
-    )
-    alone, pooled = scores[:, ~np.isnan(scores[0])]
-    if len(alone) < 2 or not alone.any():
+    alone, pooled = (analysis.held_out[name][:, channel] for name in ("each alone", "pooled"))
+    gaps = (alone - pooled)[~np.isnan(alone)]
+    if len(gaps) < 2:
         known = analysis.fleet.briefing
         signal, noise = (np.asarray(x)[channel] for x in (known.disturbance_variance, known.noise_variance))
         plain = Fleet(known.n_agents, signal, analysis.team.similarity[channel], measurement_variance=noise)
         gain = 1 - oracle.performance_index(plain, 1) ** -0.5
         return f"There are no trials to hold out; in theory, pooling cuts a first estimate's error by {gain:.1%}."
-    before, after, gaps = np.sqrt(alone.mean()), np.sqrt(pooled.mean()), alone - pooled
-    if (
-        abs(gaps.mean()) <= stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1) / np.sqrt(len(gaps))
-        or abs(after / before - 1) < 1e-3
-    ):
-        verdict = "makes no clear difference"
-    else:
-        verdict = "helps" if after < before else "does not help"
+    before, after = np.sqrt(np.nanmean(alone)), np.sqrt(np.nanmean(pooled))
+    if before <= NEGLIGIBLE * np.sqrt(np.nanmean(analysis.held_out["no learning"][:, channel])):
+        return "Pooling is not needed: each machine alone predicts a held-out trial all but exactly."
+    doubt = stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1) / np.sqrt(len(gaps))
+    clear = abs(gaps.mean()) > max(doubt, NEGLIGIBLE * before**2)
+    verdict = ("helps" if after < before else "does not help") if clear else "makes no clear difference"
     return (
         f"Pooling {verdict}: it misses a held-out trial by {after:.4g} RMS, "
         f"against {before:.4g} for each machine alone ({after / before - 1:+.1%})."

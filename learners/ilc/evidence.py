@@ -46,8 +46,8 @@ class Evidence:
 
     def message(self, individual: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the precision and information about the common part, if the agent's own has this variance."""
-        keep = self._resolvent(individual * self.precision)
-        return self._dot(keep, self.precision), self._dot(keep, self.information)
+        precision = self._solve(individual * self.precision, self.precision)
+        return precision, self._solve(individual * self.precision, self.information)
 
     def mean(self, individual: Any, common: np.ndarray) -> np.ndarray:
         """Return the mean of today's disturbance, given the common part."""

@@ -1,19 +1,26 @@
 """A fleet's Kalman filters at work: one posterior for each output channel, behind the tests for outliers."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ilc_env.briefing import Briefing
 from ilc_env.variances import PerChannel, effective_samples, mean, median, per_channel
-from learners.ilc import outliers
+from learners.ilc.outliers import Judge
 from learners.ilc.posterior import Channel, CorrelatedChannel
 from learners.ilc.similarity import GRID, similarity_belief
 from learners.ilc.team import ILCLearner, ILCTeam
 
 LEAST_NOISE = 1e-14  # of the disturbance variance, so that a fleet without noise needs no case of its own
-DERIVED = ("estimate", "common", "similarity")
+
+
+class _Solution(NamedTuple):
+    estimate: np.ndarray
+    common: np.ndarray
+    similarity: np.ndarray
+    apart: np.ndarray
+    priors: list[tuple[np.ndarray, float, np.ndarray]]
 
 
 class KalmanTeam(ILCTeam):
@@ -22,6 +29,8 @@ class KalmanTeam(ILCTeam):
     Of the variables in `state`, `prior_mean` `(agents, lifted outputs)` is the one to set for a head start.
     `estimate`, `common` and `similarity` follow from the others.
     """
+
+    _may_be_missing = ("suspects",)
 
     def __init__(
         self,
@@ -39,7 +48,8 @@ class KalmanTeam(ILCTeam):
         self._prior = np.asarray(briefing.disturbance_variance)
         self._noise = np.maximum(briefing.noise_variance, LEAST_NOISE * (self._prior + self._drift) + 1e-100)
         correlations = np.column_stack([briefing.disturbance_correlation, briefing.noise_correlation])
-        self._correlation = np.abs(correlations).max(axis=1)
+        self._judge = Judge(self._prior, np.abs(correlations).max(axis=1))
+        self._model = np.column_stack([self._prior, self._noise, correlations])
         self._channels = [
             CorrelatedChannel((n_agents, horizon), noise, *pair) if pair.any() else Channel((n_agents, horizon), noise)
             for noise, pair in zip(self._noise, correlations, strict=True)
@@ -47,30 +57,31 @@ class KalmanTeam(ILCTeam):
         self._variables |= {
             "prior_mean": np.zeros((n_agents, briefing.lifted_outputs)),
             "trials": np.zeros((), dtype=int),
+            "restarts": np.zeros(n_agents, dtype=int),
             "suspects": np.full(self._shape, np.nan),  # each agent's last trial, if that was left out
         }
         self._flagged: list[tuple[int, int]] = []
-        self._cache: dict[str, Any] = {}
+        self._cache: _Solution | None = None
 
     @property
     def estimate(self) -> np.ndarray:
-        return self._solved["estimate"].reshape(self._shape[0], -1) + self._variables["prior_mean"]
+        return self._solved.estimate.reshape(self._shape[0], -1) + self._variables["prior_mean"]
 
     @property
     def uncertainty(self) -> np.ndarray:
         """The standard deviation of the error in `estimate`, at the similarity in use."""
-        pairs = zip(self._channels, self._solved["priors"], strict=True)
+        pairs = zip(self._channels, self._solved.priors, strict=True)
         return np.sqrt(np.stack([channel.variance(*prior) for channel, prior in pairs], -1)).reshape(self._shape[0], -1)
 
     @property
     def similarity(self) -> np.ndarray:
         """The similarity in use, `(channels,)`: the given one, or the mean of `similarity_belief`."""
-        return self._solved["similarity"].copy()
+        return self._solved.similarity.copy()
 
     @property
     def similarity_belief(self) -> tuple[np.ndarray, np.ndarray]:
         """A grid of similarities `(40,)`, and the probability that the trials give to each, `(channels, 40)`."""
-        return GRID.copy(), self._belief(~self._solved["apart"])
+        return GRID.copy(), self._belief(~self._solved.apart)
 
     @property
     def flagged_trials(self) -> list[tuple[int, int]]:
@@ -80,12 +91,18 @@ class KalmanTeam(ILCTeam):
     @property
     def flagged_agents(self) -> list[int]:
         """The agents that are so unlike the rest that they learn from the fleet, but the fleet not from them."""
-        return np.flatnonzero(self._solved["apart"]).tolist()
+        return np.flatnonzero(self._solved.apart).tolist()
+
+    @property
+    def restarts(self) -> dict[int, int]:
+        """For each agent that changed for good, the trial from which it learned anew."""
+        return {agent: int(trial) for agent, trial in enumerate(self._variables["restarts"]) if trial}
 
     @property
     def notes(self) -> list[str]:
         """What was flagged, in sentences."""
         notes = [f"agent_{agent} is unlike the rest of the fleet, and was not pooled." for agent in self.flagged_agents]
+        notes += [f"agent_{k} changed, and learned anew from trial {trial + 1}." for k, trial in self.restarts.items()]
         if self._flagged:
             agent, trial = self._flagged[0]
             count = len(self._flagged)
@@ -94,8 +111,8 @@ class KalmanTeam(ILCTeam):
 
     @property
     def state(self) -> dict[str, np.ndarray]:
-        state = super().state | {"estimate": self.estimate, "similarity": self.similarity}
-        state["common"] = self._solved["common"].ravel() + self._variables["prior_mean"].mean(axis=0)
+        state = super().state | {"estimate": self.estimate, "similarity": self.similarity, "model": self._model.copy()}
+        state["common"] = self._solved.common.ravel() + self._variables["prior_mean"].mean(axis=0)
         state["flagged"] = np.array(self._flagged, dtype=int).reshape(-1, 2)
         for index, channel in enumerate(self._channels):
             for name, evidence in channel.evidence.items():
@@ -103,22 +120,20 @@ class KalmanTeam(ILCTeam):
         return state
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        parts: dict[int, dict[str, dict[str, np.ndarray]]] = {}
-        for key in (key for key in state if key.count(".") == 2):
-            index, name, part = key.split(".")
-            parts.setdefault(int(index), {}).setdefault(name, {})[part] = np.array(state[key], dtype=float)
-        if parts:
-            layout = {index: "modes" in channel.evidence for index, channel in enumerate(self._channels)}
-            if {index: "modes" in found for index, found in parts.items()} != layout:
-                raise ValueError("state: it comes from a team with other channels or correlations; use that briefing")
-            skipped = (*DERIVED, "flagged")
-            super().restore({key: value for key, value in state.items() if "." not in key and key not in skipped})
-            for number, channel in enumerate(self._channels):
-                channel.restore(parts[number])
-            self._flagged = [(int(agent), int(trial)) for agent, trial in state.get("flagged", ())]
-        else:
+        if "model" not in state:
             super().restore(state)
-        self._cache = {}
+        elif not np.array_equal(state["model"], self._model):
+            raise ValueError("state: it was learned under other variances or correlations; start from that briefing")
+        else:
+            super().restore({name: state[name] for name in self._variables})
+            parts: dict[str, Any] = {}
+            for key in (key for key in state if "." in key):
+                index, name, part = key.split(".")
+                parts.setdefault(index, {}).setdefault(name, {})[part] = np.array(state[key], dtype=float)
+            for number, channel in enumerate(self._channels):
+                channel.restore(parts[str(number)])
+            self._flagged = [(int(agent), int(trial)) for agent, trial in state["flagged"]]
+        self._cache = None
 
     def _learn(self, inputs: np.ndarray, residuals: np.ndarray) -> None:
         residuals = (residuals - self._variables["prior_mean"]).reshape(self._shape)
@@ -130,40 +145,41 @@ class KalmanTeam(ILCTeam):
             channel.record(residuals[..., index])
             channel.drift(np.full((self._shape[0], 1), self._drift[index]))
         self._variables["trials"] += 1
-        self._cache = {}
+        self._cache = None
 
     def _screened(self, inputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """Return the residuals without runaway trials. Each is judged by its own agent's past, or else by the prior."""
-        expected, variance = self._alone()
-        errors = residuals - np.nan_to_num(expected)
-        variance = np.where(np.isnan(expected), self._prior + self._drift * self._variables["trials"], variance)
-        variance += self._noise
+        """Return the residuals without runaway trials. Each is judged by its agent's past, or else by the fleet."""
+        trial, suspects = int(self._variables["trials"]), self._variables["suspects"]
         # A wrong model makes the apparent disturbance move with the input, by up to the predicted change itself.
         change = self.briefing.response(inputs - self._variables["inputs"]).reshape(self._shape)
         leeway = np.mean(change**2, axis=1, keepdims=True)
-        runaway = outliers.surprising(errors, variance + leeway, self._correlation)
+        expected, variance = self._alone()
+        errors, ran = residuals - expected, ~np.isnan(residuals).all(axis=(1, 2))
+        runaway = self._judge.surprising(errors, variance + self._noise + leeway)
+        if (new := ran & np.isnan(errors).all(axis=(1, 2))).any():
+            noise = self._noise + trial * self._drift
+            runaway |= new & self._judge.surprising(residuals, self._prior + noise + leeway)
+            means = np.where(np.isnan(expected), residuals, expected)
+            runaway |= new & self._judge.apart(means, np.where(np.isnan(expected), noise, variance))
 
-        # Two such trials in a row that agree show a machine that has changed. It starts afresh.
-        suspects = self._variables["suspects"]
         if runaway.any():
-            gaps = np.where(runaway[:, None, None], residuals - suspects, np.nan)
-            ratios = mean(gaps**2 / (2 * self._noise + self._drift + leeway), axis=1)
-            limit = np.maximum(outliers.LEAST_RATIO, outliers.chance(gaps, self._correlation))
-            changed = ~np.isnan(ratios).all(axis=1) & ~np.any(ratios > limit, axis=1)
+            # Two such trials in a row that agree show a machine that has changed. It starts afresh.
+            changed = runaway & self._judge.alike(residuals - suspects, 2 * self._noise + self._drift + leeway)
             for channel in self._channels:
                 channel.forget(changed)
+            self._variables["restarts"][changed & ~new] = trial
+            errors[runaway] = np.nan
             runaway &= ~changed
-            errors[changed] = np.nan
-            self._flagged += [(int(agent), int(self._variables["trials"])) for agent in np.flatnonzero(runaway)]
-        suspects[~np.isnan(residuals).all(axis=(1, 2))] = np.nan
+            self._flagged += [(int(agent), trial) for agent in np.flatnonzero(runaway)]
+        suspects[ran] = np.nan
         suspects[runaway] = residuals[runaway]
 
-        # What is left of the surprise, if chance cannot explain it, is the model's error: follow it as a drift.
-        errors[runaway[:, None, None] | np.isnan(expected)] = np.nan
-        excess = np.minimum(mean(errors**2 - variance, axis=1), leeway[:, 0])
-        moved = mean(errors**2 / variance, axis=1) > outliers.chance(errors, self._correlation)
-        for channel, step in zip(self._channels, np.where(moved, np.maximum(excess, 0), 0).T, strict=True):
-            channel.drift(step[:, None])
+        if leeway.any():  # a surprise that the change of input explains, and chance does not, is followed as a drift
+            variance += self._noise
+            moved = mean(errors**2 / variance, axis=1) > self._judge.chance(errors)
+            steps = np.where(moved, np.clip(mean(errors**2 - variance, axis=1), 0, leeway[:, 0]), 0)
+            for channel, step in zip(self._channels, steps.T, strict=True):
+                channel.drift(step[:, None])
         return np.where(runaway[:, None, None], np.nan, residuals)
 
     def _alone(self) -> tuple[np.ndarray, np.ndarray]:
@@ -171,30 +187,24 @@ class KalmanTeam(ILCTeam):
         return np.stack(means, axis=-1), np.stack(variances, axis=-1)
 
     def _belief(self, pooled: np.ndarray) -> np.ndarray:
-        worth = effective_samples(self._shape[1], self._correlation) / self._shape[1]
+        worth = effective_samples(self._shape[1], self._judge.correlation) / self._shape[1]
         settings = zip(self._channels, self._prior, worth, strict=True)
         return np.array([similarity_belief(channel.samples, pooled, *rest) for channel, *rest in settings])
 
     @property
-    def _solved(self) -> dict[str, Any]:
+    def _solved(self) -> _Solution:
         """The posterior, worked out when first asked for after a trial."""
-        if not self._cache:
+        if self._cache is None:
             apart, extra = np.zeros(self._shape[0], dtype=bool), np.zeros(self._shape[::2])
             if self._robust:
                 means, variances = self._alone()
-                apart = outliers.apart(means, variances, self._prior, self._correlation)
+                apart = self._judge.apart(means, variances)
                 if apart.any():  # the prior of such a machine is as wide as its distance from the others
                     extra[apart] = np.nan_to_num(mean((means[apart] - median(means)) ** 2, axis=1))
             similarity = self._belief(~apart) @ GRID if self._given is None else self._given
             individual, common = (1 - similarity) * self._prior + extra, similarity * self._prior
-            priors = [(individual[:, [index]], common[index], ~apart) for index in range(self._shape[2])]
+            priors = [(individual[:, index, None], common[index], ~apart) for index in range(self._shape[2])]
             solved = [channel.mean(*prior) for channel, prior in zip(self._channels, priors, strict=True)]
             estimate, shared = (np.stack(part, axis=-1) for part in zip(*solved, strict=True))
-            self._cache = {
-                "estimate": estimate,
-                "common": shared,
-                "similarity": similarity,
-                "apart": apart,
-                "priors": priors,
-            }
+            self._cache = _Solution(estimate, shared, similarity, apart, priors)
         return self._cache

@@ -57,11 +57,13 @@ class ILCLearner(ABC):
 class ILCTeam(ABC):
     """A fleet's learners at work. Signals are `(agents, lifted)`, and an output is measured minus desired."""
 
+    _may_be_missing: tuple[str, ...] = ()
+
     def __init__(self, learner: ILCLearner, briefing: Briefing) -> None:
         self.briefing, self._kind, self._agents = briefing, f"{type(learner).__name__} team", briefing.agents
         penalties = learner.input_penalty, learner.change_penalty, learner.output_weights
         self._plan = Planner(briefing, *penalties, learner.input_limits, learner.rate_limit)
-        self._variables = {"inputs": np.zeros((briefing.n_agents, briefing.lifted_inputs))}
+        self._variables: dict[str, np.ndarray] = {"inputs": np.zeros((briefing.n_agents, briefing.lifted_inputs))}
 
     @property
     @abstractmethod
@@ -127,7 +129,7 @@ class ILCTeam(ABC):
             if np.shape(value) not in (old.shape, old.shape[1:], ()):
                 raise ValueError(f"state: {name!r} has the shape {np.shape(value)}, and this team needs {old.shape}")
             new[name] = np.full(old.shape, value, old.dtype)
-            if name != "suspects" and not np.isfinite(new[name]).all():
+            if name not in self._may_be_missing and not np.isfinite(new[name]).all():
                 raise ValueError(f"state: {name!r} holds NaN or infinity")
         self._variables |= new
 

@@ -128,12 +128,20 @@ def test_faults_are_reported_and_the_rest_is_the_dense_posterior_without_them(co
     assert np.abs(team.estimate[7] - truth[7] - 30).mean() < 1  # the broken machine still learns
 
 
+def test_a_first_trial_is_judged_by_the_fleet():
+    fleet = Fleet(6, 1.0, 0.99, 0, 0.01, 50)
+    outputs = simulate(fleet, 2)[0]
+    outputs[0, 3] *= -1  # no larger than any other
+    team = trained(JointKalman(), fleet.briefing, outputs)
+    assert (team.flagged_trials, team.flagged_agents) == ([(3, 0)], [])
+
+
 def test_a_machine_that_changes_starts_afresh():
     fleet = Fleet(6, 1.0, 0.5, 0, 0.01, 50)
     outputs, truth = simulate(fleet, 8)
     outputs[4:, 0] += 2
     team = trained(JointKalman(), fleet.briefing, outputs)
-    assert team.flagged_trials == [(0, 4)]
+    assert (team.flagged_trials, team.restarts) == ([(0, 4)], {0: 5})
     assert np.abs(team.estimate[0] - truth[0] - 2).mean() < 0.1
 
 

@@ -1,0 +1,138 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from cooplab.fleet import report
+from cooplab.fleet.command import fleet
+
+TIME = np.arange(60) / 10
+MATRIX = np.tril(0.5 ** np.abs(np.subtract.outer(range(60), range(60))))  # z/(z − 0.5)
+PLANT = "numerator = [1, 0]\ndenominator = [1, -0.5]\ndiscrete = true\ndt = 0.1\n"
+NAMES = [f"m{number}" for number in range(8)]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plant.toml").write_text(PLANT)
+    return tmp_path
+
+
+@pytest.fixture
+def run(folder, monkeypatch, capsys):
+    """Run the command without its figures, which take most of its time, and return what it printed."""
+    monkeypatch.setattr("cooplab.page._embed", lambda figure: "")
+    monkeypatch.setattr(report, "_curves", lambda *_: None)
+    monkeypatch.setattr(report, "_history", lambda *_: None)
+
+    def run(log, **options):
+        log.to_csv("log.csv", index=False)
+        fleet("log.csv", **{"plant": folder / "plant.toml", "out": folder} | options)
+        return capsys.readouterr().out
+
+    return run
+
+
+def learning_log(trials=3, individual=0.05, common=1.0, names=NAMES, gains=1.0):
+    """Return a log under u ← u − 0.3y with noise of 0.1, and the true disturbances."""
+    rng, shape = np.random.default_rng(0), (len(names), len(TIME))
+    disturbances = common * rng.standard_normal(len(TIME)) + individual * rng.standard_normal(shape)
+    inputs, runs = np.zeros(shape), []
+    for trial in range(1, trials + 1):
+        outputs = np.reshape(gains, (-1, 1)) * inputs @ MATRIX.T + disturbances + 0.1 * rng.standard_normal(shape)
+        for name, u, y in zip(names, inputs, outputs, strict=True):
+            runs.append(pd.DataFrame({"agent": name, "trial": trial, "time": TIME, "y": y, "u": u}))
+        inputs = inputs - 0.3 * outputs
+    return pd.concat(runs, ignore_index=True), disturbances
+
+
+def errors_under_next_inputs(disturbances):
+    inputs = np.array([pd.read_csv(f"next_input_{name}.csv")["u"] for name in NAMES])
+    return np.sqrt(np.mean((inputs @ MATRIX.T + disturbances) ** 2, axis=1))
+
+
+def test_from_a_log_taken_while_learning_to_inputs_that_cancel_the_errors(run):
+    log, disturbances = learning_log()
+    log.loc[(log.agent == "m2") & (log.trial == 2), "y"] += 50
+    log["y"], log["reference"] = log["y"] + np.sin(log.time), np.sin(log.time)
+    printed = run(log)
+    assert "Pooling helps" in printed
+    assert "runaway trials: m2 trial 2." in printed
+    assert errors_under_next_inputs(disturbances).max() < 0.1 / np.sqrt(3)  # what a machine's own mean would leave
+    estimates = pd.read_csv("estimates.csv")
+    scores = (estimates["y estimate"] - disturbances.ravel()) / estimates["y uncertainty"]
+    assert_allclose(np.mean(scores**2), 1, atol=4 * np.sqrt(2 / 480))
+
+
+def test_unlike_machines_gain_nothing_and_a_broken_one_is_named(run):
+    log, disturbances = learning_log(individual=1.0, common=0.0)
+    log.loc[log.agent == "m7", "y"] += 30
+    printed = run(log)
+    assert "Pooling makes no clear difference" in printed
+    assert "not pooled: m7." in printed
+    assert errors_under_next_inputs(disturbances)[:7].max() < 0.08
+
+
+def test_the_first_day_works_from_a_stated_noise(run):
+    log, disturbances = learning_log(trials=1)
+    with pytest.raises(ValueError, match="--noise"):
+        run(log)
+    assert "no trials to hold out" in run(log, noise=[0.1])
+    assert errors_under_next_inputs(disturbances).mean() < 0.07
+
+
+def test_limits_come_from_the_plant_file(run, folder):
+    (folder / "plant.toml").write_text(PLANT + "[next_input]\ninput_limits = [-0.5, 0.25]")
+    run(learning_log(trials=2)[0])
+    assert pd.read_csv("next_input_m0.csv")["u"].agg(["min", "max"]).tolist() == pytest.approx([-0.5, 0.25], abs=1e-15)
+
+
+def test_the_wrong_sign_gets_no_input_and_leaves_no_old_one(run, folder):
+    log = learning_log()[0]
+    run(log)
+    with pytest.raises(ValueError, match="Check the sign"):
+        run(log.assign(y=-log.y))
+    assert not list(folder.glob("next_input_*"))
+    with pytest.raises(ValueError, match="logs of m0 respond opposite"):
+        run(learning_log(gains=[-1] + [1] * 7)[0])
+    assert sorted(path.stem[-2:] for path in folder.glob("next_input_*")) == NAMES[1:]
+
+
+def test_what_is_lacking_is_named(run):
+    log = learning_log()[0]
+    assert "480 samples follow an empty input cell" in run(log.assign(u=log.u.where(log.trial > 1)))
+    with pytest.raises(ValueError, match="supply the plant"):
+        run(log, plant=None)
+    with pytest.raises(ValueError, match=r"dt is 0\.1, but the logs are sampled every 0\.2"):
+        run(log.assign(time=2 * log.time))
+
+
+@pytest.mark.parametrize("name", ["estimates.csv", "report.html", "next_input_m3.csv"])
+def test_a_log_or_any_other_foreign_file_is_never_overwritten(run, folder, name):
+    log = learning_log(trials=2)[0]
+    run(log)
+    log.to_csv(name, index=False)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(FileExistsError, match=name):
+        fleet(name, plant=folder / "plant.toml", out=folder)
+    assert before == {path: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_names_stay_text(folder):
+    names = ["=1+1", "<b>bold</b>", "../up", "007", "Press", "press", "$x^$"]
+    learning_log(names=names)[0].rename(columns={"y": "$\\y$<i>"}).to_csv("log.csv", index=False)
+    fleet("log.csv", plant=folder / "plant.toml", out=folder / "out")
+    page = (folder / "out/report.html").read_text("utf-8")
+    assert "&lt;b&gt;bold" in page and "<b>" not in page and "<i>" not in page
+    assert page.count("<img") == 3
+    assert {"'=1+1", "'007", "Press"} < set(pd.read_csv("out/estimates.csv").agent)
+    assert len({path.name.casefold() for path in folder.glob("out/next_input_*")}) == len(names)
+
+
+def test_the_command_imports_no_numpy():
+    code = "import sys, cooplab.fleet.command; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

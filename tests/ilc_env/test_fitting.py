@@ -1,0 +1,74 @@
+"""Fits of fleets whose true variances are known. Tolerances are about four times the spread over seeds."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ilc_env
+from ilc_env import Fleet, Plant, Trials
+
+
+def logged(fleet, trials, seed=0):
+    """Trials under the simplest learning law, u ← u − y/2."""
+    env = ilc_env.parallel_env(fleet, max_cycles=trials, dtype=np.float64)
+    env.reset(seed=seed)
+    inputs, outputs = [np.zeros_like(env.disturbances)], []
+    while env.agents:
+        outputs.append(np.array(list(env.step(dict(zip(env.agents, inputs[-1], strict=True)))[0].values())))
+        inputs.append(inputs[-1] - outputs[-1] / 2)
+    y, u = (np.stack(x[:trials], axis=1).reshape(fleet.n_agents, trials, fleet.horizon, -1) for x in (outputs, inputs))
+    return Trials(env.possible_agents, list(range(trials)), np.arange(fleet.horizon), y, u, ["y"], ["u"])
+
+
+def free_outputs(fleet, trials):
+    log = logged(fleet, trials)
+    return log.outputs - log.inputs
+
+
+@pytest.mark.parametrize("spoilt", [False, True])
+def test_each_channels_variances_and_correlations_come_out(spoilt):
+    shapes = {"disturbance_correlation": [0.8, 0], "noise_correlation": [0.5, 0]}
+    outputs = free_outputs(Fleet(30, [4, 1e-6], [0.3, 0.8], 0, [1, 1e-6], 1000, **shapes), 4)
+    if spoilt:
+        outputs[np.random.default_rng(0).random(outputs.shape) < 0.2] = np.nan
+        outputs[:5, 1] = np.nan
+        outputs[7, 2] *= 1000
+        outputs[8] += [40, 0.02]
+    fit = Fleet.fit(outputs)
+    assert_allclose(fit.disturbance_variance, [4, 1e-6], rtol=0.15)
+    assert_allclose(fit.measurement_variance, [1, 1e-6], rtol=0.04)
+    assert_allclose(fit.similarity, [0.3, 0.8], atol=0.08)
+    assert_allclose([fit.disturbance_correlation, fit.noise_correlation], list(shapes.values()), atol=0.03)
+    assert not fit.drift_variance.any()
+
+
+def test_a_log_taken_while_learning():
+    plant = Plant(np.eye(200) + 0.3 * np.eye(200, k=-1))
+    log = logged(Fleet(10, 100.0, measurement_variance=0.01, plant=plant), 5)
+    assert_allclose(Fleet.fit(log, plant).measurement_variance, 0.01, rtol=0.08)
+    with pytest.raises(ValueError, match="supply the plant"):
+        Fleet.fit(log)
+    with pytest.raises(ValueError, match=r"plant has \(samples, outputs\) \(3, 1\)"):
+        Fleet.fit(log, Plant(np.eye(3)))
+
+
+def test_drift_is_told_from_noise():
+    fit = Fleet.fit(free_outputs(Fleet(20, 1.0, horizon=300, drift_variance=0.5), 6))
+    assert_allclose([fit.drift_variance[0], fit.measurement_variance[0]], [0.5, 1], atol=0.12)
+
+
+def test_one_trial_a_machine_needs_a_stated_noise():
+    outputs = free_outputs(Fleet(20, 4.0, horizon=1000), 1)
+    with pytest.raises(ValueError, match="state the noise"):
+        Fleet.fit(outputs)
+    fit = Fleet.fit(outputs, noise_variance=1)
+    assert_allclose([fit.disturbance_variance[0], fit.similarity[0]], [4, 0.5], rtol=0.12)
+
+
+@pytest.mark.filterwarnings("error")
+def test_degenerate_logs():
+    assert Fleet.fit(np.zeros((3, 3, 10))).disturbance_variance == 0
+    assert Fleet.fit(np.ones((1, 2, 10))).disturbance_variance == 1
+    assert Fleet.fit(np.tile([[1.0], [-1.0]], (6, 1, 1))).disturbance_variance > 0  # too small to see, yet not 0
+    with pytest.raises(ValueError, match="output 0 has no sample"):
+        Fleet.fit(np.full((2, 2, 5), np.nan))

@@ -1,0 +1,114 @@
+"""Lifted matrices against simulations by python-control and SciPy."""
+
+import control
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import signal
+
+from ilc_env import Plant, plants
+
+DT, HORIZON = 0.05, 30
+NUMERATOR, DENOMINATOR = [2.0, -1.0], [1.0, 3.0, 5.0, 4.0]
+LAG = control.tf(NUMERATOR, DENOMINATOR)
+SAMPLED = control.c2d(control.ss(LAG), DT)
+
+
+def assert_responds_like(plant, system):
+    inputs = np.random.default_rng(0).standard_normal((HORIZON, system.ninputs))
+    expected = control.forced_response(system, U=inputs.T, squeeze=False).outputs.T
+    assert_allclose(plant(inputs.ravel()), expected.ravel(), rtol=0, atol=1e-9 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("system", "dt"),
+    [
+        (LAG, DT),
+        (control.ss(LAG), DT),
+        (SAMPLED, None),
+        (control.c2d(LAG, DT), DT),
+        ((NUMERATOR, DENOMINATOR), DT),
+        (signal.tf2ss(NUMERATOR, DENOMINATOR), DT),
+        (signal.lti(NUMERATOR, DENOMINATOR), DT),
+        (signal.lti(NUMERATOR, DENOMINATOR).to_zpk(), DT),
+        (signal.dlti(SAMPLED.zeros(), SAMPLED.poles(), (SAMPLED.C @ SAMPLED.B).item(), dt=DT), None),
+        (signal.dlti(*control.ssdata(SAMPLED)), None),
+        (control.ssdata(SAMPLED), None),
+        ((*control.ssdata(SAMPLED), DT), DT),
+    ],
+)
+def test_every_form_of_a_system_gives_the_same_plant(system, dt):
+    assert_responds_like(Plant.from_system(system, HORIZON, dt), SAMPLED)
+
+
+def test_tiny_coefficients_survive():
+    tiny = Plant.from_system((1e-18 * np.array(NUMERATOR), DENOMINATOR), HORIZON, DT)
+    assert_responds_like(Plant(1e18 * tiny.matrix), SAMPLED)
+
+
+def test_a_transfer_matrix_is_time_major():
+    system = control.tf([[[1], [2, 1], [3]], [[5], [1], [1, 0]]], [[[1, 1], [1, 2], [1]], [[1], [1, 1, 1], [1, 4]]])
+    plant = Plant.from_system(system, HORIZON, DT)
+    assert (plant.n_outputs, plant.n_inputs, plant.horizon, plant.dt) == (2, 3, HORIZON, DT)
+    for row, column in np.ndindex(2, 3):
+        assert_responds_like(Plant(plant.matrix[row::2, column::3]), control.c2d(control.ss(system[row, column]), DT))
+
+
+@pytest.mark.parametrize("inject", ["input", "reference"])
+@pytest.mark.parametrize("delay", [0, 3])
+def test_a_loop_with_several_channels_and_feedthrough(inject, delay):
+    rng = np.random.default_rng(2)
+    system = control.ss(-np.eye(3) + 0.3 * rng.random((3, 3)), rng.random((3, 3)), rng.random((2, 3)), np.eye(2, 3) / 4)
+    controller = control.ss([[-2.0]], [[1.0, 0.5]], rng.random((3, 1)), rng.random((3, 2)))
+    plant = Plant.from_system(system, HORIZON, DT, controller, inject, delay)
+    if delay:
+        late = control.ss(control.tf([1], [1, 0, 0, 0], DT))
+        system = control.c2d(system, DT) * control.append(late, late, late)
+        controller = control.c2d(controller, DT, "tustin")
+    loop = (
+        control.feedback(system, controller) if inject == "input" else control.feedback(system * controller, np.eye(2))
+    )
+    assert_responds_like(plant, loop if delay else control.c2d(loop, DT))
+
+
+def test_a_missing_input_spoils_only_what_it_reaches():
+    assert_array_equal(Plant(np.tri(3, k=-1))(np.array([1, np.nan, 1])), [0, 1, np.nan])
+
+
+@pytest.mark.parametrize(("height", "undershoots"), [(0.085, False), (0.3, True)])
+def test_the_stage_settles_and_only_its_high_sensor_first_moves_the_wrong_way(height, undershoots):
+    step = plants.precision_stage(height, horizon=600)(np.ones(600))
+    assert (step[1] < 0) == undershoots
+    assert_allclose(
+        step[-1], 1 / 800, rtol=1e-2
+    )  # the plant integrates, so the controller's static gain holds the force
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"system": LAG, "dt": None}, "dt is missing"),
+        ({"system": SAMPLED, "dt": 0.1}, "one sampling period"),
+        ({"dt": -1}, "dt must be"),
+        ({"system": "1/s"}, "system must be a python-control"),
+        ({"system": ([1], [1, -50])}, "unstable"),
+        ({"system": ([[1, 0]], [[1]], [[1]], 0)}, "do not fit together"),
+        ({"system": ([np.nan], [1, 1])}, "system: .*NaN"),
+        ({"controller": ([1, 1], [1])}, "controller: the numerator's degree"),
+        ({"controller": control.ss([], [], [], np.eye(2))}, r"controller has .* \(2, 2\)"),
+        ({"inject": "reference"}, "if there is a controller"),
+        ({"horizon": 10**9}, "the limit is 5,000"),
+        ({"delay": HORIZON}, "no input reaches the output"),
+    ],
+)
+def test_a_bad_system_is_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        Plant.from_system(**{"system": LAG, "horizon": HORIZON, "dt": DT} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "message"), [([1, 2], "2-D"), ([[1], [np.inf]], "row 1"), ([["a"]], "real numbers")]
+)
+def test_a_bad_matrix_is_refused(matrix, message):
+    with pytest.raises(ValueError, match=message):
+        Plant(matrix)

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from ilc_env import read_trials
+
+HEADER = "agent,trial,time,y,u"
+# Machine a of (NA, 007), trial k and sample t measure 100a + 10k + t + 0.5, with a quarter of that as input.
+EXPECTED = np.fromfunction(lambda a, k, t, _: 100 * a + 10 * k + t + 0.5, (2, 2, 3, 1))
+ROWS = [
+    f"{('007', 'NA')[a]},{(9, 10)[k]},{t / 10},{EXPECTED[a, k, t, 0]},{EXPECTED[a, k, t, 0] / 4}"
+    for a, k, t in np.ndindex(2, 2, 3)
+]
+CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **columns):
+        (tmp_path / "log.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_trials(tmp_path / "log.csv", **columns)
+
+    return read
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "letter case and units": CLEAN.replace(HEADER, "Agent, TRIAL ,Time (s),Y [mm],U"),
+    "title": 'Trials of 3" presses, by agent; time in s\n\n' + CLEAN,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "shuffled": "\n".join([HEADER, *np.random.default_rng(0).permutation(ROWS)]),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "an index column": "\n".join([f",{HEADER}", *(f"{k},{row}" for k, row in enumerate(ROWS))]),
+    "remarks": CLEAN.replace("\n", ",see 2\n").replace("u,see 2", "u,remark"),
+    "odd spaces": CLEAN.replace("NA,10", "NA\xa0,10"),
+    "repeated rows that agree": CLEAN + ROWS[3],
+    "a little jitter": CLEAN.replace("007,9,0.1,", "007,9,0.104,"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_log_as_people_save_it(read, form):
+    trials = read(FORMS[form])
+    assert (trials.agents, trials.numbers) == (["007", "NA"], [9, 10])
+    assert_allclose(trials.time, [0, 0.1, 0.2])
+    assert_array_equal(trials.outputs, EXPECTED)
+    assert_array_equal(trials.inputs, EXPECTED / 4)
+
+
+def test_empty_cells_and_absent_rows_are_missing(read):
+    expected = EXPECTED.copy()
+    expected[0, 0, 1] = expected[0, 1, 0] = expected[1, 1] = np.nan
+    text = "\n".join([HEADER, *ROWS[:-3]]).replace(",1.5,", ",,").replace(",10.5,", ",#N/A,")
+    assert_array_equal(read(text).outputs, expected)
+
+
+def test_references_find_their_outputs_by_name(read):
+    trials = read("agent,trial,time,y,z,ref_z,y_ref\na,1,0,10,20,2,1")
+    assert (trials.output_names, trials.inputs) == (["y", "z"], None)
+    assert_array_equal(trials.outputs.ravel(), [9, 18])
+
+
+def test_a_file_for_each_run(tmp_path):
+    for a, k in np.ndindex(2, 2):
+        folder = tmp_path / "[logs]" / f"press {(2, 10)[a]}"
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = (f"{t / 30:.3f},{y + 7},7,{y / 4},fine" for t, y in enumerate(EXPECTED[a, k, :, 0]))
+        (folder / f"run{k + 9}.csv").write_text("\n".join(["t,pos,goal,volts,remark", *rows]))
+    pattern = tmp_path / "[logs]/{agent}/run{trial}.csv"
+    trials = read_trials(pattern, time="t", outputs=["pos"], inputs=["volts"], reference=["goal"])
+    assert trials.agents == ["press 2", "press 10"]
+    assert_array_equal(trials.outputs, EXPECTED)
+    assert_array_equal(trials.inputs, EXPECTED / 4)
+    (tmp_path / "[logs]/press 10/run10.csv").write_text("t,goal,pos\n0,1,1")  # the first file, by name
+    with pytest.raises(ValueError, match="has no column 'volts', as"):
+        read_trials(pattern, time="t")
+    with pytest.raises(ValueError, match="is a folder; name its files"):
+        read_trials(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no file matches"):
+        read_trials(tmp_path / "{agent}.csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN + "007,9,0.1,99,1", "row 3: it has the same agent, trial and time as .*row 14"),
+        ("title\n\n" + CLEAN.replace(",11.5,", ",oops,"), "row 8, column 'y': 'oops' is not a number"),
+        (CLEAN.replace(",11.5,", ",inf,"), "row 6, column 'y': 'inf' is not a finite"),
+        (CLEAN.replace("NA,10,0.1", "NA,10,0.15"), "row 12: its time is off the clock"),
+        (CLEAN.replace("NA,10,0.0", "NA,10,0.3"), "row 11: its time is off the clock"),  # one sample late
+        (CLEAN.replace("NA,10,0.2", "NA,10,2e11"), "row 13: its time is off the clock"),
+        (CLEAN.replace("NA,10,0.2", ",10,0.2"), "row 13: the agent is empty"),
+        (CLEAN.replace("NA,10,", "NA,1/2/2026,"), "row 11: the trial is not a whole number"),
+        (CLEAN.replace(".", ","), "row 2 has a cell under no heading"),
+        (CLEAN.replace(",11.5,", ',"1,500",'), "row 6.*decimal comma or a thousands separator"),
+        (CLEAN.replace("agent", "machine"), "no header row with the columns agent, trial, time.*'machine'"),
+        (CLEAN.replace(",u", ",Y"), "have the same name"),
+        (CLEAN.replace("NA", "Süd").encode("cp1252"), "save it as 'CSV UTF-8'"),
+        (HEADER, "no measurements"),
+        ("", "no header row"),
+        ("agent,trial,time,y,z,ref\na,1,0,1,2,3", "reference: name one column for each"),
+    ],
+)
+def test_a_bad_log_is_refused_with_its_row(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_a_log_too_sparse_to_hold_is_refused(read):
+    rows = (f"m{run},{run},{time},1" for run in range(6000) for time in (0, 1))
+    with pytest.raises(ValueError, match="past the limit"):
+        read("\n".join(["agent,trial,time,y", *rows]))

@@ -1,0 +1,109 @@
+"""What must hold for every ILC learner, on any log."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+
+from ilc_env import Briefing, Fleet, Plant
+from learners.api import Learner, Team
+from learners.ilc import IndependentKalman, JointKalman, NormOptimalILC
+
+LEARNERS = [JointKalman(), JointKalman(similarity=1), IndependentKalman(robust=True), NormOptimalILC()]
+MATRIX = np.tril(np.random.default_rng(0).standard_normal((8, 8)))
+quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@st.composite
+def cases(draw):
+    """A learner, a correlation, a drift, and signals (trials, agents, time, channels) with gaps and a fault."""
+    rng = np.random.default_rng(draw(st.integers(0, 1000)))
+    inputs, outputs = rng.standard_normal((2, 4, draw(st.integers(1, 6)), 4, 2))
+    outputs[rng.random(outputs.shape) < draw(st.sampled_from([0, 0.3, 0.9]))] = np.nan
+    outputs[draw(st.integers(0, 4)) :, 0] += 100
+    return *(draw(st.sampled_from(x)) for x in (LEARNERS, [0, 0.8], [0, 0.1])), inputs / 10, outputs
+
+
+def trained(learner, correlation, drift, inputs, outputs, output_unit=(1, 1), input_unit=(1, 1)):
+    squares = np.square(output_unit)
+    briefing = Briefing(
+        n_agents=outputs.shape[1],
+        plant=Plant(np.tile(output_unit, 4)[:, None] * MATRIX / np.tile(input_unit, 4), 2, 2),
+        disturbance_variance=squares,
+        noise_variance=squares / 2,
+        drift_variance=drift * squares,
+        noise_correlation=correlation,
+    )
+    team = learner.start(briefing)
+    for u, y in zip(inputs, outputs, strict=True):
+        team.record(u * input_unit, y * output_unit)
+    return team
+
+
+@quick
+@given(cases())
+def test_relabelling_the_agents_relabels_the_results(case):
+    order = np.roll(np.arange(case[-1].shape[1]), 1)
+    relabelled = trained(*case[:3], case[3][:, order], case[4][:, order])
+    assert_allclose(relabelled.next_inputs(), trained(*case).next_inputs()[order], rtol=1e-7, atol=1e-9)
+
+
+@quick
+@given(cases(), st.lists(st.sampled_from([1e-9, 0.3, 1e6]), min_size=4, max_size=4))
+def test_each_channels_units_change_nothing(case, units):
+    plain, scaled = trained(*case), trained(*case, units[:2], units[2:])
+    assert_allclose(scaled.estimate / np.tile(units[:2], 4), plain.estimate, rtol=1e-7, atol=1e-9)
+    assert_allclose(scaled.next_inputs() / np.tile(units[2:], 4), plain.next_inputs(), rtol=1e-7, atol=1e-9)
+
+
+@quick
+@given(cases(), st.integers(0, 3))
+def test_a_saved_team_carries_on_bit_for_bit(tmp_path_factory, case, pause):
+    path, (learner, *_, inputs, outputs) = tmp_path_factory.getbasetemp() / "ilc.npz", case
+    paused = trained(*case[:3], inputs[:pause], outputs[:pause])
+    paused.save(path)
+    loaded = trained(*case)
+    loaded.load(path)
+    for team in (loaded, learner.start(paused.briefing, state=paused.state), pickle.loads(pickle.dumps(paused))):
+        for u, y in zip(inputs[pause:], outputs[pause:], strict=True):
+            team.record(u, y)
+        assert_equal(team.state, trained(*case).state)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_bad_input_is_refused_and_changes_nothing(learner, tmp_path):
+    team = learner.start(Fleet(2, horizon=3).briefing)
+    assert isinstance(learner, Learner) and isinstance(team, Team) and learner.family == "ilc"
+    team.record(None, np.ones((2, 3)))
+    before = team.state
+    learner.start(Fleet(5, horizon=3).briefing).save(tmp_path / "larger.npz")
+    for call, message in [
+        (lambda: team.record(None, np.ones((3, 2))), r"outputs has the shape \(3, 2\)"),
+        (lambda: team.record([[1], [1, 2]], np.ones((2, 3))), "inputs must be numbers"),
+        (lambda: team.record(None, [[0, 0, 0], [0, np.inf, 0]]), "agent 1 has an infinite value"),
+        (lambda: team.observe({}, {"agent_0": 0}, {}, {}, {}, {}), "actions: agent_1 has none"),
+        (lambda: team.load(tmp_path / "larger.npz"), r"this team needs \(2, 3\)"),
+        (lambda: team.restore({"inputs": 5, "theta": 1}), "'theta' cannot be set"),
+        (lambda: learner.start(Fleet()), "needs a fleet's briefing"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert_equal(team.state, before)
+
+
+def test_a_prior_mean_is_a_head_start():
+    team = JointKalman(similarity=1).start(Fleet(2, 1.0).briefing, state={"prior_mean": [3.0]})
+    assert_array_equal(team.estimate, [[3], [3]])
+    team.record(None, [[6], [6]])
+    assert_allclose(team.estimate, 5)  # the mean of 3, 6 and 6
+
+
+def test_gaps_past_the_memory_limit_are_refused_first():
+    team = JointKalman().start(Fleet(7000, horizon=200, noise_correlation=0.5).briefing)
+    with pytest.raises(ValueError, match="would need over 2 GiB"):
+        team.record(None, np.tile([np.nan] + [1.0] * 199, (7000, 1)))
+    assert team.state["trials"] == 0

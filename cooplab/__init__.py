@@ -1,0 +1,51 @@
+"""A test bench for agents that learn together, on which every learner is scored against an exact answer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cooplab.checks import CheckFailed, check
+    from cooplab.compare import best, differences, latex, table
+    from cooplab.figures import plot
+    from cooplab.reports import report
+    from cooplab.runner import LearnerFailed, run
+    from cooplab.study import Study
+    from cooplab.theory import NotExact, analyze, predict
+
+# Imported on first use, so that the command line starts at once.
+_NAMES = {
+    "checks": ("CheckFailed", "check"),
+    "compare": ("best", "differences", "latex", "table"),
+    "figures": ("plot",),
+    "reports": ("report",),
+    "runner": ("LearnerFailed", "run"),
+    "study": ("Study",),
+    "theory": ("NotExact", "analyze", "predict"),
+}
+__all__ = [
+    "CheckFailed",
+    "LearnerFailed",
+    "NotExact",
+    "Study",
+    "analyze",
+    "best",
+    "check",
+    "differences",
+    "latex",
+    "plot",
+    "predict",
+    "report",
+    "run",
+    "table",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(import_module(f"cooplab.{module}"), name)
+    raise AttributeError(f"module 'cooplab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

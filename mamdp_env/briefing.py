@@ -120,7 +120,9 @@ class Briefing:
         """Turn the dicts of one step into arrays."""
         if self.features is None:
             raise ValueError("this briefing cannot read observations; use Briefing.for_env, or call team.update")
-        gone = [agent for agent in self.agents if not all(agent in part for part in (rewards, terminations, truncations))]
+        gone = [
+            agent for agent in self.agents if not all(agent in part for part in (rewards, terminations, truncations))
+        ]
         ended = [agent for agent in self.agents if terminations.get(agent) or truncations.get(agent)]
         if gone or 0 < len(ended) < len(self.agents):
             raise ValueError(f"{(gone or ended)[0]} left before the others; a TD team needs every agent in every step")
@@ -143,7 +145,9 @@ class Briefing:
         """
         phi = inputs.finite("phi", phi)
         if phi.ndim not in (1, 2) or phi.shape[-1] != self.n_features:
-            raise ValueError(f"phi: expected {self.n_features} features, or (steps, {self.n_features}); got {phi.shape}")
+            raise ValueError(
+                f"phi: expected {self.n_features} features, or (steps, {self.n_features}); got {phi.shape}"
+            )
         steps = phi.shape[:-1]
         next_phi = inputs.shaped("next_phi", next_phi, phi.shape, "of phi")
         rewards = inputs.shaped("rewards", rewards, (*steps, self.n_agents), "(..., agents)")

@@ -55,7 +55,9 @@ class NetworkedMDP(ParallelEnv):
         self.possible_agents, self.agents = list(self.briefing.agents), []
         self._numbers = {agent: number for number, agent in enumerate(self.possible_agents)}
         self.observation_spaces = dict.fromkeys(self.possible_agents, self.layout.space)
-        self.action_spaces = {agent: Discrete(problem.model.n_actions[number]) for agent, number in self._numbers.items()}
+        self.action_spaces = {
+            agent: Discrete(problem.model.n_actions[number]) for agent, number in self._numbers.items()
+        }
         self.state_space = Box(0, 1, (problem.n_states,), self.layout.space.dtype)
         self._n_actions, self._strides = problem.model.n_actions.tolist(), problem.model.strides.tolist()
         self._starts = cumulative_start(problem.start)

@@ -214,7 +214,9 @@ class Problem:
         inputs.refuse_huge("features", shape, "use fewer features")
         features = inputs.finite("features", self.features)
         if features.ndim != 2 or len(features) != self.n_states or not features.size:
-            raise ValueError(f"features: expected shape (states, features) = ({self.n_states}, q), got {features.shape}")
+            raise ValueError(
+                f"features: expected shape (states, features) = ({self.n_states}, q), got {features.shape}"
+            )
         if features.shape[1] > inputs.MAX_FEATURES:
             raise ValueError(f"features: {features.shape[1]} columns, past the limit of {inputs.MAX_FEATURES}")
         return features
@@ -229,7 +231,9 @@ class Problem:
         for agent, (given, n) in enumerate(zip(self.policies, n_actions, strict=True)):
             table = inputs.finite(name := f"policies[{agent}]", given)
             if table.ndim != 2 or len(table) not in (1, self.n_states) or table.shape[1] < n or table[:, n:].any():
-                raise ValueError(f"{name}: expected shape (states, actions) = ({self.n_states}, {n}), got {table.shape}")
+                raise ValueError(
+                    f"{name}: expected shape (states, actions) = ({self.n_states}, {n}), got {table.shape}"
+                )
             policies[agent, :, :n] = inputs.distributions(name, table[:, :n])
         return policies
 

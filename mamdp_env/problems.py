@@ -91,7 +91,11 @@ def random_walk(network: Any, n_states: int = 5) -> Problem:
     inputs.refuse_huge("n_states", (end, max(end, network.n_agents)))
     states = np.arange(end)
     following = np.column_stack([(states - 1) % (end + 1), states + 1]).ravel()
-    outcomes = (np.append(np.full(2 * end, 0.5), 1), np.append(following, end), [*range(0, 2 * end + 1, 2), 2 * end + 1])
+    outcomes = (
+        np.append(np.full(2 * end, 0.5), 1),
+        np.append(following, end),
+        [*range(0, 2 * end + 1, 2), 2 * end + 1],
+    )
     pays = np.arange(2 * end + 1) == 2 * end - 1
     model = Model.from_rows(sparse.csr_array(outcomes), np.outer([0, 1], _shares(network.n_agents)), reward_row=pays)
     features = np.eye(end + 1, end)

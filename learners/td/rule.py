@@ -5,7 +5,7 @@ import dataclasses
 import re
 import traceback
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,8 +46,13 @@ class Rule:
         self.names: tuple[str, ...] = tuple(learner.variables)
         self.Variables: Any = namedtuple("Variables", self.names)  # type: ignore[misc]
         self.initial = self._initial()
+        self.size = self.network.n_agents * sum(value.size for value in self.initial.values())
+        if self.size > MAX_STATE:
+            raise ValueError(f"{self.name}: its variables hold {self.size:,} numbers, past the limit of 1e8")
         default = learner.step_size is None
-        self.schedules: dict[str, Schedule] = {"step_size": learner.default_step(briefing) if default else learner.step_size}
+        self.schedules: dict[str, Schedule] = {
+            "step_size": learner.default_step(briefing) if default else learner.step_size
+        }
         self.per_agent: dict[str, np.ndarray] = {}
         with_settings(learner, self._register)
         self.update, self.obstacle = self._trace(self._call_update)
@@ -63,7 +68,14 @@ class Rule:
     @property
     def floats_a_step(self) -> int:
         """The memory that one seed's link weights take."""
-        return 0 if self.network.steady else (3 + len(self.mixings)) * (len(self.network.senders) + self.network.n_agents)
+        return (
+            0 if self.network.steady else (3 + len(self.mixings)) * (len(self.network.senders) + self.network.n_agents)
+        )
+
+    def floats_sent(self, steps: int, shared: Iterable[str]) -> float:
+        """Return the numbers that an average agent has sent after these steps, whether or not they arrived."""
+        exchanges, message = -(-steps // self.network.period), sum(self.initial[name].size for name in shared)
+        return exchanges * message * len(self.network.senders) / self.network.n_agents
 
     def block(self, samples: Samples, seeds: Sequence[int], first_step: int) -> Block:
         """Add the schedules' values and each seed's link weights to the samples from this step on."""
@@ -74,14 +86,18 @@ class Rule:
         if weights and not self.network.steady:
             delivered = np.concatenate([self.network.delivered(seed, first_step, len(steps)) for seed in seeds])
             weights = {
-                mixing: Weights(*(x.reshape(len(seeds), len(steps), -1) for x in self.network.weights(mixing, delivered)))
+                mixing: Weights(
+                    *(x.reshape(len(seeds), len(steps), -1) for x in self.network.weights(mixing, delivered))
+                )
                 for mixing in weights
             }
         return Block(samples, self.timed(steps), weights)
 
     def timed(self, steps: np.ndarray) -> np.ndarray:
         """Return the step's number and each schedule's value, as `(steps, 1 + schedules)`."""
-        return np.column_stack([steps, *(values_of(name, schedule, steps) for name, schedule in self.schedules.items())])
+        return np.column_stack(
+            [steps, *(values_of(name, schedule, steps) for name, schedule in self.schedules.items())]
+        )
 
     def settled(self, read: Callable[[str, Any], Any]) -> Any:
         """Return the learner as its rule sees it, with `read(source, key)` for each schedule and per-agent setting."""
@@ -117,7 +133,9 @@ class Rule:
         if not isinstance(given, Mapping):
             given = given if isinstance(given, tuple | list) else (given,)
             if len(given) != len(self.names):
-                raise ValueError(f"{self.name}.initial returned {len(given)} values; return one for each of {self.names}")
+                raise ValueError(
+                    f"{self.name}.initial returned {len(given)} values; return one for each of {self.names}"
+                )
             given = dict(zip(self.names, given, strict=True))
         initial = {name: np.zeros(self.n_features) for name in self.names}
         for name, value in given.items():
@@ -127,9 +145,6 @@ class Rule:
                     "a scalar, (n_features,) or (n_features, n_features)"
                 )
             initial[name] = np.asarray(value, dtype=np.float64)
-        size = self.network.n_agents * sum(value.size for value in initial.values())
-        if size > MAX_STATE:
-            raise ValueError(f"{self.name}: its variables hold {size:,} numbers, past the limit of 1e8; use fewer features")
         return initial
 
     def _register(self, name: str, value: Any) -> Any:
@@ -156,7 +171,9 @@ class Rule:
             tape, again = self._record(call), self._record(call)
         except Exception as error:  # a true fault shows again, and plainly, when the rule is called on numbers
             return None, f"{users_line(error)}: {error}"
-        if tape != again or not all(a.tobytes() == b.tobytes() for a, b in zip(tape.constants, again.constants, strict=True)):
+        if tape != again or not all(
+            a.tobytes() == b.tobytes() for a, b in zip(tape.constants, again.constants, strict=True)
+        ):
             return None, "two calls did different things; draw no random numbers, and keep all state in `variables`"
         return tape, None
 

@@ -53,7 +53,9 @@ class Stepper:
         def read(source: str, key: Any) -> np.ndarray:
             return self.rule.timed(np.array([step]))[:, key, None] if source == "timed" else self._read_own(source, key)
 
-        [estimate] = self.rule.readout.run(read) if self.rule.readout else self._agent_by_agent(self._estimate_one, read)
+        [estimate] = (
+            self.rule.readout.run(read) if self.rule.readout else self._agent_by_agent(self._estimate_one, read)
+        )
         return np.array(np.broadcast_to(estimate, (*self._batch, 1, self.rule.n_features))[:, :, 0], order="C")
 
     @cached_property
@@ -95,7 +97,9 @@ class Stepper:
             value.flags.writeable = False
             return value[()]
 
-        results = [[np.array(x, np.float64, ndmin=2) for x in call(partial(read_one, at))] for at in np.ndindex(self._batch)]
+        results = [
+            [np.array(x, np.float64, ndmin=2) for x in call(partial(read_one, at))] for at in np.ndindex(self._batch)
+        ]
         return [np.reshape(parts, self._batch + parts[0].shape) for parts in zip(*results, strict=True)]
 
     def _own(self, read: Callable) -> Any:

@@ -90,7 +90,9 @@ class Symbol(NDArrayOperatorsMixin):
             _refuse_in_place()
         if method != "__call__" or options:
             raise Untraceable(f"np.{name} with options or as a reduction cannot be recorded; {_TOTAL}")
-        logical = all(value.boolean if isinstance(value, Symbol) else np.asarray(value).dtype == bool for value in values)
+        logical = all(
+            value.boolean if isinstance(value, Symbol) else np.asarray(value).dtype == bool for value in values
+        )
         if logical and name in _ON_TRUTH_VALUES:
             return _ON_TRUTH_VALUES[name](*values)
         if name == "power" and isinstance(values[1], int | float) and values[1] in (2, 0.5):

@@ -45,6 +45,11 @@ class TDTeam:
         """A copy of each variable, as `(agents, ...)`. A centralised learner has one agent."""
         return {name: value[0] for name, value in self._stepper.variables().items()}
 
+    @property
+    def floats_sent(self) -> float:
+        """How many numbers an average agent has sent so far."""
+        return self._rule.floats_sent(self.steps, self._stepper.shared)
+
     def values(self, phi: Any) -> np.ndarray:
         """Return each agent's value for features `(..., features)`, as `(..., agents)`."""
         if np.shape(phi)[-1:] != (self.briefing.n_features,):
@@ -117,5 +122,7 @@ class TDTeam:
             raise ValueError(f"state: {self._rule.name} has no variable {name!r}, only {self._rule.names}")
         shape, array = self.state[name].shape, np.array(value, dtype=np.float64)
         if array.shape not in ((), shape[1:], shape) or not np.isfinite(array).all():
-            raise ValueError(f"state[{name!r}]: expected finite numbers of shape {shape} or {shape[1:]}, got {array.shape}")
+            raise ValueError(
+                f"state[{name!r}]: expected finite numbers of shape {shape} or {shape[1:]}, got {array.shape}"
+            )
         return np.broadcast_to(array, shape)

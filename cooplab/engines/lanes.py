@@ -1,0 +1,170 @@
+"""A small language for machine code over SIMD lanes. This is the only file that touches LLVM."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import binding, ir
+
+binding.initialize_native_target()
+binding.initialize_native_asmprinter()
+_FEATURES = binding.get_host_cpu_features()
+REGISTER = 8 if _FEATURES.get("avx512f") else 4 if _FEATURES.get("avx") else 2  # doubles in a SIMD register
+
+DOUBLE, INTEGER, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+_INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
+_COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "=="}
+_INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs"}
+
+Value = Any  # an LLVM value: an integer, a double, lanes of doubles, or a pointer
+
+
+class Code:
+    """One function under construction. It takes a pointer to an array of 64-bit arguments."""
+
+    def __init__(self, width: int) -> None:
+        self.width, self._lanes = width, ir.VectorType(DOUBLE, width)
+        self._module = ir.Module()
+        function = ir.Function(self._module, ir.FunctionType(ir.VoidType(), [INTEGER.as_pointer()]), "run")
+        self._entry = ir.IRBuilder(function.append_basic_block())
+        self._body = function.append_basic_block()
+        self._builder = ir.IRBuilder(self._body)
+        #: The names of the arguments that the code reads, in order.
+        self.arguments: list[str] = []
+
+    def argument(self, name: str, points_to: type | None = None) -> Value:
+        """Return an integer argument, or a pointer to `int` or `float` values."""
+        if name not in self.arguments:
+            self.arguments.append(name)
+        place = self._entry.gep(self._entry.function.args[0], [INTEGER(self.arguments.index(name))])
+        value = self._entry.load(place)
+        if points_to is None:
+            return value
+        return self._entry.inttoptr(value, (DOUBLE if points_to is float else INTEGER).as_pointer())
+
+    def scratch(self, doubles: int) -> Value:
+        """Return a pointer to memory on the stack."""
+        return self._entry.alloca(DOUBLE, doubles)
+
+    def cell(self, value: Value) -> Value:
+        """Return a variable that starts at `value`, for `read` and `write`. LLVM keeps it in registers."""
+        cell = self._entry.alloca(value.type)
+        self.write(cell, value)
+        return cell
+
+    def at(self, pointer: Value, index: Value | int, stride: Value | int = 1) -> Value:
+        """Return `pointer + index * stride`."""
+        return self._builder.gep(pointer, [self._builder.mul(_integer(index), _integer(stride))], inbounds=True)
+
+    def index(self, row: Value, stride: int, column: int) -> Value:
+        """Return `row * stride + column`."""
+        return self._builder.add(self._builder.mul(row, INTEGER(stride)), INTEGER(column))
+
+    def read(self, pointer: Value, lanes: bool = False) -> Value:
+        kind = self._lanes.as_pointer() if lanes else pointer.type
+        return self._builder.load(self._builder.bitcast(pointer, kind), align=8)
+
+    def write(self, pointer: Value, value: Value) -> None:
+        self._builder.store(value, self._builder.bitcast(pointer, value.type.as_pointer()), align=8)
+
+    @contextmanager
+    def loop(self, start: Value | int, stop: Value | int, stride: int = 1) -> Iterator[Value]:
+        """Repeat the code written inside, as `for index in range(start, stop, stride)` would."""
+        builder, counter = self._builder, self.cell(_integer(start))
+        test, body, done = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        index = self.read(counter)
+        builder.cbranch(builder.icmp_signed("<", index, _integer(stop)), body, done)
+        builder.position_at_end(body)
+        yield index
+        self.write(counter, builder.add(index, INTEGER(stride), flags=["nsw"]))
+        # Unrolling an agent's few links costs more in branches than it saves.
+        never = self._module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        hints = ir.MDValue(self._module, [], name=str(len(self._module.metadata)))
+        hints.operands = (hints, never)
+        builder.branch(test).set_metadata("llvm.loop", hints)
+        builder.position_at_end(done)
+
+    def zero(self) -> Value:
+        return self._lanes([0.0] * self.width)
+
+    def apply(self, op: str, *values: Value) -> Value:
+        """Apply the element-wise NumPy function of this name. Scalars spread over the lanes."""
+        builder = self._builder
+        if any(value.type == self._lanes for value in values):
+            values = tuple(map(self._spread, values))
+        kind = values[0].type
+        zero, one = (kind(number if kind == DOUBLE else [number] * self.width) for number in (0.0, 1.0))
+        if op in _INSTRUCTIONS:
+            return getattr(builder, _INSTRUCTIONS[op])(*values, flags=["contract"])
+        if op == "negative":
+            return builder.fneg(*values)
+        if op in _COMPARISONS:
+            return builder.select(builder.fcmp_ordered(_COMPARISONS[op], *values), one, zero)
+        if op == "not_equal":
+            return builder.select(builder.fcmp_unordered("!=", *values), one, zero)
+        if op == "where":
+            return builder.select(builder.fcmp_unordered("!=", values[0], zero), *values[1:])
+        if op in ("maximum", "minimum"):  # as in NumPy, a NaN on either side wins
+            left, right = values
+            better = builder.select(builder.fcmp_ordered(">" if op == "maximum" else "<", left, right), left, right)
+            return builder.select(builder.fcmp_unordered("uno", left, left), left, better)
+        if op in _INTRINSICS:
+            return self._call(f"llvm.{_INTRINSICS[op]}.{'' if kind == DOUBLE else f'v{self.width}'}f64", kind, values)
+        return self._from_c_library("pow" if op == "power" else op.replace("arc", "a"), values)
+
+    def before(self, value: Value, first: Value | int, stop: int) -> Value:
+        """Number the lanes from `first`, and zero those from `stop` on."""
+        numbers = ir.VectorType(INTEGER, self.width)(list(range(self.width)))
+        left = self._builder.sub(INTEGER(stop), _integer(first))
+        return self._builder.select(self._builder.icmp_signed("<", numbers, self._spread(left)), value, self.zero())
+
+    def total(self, value: Value) -> Value:
+        """Return the sum of the lanes."""
+        name = f"llvm.vector.reduce.fadd.v{self.width}f64"
+        return self._call(name, DOUBLE, [DOUBLE(-0.0), value], fastmath=["reassoc"])
+
+    def compile(self) -> Callable[[int], None]:
+        """Return the machine code as a function of the arguments' address. It runs without the interpreter's lock."""
+        self._entry.branch(self._body)
+        self._builder.ret_void()
+        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+            cpu=binding.get_host_cpu_name(), features=_FEATURES.flatten(), opt=3, jit=True
+        )
+        module = binding.parse_assembly(str(self._module))
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        options = binding.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = False
+        passes = binding.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        engine = binding.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+        function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("run"))
+        function.engine = engine  # the code lives only as long as its engine
+        return function
+
+    def _spread(self, value: Value) -> Value:
+        if isinstance(value.type, ir.VectorType):
+            return value
+        first = self._builder.insert_element(ir.VectorType(value.type, self.width)(ir.Undefined), value, LANE(0))
+        return self._builder.shuffle_vector(first, first, ir.VectorType(LANE, self.width)([0] * self.width))
+
+    def _from_c_library(self, name: str, values: tuple[Value, ...]) -> Value:
+        if values[0].type == DOUBLE:
+            return self._call(name, DOUBLE, values)
+        result = self.zero()
+        for lane in map(LANE, range(self.width)):
+            entry = self._call(name, DOUBLE, [self._builder.extract_element(value, lane) for value in values])
+            result = self._builder.insert_element(result, entry, lane)
+        return result
+
+    def _call(self, name: str, returns: Any, values: Any, **options: Any) -> Value:
+        kind = ir.FunctionType(returns, [value.type for value in values])
+        function = self._module.globals.get(name) or ir.Function(self._module, kind, name)
+        return self._builder.call(function, values, **options)
+
+
+def _integer(value: Value | int) -> Value:
+    return INTEGER(value) if isinstance(value, int) else value

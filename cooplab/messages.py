@@ -1,0 +1,53 @@
+"""The parts from which errors are worded."""
+
+import difflib
+import site
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+PACKAGES = [Path(__file__).parents[1] / name for name in ("cooplab", "ilc_env", "learners", "mamdp_env")]
+_INSTALLED = [
+    *PACKAGES,
+    *map(Path, [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]),
+]
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> ValueError:
+    """Return the error for a name that is not among the known ones, with the nearest of them."""
+    names = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(str(name).lower(), names, n=1)
+    hint = f"did you mean {names[close[0]]!r}?" if close else f"choose from {', '.join(list(names.values())[:30])}"
+    return ValueError(f"{what} {name!r} is unknown; {hint}")
+
+
+def is_users(file: str | Path) -> bool:
+    """Tell a user's source file from an installed one."""
+    return not str(file).startswith("<") and not any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
+
+
+def raised_by_user(error: BaseException) -> bool:
+    """Tell a fault in the user's code from bad input, which cooplab's own checks raise."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(is_users(frame.filename) for frame in frames)
+
+
+def located(error: BaseException) -> str:
+    """Return an error as one line, with the last place in the user's own code that led to it."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    text = str(error)
+    if isinstance(error, SyntaxError):
+        places, text = [*places, (error.filename or "<", error.lineno)], error.msg
+    theirs = [f"{file}, line {line}: " for file, line in places if is_users(file)]
+    return f"{theirs[-1] if theirs else ''}{type(error).__name__}: {text}"
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with one of cooplab's extras."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(f'{module} is not installed; in cooplab\'s folder, run: pip install ".[{extra}]"') from error

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cooplab.checks import CheckFailed, check
-    from cooplab.compare import best, differences, latex, table
+    from cooplab.compare import best, differences, table
     from cooplab.figures import plot
+    from cooplab.formats import save_table
     from cooplab.reports import report
     from cooplab.runner import LearnerFailed, run
     from cooplab.study import Study
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line starts at once.
 _NAMES = {
     "checks": ("CheckFailed", "check"),
-    "compare": ("best", "differences", "latex", "table"),
+    "compare": ("best", "differences", "table"),
+    "formats": ("save_table",),
     "figures": ("plot",),
     "reports": ("report",),
     "runner": ("LearnerFailed", "run"),
@@ -31,11 +33,11 @@ __all__ = [
     "best",
     "check",
     "differences",
-    "latex",
     "plot",
     "predict",
     "report",
     "run",
+    "save_table",
     "table",
 ]
 

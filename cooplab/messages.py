@@ -16,6 +16,10 @@ _INSTALLED = [
 ]
 
 
+class Failure(Exception):
+    """A fault in a user's own learner, whose message already says where it lies."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> ValueError:
     """Return the error for a name that is not among the known ones, with the nearest of them."""
     names = {option.lower(): option for option in known}

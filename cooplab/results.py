@@ -12,6 +12,7 @@ from cooplab.cases import Case
 from cooplab.grid import Grid
 from cooplab.jobs import RECORDED
 from cooplab.messages import unknown
+from cooplab.tasks import ForeignTask
 from mamdp_env import inputs
 
 FORMAT_VERSION = 1
@@ -54,11 +55,17 @@ def assemble(cases: Sequence[Case], grid: Grid, seeds: Sequence[int], checkpoint
     one_task = all(case.task is task for case in cases)
     if one_task and task.family == "td" and len((network := task.briefing.network).senders) <= MAX_LINKS:
         data["links"] = (("link", "end"), np.column_stack([network.senders, network.receivers]))
-    coordinates = {"learner": names, **{key: grid.labels(key) for key in grid.axes}, "seed": list(seeds)}
+    coordinates: dict[str, Any] = {
+        "learner": names,
+        **{key: grid.labels(key) for key in grid.axes},
+        "seed": list(seeds),
+    }
+    kinds = {case.name: type(case.learner).__name__ for case in cases}
+    coordinates["kind"] = ("learner", list(kinds.values()))
     attributes = {"format_version": FORMAT_VERSION, "versions": VERSIONS, "problem": str(task)}
     if not one_task:
         attributes["problem"] = f"{task}; and others, as swept"
-    attributes["reference"] = "estimate" if type(task).__name__ == "ForeignTask" else "exact"
+    attributes["reference"] = "estimate" if isinstance(task, ForeignTask) else "exact"
     return xr.Dataset(data, {**coordinates, "step": list(checkpoints)}, attributes)
 
 
@@ -100,24 +107,3 @@ def refuse_huge(cases: Sequence[Case], grid: Grid, n_seeds: int, n_checkpoints: 
         per_seed = briefing.n_agents * (width + n_checkpoints * sum(widths)) + 4 * n_checkpoints
         shape = (len({case.name for case in cases}), *grid.shape, n_seeds, per_seed)
         inputs.refuse_huge("results", shape, "use fewer seeds or swept values, or record less")
-
-
-def sweep_axes(results: xr.Dataset) -> list[str]:
-    """Return the dimensions that come from a sweep."""
-    return [str(dim) for dim in results.dims if str(dim).startswith(("problem.", "learners."))]
-
-
-def notes(results: xr.Dataset) -> list[str]:
-    """Return each different note once, with its learner's name and, in a sweep, the first settings that gave it."""
-    found: dict[tuple[str, str], str] = {}
-    if "notes" not in results:
-        return []
-    texts = results["notes"] if "learner" in results["notes"].dims else results["notes"].expand_dims("learner")
-    for place in zip(*np.nonzero(texts.values != ""), strict=True):
-        at = {str(dim): texts[dim].values[index] for dim, index in zip(texts.dims, place, strict=True)}
-        name = str(at.pop("learner"))
-        mine = ("problem.", "learners.*.", f"learners.{name}.")
-        settings = ", ".join(f"{key.rpartition('.')[2]}={x}" for key, x in at.items() if key.startswith(mine))
-        for note in texts.values[place].splitlines():
-            found.setdefault((name, note), f"{name} ({settings}): {note}" if settings else f"{name}: {note}")
-    return list(found.values())

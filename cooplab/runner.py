@@ -9,20 +9,20 @@ from typing import Any
 
 import xarray as xr
 
-from cooplab import diagnosis, overlays, results
+from cooplab import compare, diagnosis, overlays, results
 from cooplab.cases import Case, log_grid, named, seed_list
 from cooplab.engines import mpi
 from cooplab.execution import Report, execute
 from cooplab.grid import Grid, Point
 from cooplab.jobs import Job, choose_engine, groups_of, rule_of
-from cooplab.messages import located, raised_by_user
+from cooplab.messages import Failure, located, raised_by_user
 from cooplab.store import Store
 from cooplab.tasks import ProblemTask, Task, task_for
 from learners import LearnerWarning
 from mamdp_env import Briefing, inputs
 
 
-class LearnerFailed(RuntimeError):
+class LearnerFailed(Failure):
     """Some learners raised errors. `results` holds those of the others, or None if there are none."""
 
     def __init__(self, message: str, results: xr.Dataset | None = None) -> None:
@@ -69,7 +69,7 @@ def run(
         return plan.carry_out(problem, named(learners), executor=executor)
 
     found = mpi.on_every_rank(work) if engine == "mpi" else work()
-    for note in results.notes(found):
+    for note in compare.notes(found):
         warnings.warn(note, LearnerWarning, stacklevel=2)
     return found
 
@@ -142,9 +142,9 @@ class Plan:
                     learner = grid.apply(given, point, "learners.*.", f"learners.{name}.")
                     self._prepare(case, build(name, learner))
                 except Exception as error:
-                    if not isinstance(error, LearnerFailed) and not raised_by_user(error):
+                    if not isinstance(error, Failure) and not raised_by_user(error):
                         raise
-                    case.failure = str(error) if isinstance(error, LearnerFailed) else located(error)
+                    case.failure = str(error) if isinstance(error, Failure) else located(error)
                 if store and not case.failure:
                     case.key = store.key(
                         problems[setting], learner, [self._checkpoints, self.sampling, self.engine, self._record]

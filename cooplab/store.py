@@ -35,6 +35,10 @@ class Folder:
             (self._written / digest_of(draft)).touch()  # before the file appears, whenever a crash comes
             self._claim(name)
 
+    def remove(self, name: str) -> None:
+        self._claim(name)
+        (self.path / name).unlink(missing_ok=True)
+
     def _claim(self, name: str) -> None:
         path = self.path / name
         if path.exists() and not (path.is_file() and (self._written / digest_of(path)).exists()):
@@ -46,12 +50,18 @@ class Folder:
 class Store:
     """Each job's outcome, under a key made of everything on which it depends."""
 
-    def __init__(self, path: Path, sources: Callable[[Any], list[str]], context: str) -> None:
-        """`sources(table)` gives the digests of the files that a table names, and `context` covers the software."""
-        self._work, self._sources, self._context = path / HIDDEN / "work", sources, context
+    def __init__(self, path: Path, digests: Callable[[str], list[str]], software: list[str]) -> None:
+        """`digests(text)` covers the files that a text in a study may name."""
+        self._work, self._digests, self._software = path / HIDDEN / "work", digests, software
 
     def key(self, problem: Any, learner: Any, settings: Any) -> str:
-        parts = [self._context, problem, learner, settings, self._sources(problem), self._sources(learner)]
+        parts = [
+            self._software,
+            problem,
+            learner,
+            settings,
+            [self._digests(text) for text in _texts([problem, learner])],
+        ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
     def kept(self, case: "Case") -> list[dict[str, np.ndarray]]:
@@ -65,6 +75,14 @@ class Store:
         (self._work / case.key).mkdir(parents=True, exist_ok=True)
         seeds = hashlib.sha256(outcome["seed"].tobytes()).hexdigest()[:16]
         save_arrays(self._work / case.key / f"{seeds}.npz", "job", outcome)
+
+
+def _texts(table: Any) -> Iterator[str]:
+    if isinstance(table, str):
+        yield table
+    elif isinstance(table, dict | list):
+        for value in table.values() if isinstance(table, dict) else table:
+            yield from _texts(value)
 
 
 def digest_of(path: Path) -> str:

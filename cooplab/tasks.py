@@ -41,7 +41,7 @@ class ProblemTask:
     _targets: dict[Target, np.ndarray] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.problem}, with {'independent samples' if self.independent else 'samples along one trajectory'}"
+        return f"{repr(self.problem).removeprefix('Problem(').removesuffix(')')}, {'independent samples' if self.independent else 'samples along one trajectory'}"
 
     @cached_property
     def briefing(self) -> Briefing:

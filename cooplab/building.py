@@ -1,0 +1,139 @@
+"""Problems, networks and learners from the tables of a study file, whose keys are the Python names."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import networkx as nx
+
+import ilc_env
+from cooplab.datafiles import read_arrays, read_edges
+from cooplab.fleet.plant_file import plant_from_table
+from cooplab.messages import raised_by_user, unknown
+from cooplab.plugins import Plugins
+from mamdp_env import Network, Problem, problems
+
+PROBLEMS: dict[str, Callable] = {
+    **{name: getattr(problems, name) for name in ("garnet", "server_farm", "boyan_chain", "random_walk")},
+    "gymnasium": Problem.from_gymnasium,
+    "arrays": Problem.from_tables,
+    "fleet": ilc_env.Fleet,
+}
+FAULTS = ("link_failure", "message_loss", "period")
+MAX_NODES, MAX_EDGES = 10**6, 10**7
+# These generators take time or memory that grows with the square of the nodes.
+QUADRATIC = ("complete_graph", "erdos_renyi_graph", "gnp_random_graph", "binomial_graph", "dense_gnm_random_graph")
+
+
+def call(where: str, function: Callable, table: Mapping[str, Any]) -> Any:
+    """Call a function with a table's entries, after checking their names and, where a default tells it, their types."""
+    parameters = inspect.signature(function).parameters
+    named = {name: p.default for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    for key, value in table.items():
+        if key not in named and (len(named) == len(parameters) or function.__module__.startswith("networkx")):
+            raise unknown(f"{where}: the key", key, named)
+        if isinstance(named.get(key), int | float) and isinstance(value, str):
+            raise ValueError(f"{where}.{key}: got the text {value!r}; write numbers, true and false without quotes")
+    for name in named:
+        if named[name] is inspect.Parameter.empty and name not in table:
+            raise ValueError(f"{where}: the key {name!r} is missing")
+    try:
+        return function(**table)
+    except (ValueError, TypeError, nx.NetworkXException) as error:
+        if raised_by_user(error):
+            raise
+        raise ValueError(f"{where}: {error}") from error
+
+
+def problem_from(table: Any, folder: Path) -> Any:
+    kind, settings = _kind_of("problem", table)
+    if kind not in PROBLEMS:
+        raise unknown("problem: the kind", kind, PROBLEMS)
+    build = PROBLEMS[kind]
+    if "network" in settings:
+        settings["network"] = network_from(settings["network"], folder)
+    if "plant" in settings:
+        settings["plant"] = plant_from_table(settings["plant"], folder)
+    if "real_plants" in settings:
+        settings["real_plants"] = [plant_from_table(plant, folder) for plant in settings["real_plants"]]
+    if "file" in settings and kind in ("arrays", "gymnasium"):
+        path = folder / str(settings.pop("file"))
+        settings = read_arrays(path, inspect.signature(build).parameters) | settings
+        for name in {"transitions", "rewards", "features"} - settings.keys() if kind == "arrays" else ():
+            raise ValueError(f"{path} holds no array named {name!r}")
+    if kind == "arrays" and "policies" not in settings:
+        build = Problem.from_chain
+    if kind == "gymnasium" and "options" in settings:
+        try:
+            settings["env"] = gymnasium.make(settings.get("env", ""), **settings.pop("options"))
+        except (gymnasium.error.Error, TypeError, KeyError) as error:
+            raise ValueError(f"problem: Gymnasium cannot make this env with these options: {error}") from error
+    return call("problem", build, settings)
+
+
+def network_from(given: Any, folder: Path) -> Network:
+    """Take a NetworkX generator's table, an edge list's name or table, or an adjacency matrix."""
+    where = "problem.network"
+    if not isinstance(given, Mapping | str):
+        return Network(given)
+    table = {"file": given} if isinstance(given, str) else dict(given)
+    faults = {name: table.pop(name) for name in FAULTS if name in table}
+
+    def from_file(file: str, directed: bool = False) -> nx.Graph:
+        return read_edges(folder / file, directed)
+
+    generator: Callable = from_file
+    if "file" not in table:
+        kind, table = _kind_of(where, table)
+        generators = [name for name in dir(nx.generators) if name.endswith(("_graph", "_tree"))]
+        if kind not in generators:
+            raise unknown(f"{where}: the kind", kind, generators)
+        generator = getattr(nx, kind)
+        _refuse_huge_graph(kind, table)
+        if "seed" in inspect.signature(generator).parameters:
+            table.setdefault("seed", 0)  # a study gives the same numbers every time
+        if table.get("directed") and "directed" not in inspect.signature(generator).parameters:
+            table["create_using"] = table.pop("directed") and nx.DiGraph
+    for key in table.keys() - inspect.signature(generator).parameters.keys():
+        raise unknown(f"{where}: the key", key, [*inspect.signature(generator).parameters, *FAULTS, "directed"])
+    return call(where, Network, {"graph": call(where, generator, table), **faults})
+
+
+def learner_from(where: str, table: Any, plugins: Plugins) -> Any:
+    """Build a learner. A setting that is itself a table with a kind, such as a schedule, is built in the same way."""
+    kind, settings = _kind_of(where, table)
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and "kind" in value:
+            settings[key] = learner_from(f"{where}.{key}", value, plugins)
+        elif isinstance(value, str) and ".py:" in value:
+            settings[key] = plugins.find(value)
+    try:
+        maker = plugins.find(kind)
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from error
+    return call(where, maker, settings)
+
+
+def _kind_of(where: str, table: Any) -> tuple[str, dict[str, Any]]:
+    if not isinstance(table, Mapping):
+        raise ValueError(f"{where}: expected a table with a kind, under a heading such as [{where}]")
+    if not isinstance(table.get("kind"), str):
+        raise ValueError(f"{where}: the key 'kind' is missing; this table has {', '.join(table) or 'no keys'}")
+    return table["kind"], {key: value for key, value in table.items() if key != "kind"}
+
+
+def _refuse_huge_graph(kind: str, table: Mapping[str, Any]) -> None:
+    n, m, d, k, r, h = (x if isinstance(x := table.get(key), int) else 1 for key in "nmdkrh")
+    exponential = {
+        "hypercube_graph": 2 ** min(n, 64),
+        "binomial_tree": 2 ** min(n, 64),
+        "balanced_tree": r ** min(h, 64),
+    }
+    nodes = exponential.get(kind, n * m if "grid" in kind or "lattice" in kind else n)
+    edges = n * (n - 1) // 2 if kind in QUADRATIC else m if "gnm" in kind else n * max(d, k, m) // 2
+    if nodes > MAX_NODES or edges > MAX_EDGES:
+        raise ValueError(
+            f"problem.network: this {kind} is past the limit of {MAX_NODES:,} nodes or {MAX_EDGES:,} edges"
+        )

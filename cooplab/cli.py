@@ -1,0 +1,112 @@
+"""The command line. Each command imports what it needs, so that --help answers at once."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from cooplab.fleet.command import fleet
+
+app = Typer(
+    help="A test bench for agents that learn together, where every learner is scored against an exact answer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(help="The folder for the results.")] = Path("results/demo")) -> None:
+    """Score both papers' learners against their exact answers."""
+    from cooplab import demo, outputs, page, reports, store, terminal
+
+    folder = store.Folder(out, ["report.html", "results.nc", "fleet.nc"])
+    with terminal.progress_bar("Distributed TD") as progress:
+        td = demo.distributed_td(progress)
+    terminal.show(td)
+    with terminal.progress_bar("Joint estimation") as progress:
+        ilc = demo.joint_estimation(progress)
+    terminal.show(ilc, "disturbance_error")
+    outputs.write_results(td, folder)
+    outputs.write_results(ilc, folder, "fleet.nc")
+    parts = [*reports.sections(td, "Distributed TD-learning"), *reports.sections(ilc, "Joint estimation in a fleet")]
+    with folder.writing("report.html") as draft:
+        page.write_page(draft, "cooplab demo", parts)
+    print(f"Wrote {out / 'report.html'}")
+
+
+@app.command()
+def run(
+    study: Annotated[Path, Argument(help="A study file, in TOML.")],
+    out: Annotated[Path | None, Option(help="The folder for the results; by default results/STUDY.")] = None,
+    engine: Annotated[str | None, Option(help="auto, compiled, numpy, env, or mpi under mpiexec.")] = None,
+    threads: Annotated[int | None, Option(help="By default one for each core.")] = None,
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run the jobs on.")] = None,
+) -> None:
+    """Run a study, and write its results, report, tables and figures. Run it again, and it carries on."""
+    from cooplab import LearnerFailed, Study, outputs, store, terminal
+    from cooplab.engines import mpi
+
+    loaded, path = Study(study), out or Path("results") / study.stem
+
+    def publish(results: Any, folder: store.Folder) -> None:
+        if results is not None:
+            terminal.show(results)
+            outputs.write_all(results, folder, study.stem)
+            print(f"Wrote {path / 'report.html'}, with results.nc, tables and figures beside it")
+
+    def work() -> None:
+        folder = store.Folder(path, outputs.NAMES)
+        try:
+            with _cluster(scheduler) as executor, terminal.progress_bar("Running") as progress:
+                results = loaded.run(path, engine=engine, threads=threads, executor=executor, progress=progress)
+        except LearnerFailed as failure:
+            publish(failure.results, folder)
+            raise
+        publish(results, folder)
+
+    if (engine or loaded.engine) == "mpi":
+        mpi.led_by_rank_zero(work)
+    else:
+        work()
+
+
+@app.command()
+def check(learner: Annotated[str, Argument(help="FILE.py:CLASS, or the name of a built-in learner.")]) -> None:
+    """Check that a learner keeps the contract, and that it learns."""
+    from cooplab import building, checks, plugins
+
+    for name in checks.passed(building.learner_from(learner, {"kind": learner}, plugins.Plugins(Path()))):
+        print(f"ok  {name}")
+
+
+app.command()(fleet)
+
+
+@contextmanager
+def _cluster(scheduler: str | None) -> Iterator[Any]:
+    if scheduler is None:
+        yield None
+        return
+    from cooplab.messages import optional
+
+    with optional("distributed", "dask").Client(scheduler) as client:
+        yield client.get_executor(pure=False)
+
+
+def main() -> None:
+    """Run a command. Bad input ends in one line, without a traceback."""
+    from cooplab.messages import Failure, located, raised_by_user
+
+    try:
+        app()
+    except Exception as error:
+        if raised_by_user(error):
+            sys.exit(f"error: {located(error)}")
+        if isinstance(error, Failure | ValueError | OSError | ImportError | MemoryError):
+            sys.exit(f"error: {str(error) or 'out of memory'}")
+        raise

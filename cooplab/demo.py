@@ -1,0 +1,34 @@
+"""Both papers' learners, scored against their exact answers."""
+
+import networkx as nx
+import xarray as xr
+
+import ilc_env
+import learners
+from cooplab.execution import Report
+from cooplab.runner import Plan
+from mamdp_env import problems
+
+
+def distributed_td(progress: Report | None = None) -> xr.Dataset:
+    """Ten agents in two loosely linked groups evaluate Boyan's chain, each seeing its own share of the reward."""
+    problem = problems.boyan_chain(nx.barbell_graph(4, 2))
+    steps = learners.RobbinsMonro(0.1)  # the distributed learners' default here; the references get it too
+    team = {
+        "version 1": learners.DistributedTDv1(step_size=steps),
+        "version 2": learners.DistributedTDv2(step_size=steps),
+        "centralised": learners.CentralizedTD(step_size=steps),
+        "independent": learners.IndependentTD(step_size=steps),
+    }
+    return Plan(steps=20_000, seeds=64, record=["estimate"], theory=True).carry_out(problem, team, report=progress)
+
+
+def joint_estimation(progress: Report | None = None) -> xr.Dataset:
+    """The example of Schöllig and D'Andrea. Each of a trial's samples is an independent copy of their scalar problem."""
+    fleet = ilc_env.Fleet(n_agents=10, disturbance_variance=0.1, similarity=0.5, horizon=500)
+    team = {
+        "independent": learners.IndependentKalman(),
+        **{f"joint, assuming {guess}": learners.JointKalman(similarity=guess) for guess in (0.25, 0.5, 0.75, 1.0)},
+        "joint, learning it": learners.JointKalman(),
+    }
+    return Plan(steps=200, seeds=4, theory=True).carry_out(fleet, team, report=progress)

@@ -1,0 +1,34 @@
+"""What `cooplab run` writes into its folder."""
+
+import xarray as xr
+
+from cooplab import compare, figures, reports
+from cooplab.formats import FORMATS
+from cooplab.store import Folder
+
+TABLES, FIGURES = ("table", "differences"), {"errors.pdf": "step", "communication.pdf": "floats_sent"}
+NAMES = ("results.nc", "report.html", *(name + suffix for name in TABLES for suffix in FORMATS), *FIGURES)
+
+
+def write_results(results: xr.Dataset, folder: Folder, name: str = "results.nc") -> None:
+    with folder.writing(name) as draft:
+        # In memory first: the HDF5 library does not survive a full disk.
+        draft.write_bytes(results.to_netcdf(engine="h5netcdf"))
+
+
+def write_all(results: xr.Dataset, folder: Folder, title: str) -> None:
+    """Write the results, the report, and the tuned learners' tables and figures."""
+    write_results(results, folder)
+    with folder.writing("report.html") as draft:
+        reports.report(results, draft, title)
+    shown = reports.tuned(results)
+    for name, table in zip(TABLES, (compare.table(shown), compare.differences(shown)), strict=True):
+        for suffix, formatted in FORMATS.items():
+            with folder.writing(name + suffix) as draft:
+                draft.write_text(formatted(table), "utf-8")
+    for name, against in FIGURES.items():
+        if reports.drawable(shown) and (shown[against] > 0).any():
+            with folder.writing(name) as draft:
+                figures.plot(shown, against=against).savefig(draft, format="pdf")
+        else:
+            folder.remove(name)  # an earlier run's figure would pass for this one's

@@ -1,0 +1,100 @@
+"""Learners by name: the built-in ones, and classes in users' own files."""
+
+import ast
+import hashlib
+import importlib.machinery
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+import learners
+from cooplab.messages import Failure, is_users, located, unknown
+
+
+class PluginError(Failure):
+    """A user's file is missing, or failed while it was loaded."""
+
+
+class Plugins:
+    """Loads each file once. Its classes and functions travel to other processes by value, with the modules beside it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._modules: dict[Path, ModuleType] = {}
+
+    def find(self, kind: str) -> Any:
+        """Return what "NAME" names among the learners, or what "FILE.py:NAME" names in that file."""
+        file, _, name = kind.rpartition(":")
+        if kind.endswith(".py"):
+            raise ValueError(f"kind: name the class too, as in '{kind}:MyLearner'")
+        if not file:
+            if name not in learners.__all__:
+                raise unknown("kind", name, learners.__all__)
+            return getattr(learners, name)
+        path = (self._folder / file).resolve()
+        if path not in self._modules:
+            self._modules[path] = _load(path)
+        known = [name for name, value in vars(self._modules[path]).items() if callable(value)]
+        if name not in known:
+            raise PluginError(f"{path}: {unknown('the class', name, known)}")
+        return getattr(self._modules[path], name)
+
+
+def imported_files(path: Path) -> dict[str, Path]:
+    """Return the user's own modules that a file imports, at any depth and inside functions too, by name."""
+    found: dict[str, Path] = {}
+    pending = [("", path)]
+    while pending:
+        package, file = pending.pop()
+        for name in _imported_names(file, package):
+            folders = [str(path.parent), *sys.path]
+            for depth in range(1, name.count(".") + 2):
+                spec = importlib.machinery.PathFinder.find_spec(name.split(".")[depth - 1], folders)
+                prefix = ".".join(name.split(".")[:depth])
+                if (
+                    spec
+                    and spec.origin
+                    and spec.origin.endswith(".py")
+                    and is_users(spec.origin)
+                    and prefix not in found
+                ):
+                    found[prefix] = Path(spec.origin)
+                    pending.append(
+                        (prefix if spec.submodule_search_locations else prefix.rpartition(".")[0], found[prefix])
+                    )
+                folders = list(spec.submodule_search_locations or ()) if spec else []
+    return found
+
+
+def _imported_names(file: Path, package: str) -> list[str]:
+    names = []
+    for node in ast.walk(ast.parse(file.read_bytes(), str(file))):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            above = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            names += [".".join(filter(None, [above, node.module, alias.name])) for alias in node.names]
+    return names
+
+
+def _load(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise PluginError(f"{path}: there is no such file")
+    module = ModuleType(f"cooplab_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    try:
+        helpers = imported_files(path)
+        for name in helpers:  # an earlier version may be loaded
+            sys.modules.pop(name, None)
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise PluginError(located(error)) from error
+    for name in (module.__name__, *helpers):
+        if name in sys.modules:
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+    return module

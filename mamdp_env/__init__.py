@@ -1,5 +1,6 @@
 """Networked multi-agent MDPs: problems, their PettingZoo environment, and their exact answers."""
 
+import gymnasium
 import pettingzoo
 
 from mamdp_env import oracle, problems
@@ -12,3 +13,4 @@ __all__ = ["Briefing", "Network", "NetworkedMDP", "Problem", "env", "oracle", "p
 
 pettingzoo.register("parallel", "cooplab/NetworkedMDP-v0", entry_point=parallel_env)
 pettingzoo.register("aec", "cooplab/NetworkedMDP-v0", entry_point=env)
+gymnasium.register("cooplab/NetworkedMDP-v0", entry_point="mamdp_env.views:JointMDP")

@@ -65,6 +65,7 @@ class NetworkedMDP(ParallelEnv):
         self._messages: np.ndarray | None = None
         self._actions: np.ndarray | None = None
         self._delivered: np.ndarray | None = None
+        self._picture: Any = None
         self._state, self._cycle = int(problem.start.argmax()), 0
 
     def observation_space(self, agent: str) -> Any:
@@ -140,7 +141,22 @@ class NetworkedMDP(ParallelEnv):
         return (np.arange(self.problem.n_states) == self._state).astype(self.state_space.dtype)
 
     def render(self) -> np.ndarray | None:
-        raise NotImplementedError
+        """Draw the team and the state: in a window, or as an array `(height, width, 3)`."""
+        if self.render_mode is None:
+            return None
+        from mamdp_env.picture import Moment, Picture
+
+        self._picture = self._picture or Picture(self.problem)
+        moment = Moment(self._cycle, self._state, self._actions, self._delivered)
+        if self.render_mode == "rgb_array":
+            return self._picture.as_array(moment)
+        self._picture.show(moment, 1 / self.metadata["render_fps"])
+        return None
+
+    def close(self) -> None:
+        """Close the window, if there is one."""
+        if self._picture:
+            self._picture.close()
 
     def _checked(self, actions: Mapping[str, Any]) -> list[int]:
         try:

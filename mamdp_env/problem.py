@@ -139,6 +139,27 @@ class Problem:
         """Return the problem built again with other arguments, such as `network=` or a garnet's `n_states=`."""
         return self._builder(**{**self.settings, **changes})
 
+    def with_policy(
+        self, policy: Any, *, show_actions: bool = True, message_size: int = 0, dtype: Any = np.float32
+    ) -> "Problem":
+        """Return the problem under another policy, with the same start distribution, for the oracles to score.
+
+        `policy` is a table `(states, actions)`, a function from one agent's observation to its action probabilities
+        `(actions,)`, or a list with one such for each agent. A function is called now, on the observations of
+        `parallel_env(problem, ...)` with these same keywords. It is refused if its answer is seen to depend on the
+        neighbours' slots or the link mask, since the state then no longer decides what follows.
+        """
+        from mamdp_env.policies import tabulate  # it builds on this module
+
+        tables = tabulate(self, policy, show_actions, message_size, dtype)
+        problem = dataclasses.replace(self, policies=tables)
+        shared = all(np.array_equal(table, tables[0]) for table in tables)  # and so fit for a team of any size
+        problem.__dict__.update(
+            settings={**self.settings, "policies": tables[0] if shared else tables},
+            _builder=self._builder if isinstance(self._builder, _UnderPolicy) else _UnderPolicy(self),
+        )
+        return problem
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The arguments that built this problem."""
@@ -249,3 +270,13 @@ class Problem:
         if start[self.terminal].any():
             raise ValueError("start: an episode cannot start in a terminal state")
         return start
+
+
+@dataclass(frozen=True)
+class _UnderPolicy:
+    """The builder of a problem that came from `with_policy`."""
+
+    original: Problem
+
+    def __call__(self, policies: Any, **settings: Any) -> Problem:
+        return self.original.replace(**settings).with_policy(policies)

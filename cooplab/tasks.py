@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
 
 import ilc_env
 import mamdp_env
@@ -160,16 +161,18 @@ class ForeignTask:
     env: ParallelEnv
     briefing: Briefing
     _rollouts: dict[int, Samples] = field(default_factory=dict)
+    _actions: dict[int, list[dict]] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.env}, scored against an estimate: centralised LSTD on each seed's own transitions"
 
     def environment(self, steps: int) -> ParallelEnv:
-        return copy.deepcopy(self.env)
+        return Retraced(copy.deepcopy(self.env), self._actions)
 
     def collect(self, seeds: Sequence[int], steps: int) -> "ForeignTask":
         """Return the task with each seed played once, so that all learners get the same transitions."""
         known, rollouts = self.briefing, {}
+        actions: dict[int, list[dict]] = {seed: [] for seed in seeds}
         inputs.refuse_huge(
             "steps", (len(seeds), steps, 2 * known.n_features + known.n_agents), "use fewer steps or seeds"
         )
@@ -178,14 +181,15 @@ class ForeignTask:
             transitions, rng, (observations, _) = [], known.action_stream(seed), self.env.reset(seed=seed)
             while len(transitions) < steps:
                 seen = copy.deepcopy(observations)  # an environment may reuse its arrays
-                observations, rewards, terminations, truncations, _ = self.env.step(known.policy(seen, rng))
+                actions[seed].append(copy.deepcopy(chosen := known.policy(seen, rng)))
+                observations, rewards, terminations, truncations, _ = self.env.step(chosen)
                 transitions.append(known.read(seen, rewards, observations, terminations, truncations))
                 if transitions[-1].terminated or transitions[-1].truncated:
                     observations, _ = self.env.reset()
             phi, rewards, next_phi, terminated, truncated = zip(*transitions, strict=True)
             rollouts[seed] = known.samples(phi, rewards, next_phi, terminated, truncated, first=True)
         longest = max(np.linalg.norm(samples.features, axis=1).max() for samples in rollouts.values())
-        return ForeignTask(self.env, dataclasses.replace(known, feature_norm=longest), rollouts)
+        return ForeignTask(self.env, dataclasses.replace(known, feature_norm=longest), rollouts, actions)
 
     def sampler(self, seeds: Sequence[int]) -> "Replay":
         [seed] = seeds
@@ -204,6 +208,22 @@ class ForeignTask:
         projection = Projection(basis, scales, traces.T @ slopes / steps, samples.rewards.T @ traces / steps)
         errors = ValueErrors.of(projection, projection.solve(projection.forcing.mean(axis=0)))
         return Scorer(errors.score, np.mean(samples.rewards**2) / max(1 - discounts.mean(), 1 / steps) ** 2)
+
+
+class Retraced(BaseParallelWrapper):
+    """Plays a seed's recorded actions again, since a user's policy may draw random numbers of its own."""
+
+    def __init__(self, env: ParallelEnv, actions: dict[int, list[dict]]) -> None:
+        super().__init__(env)
+        self._recorded = actions
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        if seed is not None:
+            self._remaining = iter(self._recorded[seed])
+        return copy.deepcopy(self.env.reset(seed=seed))  # an environment may reuse its arrays
+
+    def step(self, actions: dict) -> Any:
+        return copy.deepcopy(self.env.step(next(self._remaining, actions)))
 
 
 @dataclass

@@ -40,7 +40,10 @@ def measure(n_agents, correlation, missing, limit):
     fleet = Fleet(n_agents, plant=plants.servo(horizon=500), noise_correlation=correlation)
     team = JointKalman(input_limits=limit and (-limit, limit)).start(fleet.briefing)
     shape = (n_agents, 500)
-    trials = (np.where(rng.random(shape) < missing, np.nan, rng.standard_normal(shape)) for _ in range(3))
+    trials = (
+        np.where(rng.random(shape) < missing, np.nan, rng.standard_normal(shape))
+        for _ in range(3 if missing or limit else 5)
+    )
 
     def trial(noise):
         inputs = team.next_inputs()

@@ -50,9 +50,11 @@ def _draw(figure: Figure, deviations: np.ndarray, errors: Sequence[float]) -> Fi
         panels["0"].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
     curve = panels["curve"]
     curve.plot(range(1, len(errors) + 1), errors, "o-", color=BLUE, markersize=4)
-    curve.set(
-        xlabel="trial", yscale="log" if errors and min(errors) > 0 else "linear", xlim=(0, max(len(errors), 9) + 1)
-    )
+    curve.set(xlabel="trial", xlim=(0, max(len(errors), 9) + 1))
+    if errors and max(errors) > 10 * min(errors) > 0:
+        curve.set_yscale("log")
+    else:
+        curve.set_ylim(0, 1.1 * max(errors, default=0) or 1)
     curve.set_title("Root mean square over the fleet", loc="left")
     for axes in panels.values():
         axes.spines[["top", "right"]].set_visible(False)

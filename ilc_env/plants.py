@@ -33,7 +33,8 @@ def servo(load: float = 1.0, horizon: int = 472, inject: Literal["input", "refer
 def servo_fleet(n_agents: int = 10, spread: float = 0.3, noise: float = 0.01, horizon: int = 472) -> Fleet:
     """Return servos that follow a rounded square wave, with loads from 1 − `spread` to 1 + `spread` times the model's.
 
-    `noise` is the standard deviation of the measured angle.
+    `noise` is the standard deviation of the measured angle. The only disturbance is the error in following the wave,
+    and the briefing says that it is smooth.
     """
     wave = np.sin(SERVO_PERIOD * np.arange(horizon))
     reference = np.sign(wave) * ((np.abs(wave) + 0.01) ** 0.2 - 0.01**0.2)
@@ -41,7 +42,10 @@ def servo_fleet(n_agents: int = 10, spread: float = 0.3, noise: float = 0.01, ho
         partial(_error, servo(load, horizon), servo(load, horizon, "reference")(reference) - reference)
         for load in np.linspace(1 - spread, 1 + spread, count("n_agents", n_agents))
     ]
-    return Fleet(n_agents, 0.0, measurement_variance=noise**2, plant=servo(1.0, horizon), real_plants=machines)
+    model = servo(1.0, horizon)
+    return Fleet(
+        n_agents, 0.0, measurement_variance=noise**2, plant=model, disturbance_correlation=0.9, real_plants=machines
+    )
 
 
 def precision_stage(sensor_height: float = 0.085, horizon: int = 400) -> Plant:

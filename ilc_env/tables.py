@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+MAX_BYTES = 256 * 2**20
 MAX_TITLE_LINES = 200
 MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
 
@@ -24,6 +25,8 @@ def read_table(path: Path, labels: Sequence[str], time: str) -> pd.DataFrame:
 
     `labels` are the keys of the columns that stay text.
     """
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB; split it into a file for each machine")
     raw = path.read_bytes()
     try:
         lines = io.StringIO(raw.decode(json.detect_encoding(raw)), newline=None)
@@ -37,7 +40,7 @@ def read_table(path: Path, labels: Sequence[str], time: str) -> pd.DataFrame:
     text = [index for index, name in enumerate(keys) if name in labels]
     try:
         table = pd.read_csv(
-            io.StringIO("\n" * (line - 1) + separator * (width - 1) + "\n" + lines.read()),
+            io.BytesIO(("\n" * (line - 1) + separator * (width - 1) + "\n" + lines.read()).encode()),
             sep=separator,
             header=line - 1,
             names=range(width),

@@ -33,13 +33,13 @@ def warnings(analysis: Analysis) -> list[str]:
     """Return the trials and the machines that were left out."""
     trials, team, lines = analysis.trials, analysis.team, []
     if team.flagged_trials:
-        names = (f"{trials.agents[agent]} trial {trials.numbers[trial]}" for agent, trial in team.flagged_trials)
+        names = (f"{trials.agents[agent]} (trial {trials.numbers[trial]})" for agent, trial in team.flagged_trials)
         lines.append(f"Left out as runaway trials: {_listed(names)}.")
     if team.flagged_agents:
         names = (trials.agents[agent] for agent in team.flagged_agents)
         lines.append(f"Unlike the rest of the fleet, and not pooled: {_listed(names)}. Check before the next run.")
     if team.restarts:
-        names = (f"{trials.agents[agent]} from trial {trials.numbers[k]}" for agent, k in team.restarts.items())
+        names = (f"{trials.agents[agent]} (from trial {trials.numbers[k]})" for agent, k in team.restarts.items())
         lines.append(f"Changed for good, and learned anew: {_listed(names)}.")
     if lost := np.sum(np.isnan(residuals(trials, analysis.fleet.plant)) & ~np.isnan(trials.outputs)):
         lines.append(

@@ -175,9 +175,7 @@ class KalmanTeam(ILCTeam):
         suspects[runaway] = residuals[runaway]
 
         if leeway.any():  # a surprise that the change of input explains, and chance does not, is followed as a drift
-            variance += self._noise
-            moved = mean(errors**2 / variance, axis=1) > self._judge.chance(errors)
-            steps = np.where(moved, np.clip(mean(errors**2 - variance, axis=1), 0, leeway[:, 0]), 0)
+            steps = np.minimum(self._judge.excess(errors, variance + self._noise), leeway[:, 0])
             for channel, step in zip(self._channels, steps.T, strict=True):
                 channel.drift(step[:, None])
         return np.where(runaway[:, None, None], np.nan, residuals)

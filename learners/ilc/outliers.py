@@ -9,7 +9,7 @@ import numpy as np
 
 from ilc_env.variances import effective_samples, mean, median
 
-RARE = 3.72  # standard deviations: once in 10,000
+RARE, CERTAIN = 3.72, 6.0  # standard deviations: once in 10,000, and once in a billion
 # Real machines are noisier on some days than on others, so what is merely significant is not yet a fault.
 LEAST_RATIO = 3.5**2
 LEAST_PEERS = 3
@@ -22,20 +22,16 @@ class Judge:
     prior: np.ndarray
     correlation: np.ndarray
 
-    def chance(self, errors: np.ndarray) -> np.ndarray:
-        """Return `(agents, channels)`: the mean square, over its expected value, that chance hardly ever reaches."""
-        return _quantile(self._freedom(errors), RARE)
-
     def surprising(self, errors: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Return the agents whose `errors` are far larger than their `variance`, and than most others' errors."""
-        ratios, limit = mean(errors**2 / variance, axis=1), np.maximum(LEAST_RATIO, self.chance(errors))
+        ratios, limit = mean(errors**2 / variance, axis=1), self._limit(errors)
         if np.any(ratios > limit):
             limit *= np.where(np.sum(~np.isnan(ratios), axis=0) >= LEAST_PEERS, np.fmax(1, median(ratios)), 1)
         return np.any(ratios > limit, axis=1)
 
     def alike(self, gaps: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Return the agents whose `gaps` between two trials are known, and not far larger than their `variance`."""
-        ratios, limit = mean(gaps**2 / variance, axis=1), np.maximum(LEAST_RATIO, self.chance(gaps))
+        ratios, limit = mean(gaps**2 / variance, axis=1), self._limit(gaps)
         return ~np.isnan(ratios).all(axis=1) & ~np.any(ratios > limit, axis=1)
 
     def apart(self, means: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -52,6 +48,14 @@ class Judge:
             (np.maximum(spread, self.prior) + noise) * np.maximum(LEAST_RATIO, rare),
         )
         return np.any((distance > limit) & (peers >= LEAST_PEERS), axis=1)
+
+    def excess(self, errors: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Return by how much the squared `errors` exceed their `variance`, `(agents, channels)`, if beyond doubt."""
+        certain = mean(errors**2 / variance, axis=1) > _quantile(self._freedom(errors), CERTAIN)
+        return np.where(certain, np.maximum(0, mean(errors**2 - variance, axis=1)), 0)
+
+    def _limit(self, errors: np.ndarray) -> np.ndarray:
+        return np.maximum(LEAST_RATIO, _quantile(self._freedom(errors), RARE))
 
     def _freedom(self, errors: np.ndarray) -> np.ndarray:
         return effective_samples(np.sum(~np.isnan(errors), axis=1), self.correlation)

@@ -15,19 +15,21 @@ def similarity_belief(evidence: Evidence, pooled: np.ndarray, variance: float, w
     Each sample of the pooled agents adds its exact log-likelihood, times `worth`: a sample that is correlated with
     its neighbours is worth less than 1. `variance` is that of a whole disturbance.
     """
-    precision, information = evidence.precision[pooled], evidence.information[pooled]
-    means = information / np.where(precision > 0, precision, 1)
-    squares, counts = means**2, np.ones(len(precision))
-    if (precision == precision[:1]).all():  # agents with the same history enter only through their sums
-        counts = np.array([len(precision)], dtype=float)[: len(precision)]
-        precision, means, squares = precision[:1], *(x.sum(0, keepdims=True) / max(1, len(x)) for x in (means, squares))
+    # Agents with the same history enter only through their sums, and most fleets have few histories.
+    order = np.argsort(evidence.precision.sum(axis=1), kind="stable")
+    order = order[pooled[order]]
+    precision = evidence.precision[order]
+    means = evidence.information[order] / np.where(precision > 0, precision, 1)
+    firsts = np.flatnonzero(np.r_[True, np.any(precision[1:] != precision[:-1], axis=1)][: len(order)])
+    counts, precision = np.diff(firsts, append=len(order)), precision[firsts]
+    sums, squares = np.add.reduceat(means, firsts), np.add.reduceat(means**2, firsts)
 
     def log_likelihood(similarity: np.ndarray) -> np.ndarray:
         common, inflation = similarity[:, None] * variance, 1 + (1 - similarity[:, None, None]) * variance * precision
         weight = precision / inflation
         pooling = 1 + common * (counts @ weight)
-        own = counts @ (np.log(inflation) + weight * squares)
-        return -np.sum(own + np.log(pooling) - common * (counts @ (weight * means)) ** 2 / pooling, axis=1) / 2
+        own = counts @ np.log(inflation) + np.sum(weight * squares, axis=1)
+        return -np.sum(own + np.log(pooling) - common * np.sum(weight * sums, axis=1) ** 2 / pooling, axis=1) / 2
 
     chunks = np.array_split(GRID, min(len(GRID), 1 + precision.size // 2000))  # to stay in the cache
     scores = worth * np.concatenate([log_likelihood(chunk) for chunk in chunks])

@@ -110,6 +110,13 @@ def test_a_bad_log_is_refused_with_its_row(read, content, message):
         read(content)
 
 
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "log.csv").open("wb") as file:
+        file.truncate(2**29)
+    with pytest.raises(ValueError, match="limit of 256 MiB"):
+        read_trials(tmp_path / "log.csv")
+
+
 def test_a_log_too_sparse_to_hold_is_refused(read):
     rows = (f"m{run},{run},{time},1" for run in range(6000) for time in (0, 1))
     with pytest.raises(ValueError, match="past the limit"):

@@ -41,7 +41,7 @@ def finite(name: str, values: Any) -> np.ndarray:
     try:
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
-        array = np.array(values, dtype=np.float64, order="C")
+        array = np.asarray(values).astype(np.float64, order="C")  # np.array warns about a PyTorch tensor
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}: expected an array of real numbers ({error})") from error
     if not np.isfinite(array).all():

@@ -14,7 +14,7 @@ from learners.td.rule import Rule
 from mamdp_env import inputs
 
 POINTS_A_DECADE = 10
-MAX_SEEDS = 10**6
+MAX_SEEDS = 100_000
 
 
 @dataclass(eq=False)
@@ -59,10 +59,14 @@ def named(learners: Any) -> dict[str, Any]:
 
 def seed_list(seeds: int | Sequence[int]) -> list[int]:
     """Return the seeds from 0 for a count, and else the seeds that are listed."""
-    listed: Any = seeds if isinstance(seeds, Sequence | np.ndarray) else range(inputs.count("seeds", seeds))
-    if not 0 < len(listed) <= MAX_SEEDS or len(set(listed)) < len(listed):
-        raise ValueError(f"seeds: expected from 1 to {MAX_SEEDS:,} different ones")
-    return [inputs.count("seeds", seed, least=0) for seed in listed]
+    listed = isinstance(seeds, Sequence | np.ndarray) and not isinstance(seeds, str)
+    given: Any = seeds if listed else range(min(inputs.count("seeds", seeds), MAX_SEEDS + 1))
+    if not 0 < len(given) <= MAX_SEEDS:
+        raise ValueError(f"seeds: expected from 1 to {MAX_SEEDS:,} of them")
+    found = [inputs.count("seeds", seed, least=0) for seed in given]
+    if len(set(found)) < len(found) or max(found) >= 2**63:
+        raise ValueError("seeds: expected different numbers below 2**63")
+    return found
 
 
 def log_grid(steps: int) -> tuple[int, ...]:

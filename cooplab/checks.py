@@ -205,7 +205,9 @@ class _Checker:
         names = (*self.start().state, "estimate")
         self.outcome = Job(self.task, self.learner, engine, (0,), checkpoints, names).run()
         for name in names:
-            sizes = np.abs(self.outcome[RECORDED + name][0]).reshape(len(checkpoints), -1).max(axis=1, initial=0)
+            path = self.outcome[RECORDED + name][0].reshape(len(checkpoints), -1).astype(np.float64)
+            blank = np.isnan(path) & np.isnan(path[0])  # NaN from the start marks a slot that is not in use
+            sizes = np.abs(path).max(axis=1, initial=0, where=~blank)
             earlier = sizes[np.array(checkpoints) <= checkpoints[-1] / 10].max()
             # A fleet's filter may rightly count its trials, so there only growth faster than that is a fault.
             if not sizes[-1] <= max(100, (5 if self.task.family == "td" else 1000) * earlier):

@@ -30,18 +30,14 @@ def read_edges(path: Path, directed: bool) -> nx.Graph:
 
     Numbered nodes are put in their order, and named ones in the order in which they first appear.
     """
-    lines = [(number, _cells(line)) for number, line in enumerate(read_text(path).splitlines(), start=1)]
-    rows = [(number, cells) for number, cells in lines if cells]
-    headed = [
-        at for at, (_, cells) in enumerate(rows) if {re.sub(r"[ _]", "", x.lower()) for x in cells[:2]} <= HEADINGS
-    ]
-    numeric = [all(re.fullmatch(r"\d+([.,]0*)?", cell) for cell in cells[:2]) for _, cells in rows]
-    numbered = sum(numeric) > len(rows) / 2
-    rows = rows[headed[0] + 1 if headed else numeric.index(True) if numbered else 0 :]
-    edges = []
-    for (number, cells), is_numeric in zip(rows, numeric[len(numeric) - len(rows) :], strict=True):
-        if len(cells) < 2 or not all(cells[:2]) or (numbered and not is_numeric) or len(cells) != len(rows[0][1]):
+    lines = enumerate(map(_cells, read_text(path).splitlines()), start=1)
+    rows = _below_headings([(number, cells) for number, cells in lines if cells])
+    numbered, edges = any(_numbered(cells) for _, cells in rows), []
+    for number, cells in rows:
+        if len(cells) < 2 or not all(cells[:2]) or len(cells) != len(rows[0][1]):
             raise ValueError(f"{path}, line {number}: expected a link between two nodes like the others, got {cells}")
+        if numbered and not _numbered(cells):
+            raise ValueError(f"{path}, line {number}: got {cells[:2]}; give every node a number, or every node a name")
         edges.append([int(re.split("[.,]", cell)[0]) if numbered else cell for cell in cells[:2]])
     if not edges:
         raise ValueError(f"{path} lists no links")
@@ -51,6 +47,21 @@ def read_edges(path: Path, directed: bool) -> nx.Graph:
     graph.add_nodes_from(sorted({node for edge in edges for node in edge}) if numbered else ())
     graph.add_edges_from(edges)
     return graph
+
+
+def _numbered(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(re.fullmatch(r"\d+([.,]0*)?", cell) for cell in cells[:2])
+
+
+def _below_headings(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """Drop a title and a heading. Above numbered links any words will do; above named ones, only the usual headings."""
+    for place, (_, cells) in enumerate(rows):
+        if len(cells) > 1 and {re.sub("[ _]", "", cell.lower()) for cell in cells[:2]} <= HEADINGS:
+            return rows[place + 1 :]
+        if _numbered(cells):
+            nodes = {node for _, link in rows[place:] for node in link[:2]}
+            return rows if any(nodes.intersection(above[:2]) for _, above in rows[:place]) else rows[place:]
+    return rows
 
 
 def _cells(line: str) -> list[str]:

@@ -97,7 +97,7 @@ def network(results: xr.Dataset) -> Figure:
 def _curves(axes: Axes, results: xr.Dataset, metric: str, against: str, fleet: bool) -> None:
     exact: list[tuple[Any, Any, str, str]] = []
     sound: list[np.ndarray] = []
-    for label, case, style in _styled(results.isel(step=slice(1, None))):
+    for label, case, style in _styled(results.sel(step=slice(1, None))):
         x, colour = case[against].values, style["color"]
         if not (x > 0).any():
             continue

@@ -123,5 +123,5 @@ def groups_of(seeds: Sequence[int], task: Task, rule: Rule | None, engine: str, 
     size = 1
     if rule and rule.update and engine != "env" and not isinstance(task, ForeignTask):
         most = min(16, -(-len(seeds) // workers)) if engine == "compiled" else 256
-        size = max(1, min(most, 2**16 // rule.size))
+        size = max(1, min(most, 2**16 // (rule.size + 32 * rule.floats_a_step)))
     return [tuple(seeds[first : first + size]) for first in range(0, len(seeds), size)]

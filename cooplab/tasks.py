@@ -120,7 +120,7 @@ class ValueErrors(NamedTuple):
 def _compiled_walk() -> Callable:
     import numba.extending
 
-    numba.extending.register_jitable(sampling.pick)
+    numba.extending.register_jitable(inline="always")(sampling.pick)
     return numba.njit(sampling.walk, nogil=True, cache=True)
 
 

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigsh
 
 from mamdp_env import inputs
-from mamdp_env.streams import FAULTS, stream
+from mamdp_env.streams import FAILURES, LOSSES, stream
 
 Mixing = Literal["laplacian", "mixed", "pushed"]
 
@@ -96,12 +96,18 @@ class Network:
 
     def delivered(self, seed: int, first_step: int, steps: int) -> np.ndarray:
         """Return which messages arrive, as `(steps, links)`. A step's faults depend on the seed and its number only."""
-        n_links = len(self.senders)
         on_time = np.arange(first_step, first_step + steps) % self.period == 0
-        arrives = np.repeat(on_time[:, None], n_links, axis=1)
-        if self.link_failure or self.message_loss:
-            uniforms = stream(seed, FAULTS, skip=2 * n_links * first_step).random((steps, 2, n_links))
-            arrives &= (uniforms[:, 0, self._pairs] >= self.link_failure) & (uniforms[:, 1] >= self.message_loss)
+        arrives = np.repeat(on_time[:, None], len(self.senders), axis=1)
+
+        def spared(purpose: int, count: int, chance: float) -> np.ndarray:
+            return stream(seed, purpose, skip=count * first_step).random((steps, count)) >= chance
+
+        if self.link_failure:
+            arrives &= spared(FAILURES, int(self._pairs.max(initial=-1)) + 1, self.link_failure).take(
+                self._pairs, axis=1
+            )
+        if self.message_loss:
+            arrives &= spared(LOSSES, len(self.senders), self.message_loss)
         return arrives
 
     def weights(self, mixing: Mixing, delivered: np.ndarray | None = None) -> Weights:
@@ -111,14 +117,10 @@ class Network:
         takes back the weight of a lost message. In "pushed" each sender splits its value evenly, and keeps a share
         that was not delivered.
         """
-        arrived = np.ones(len(self.senders)) if delivered is None else delivered.astype(np.float64)
-        if mixing == "laplacian":
-            return Weights(self._total(arrived, self.receivers), -arrived)
-        if mixing == "mixed":
-            link = arrived / (1 + np.maximum(self.degrees[self.senders], self.degrees[self.receivers]))
-            return Weights(1 - self._total(link, self.receivers), link)
-        link = arrived / (1 + np.bincount(self.senders)[self.senders])
-        return Weights(1 - self._total(link, self.senders), link)
+        shares, totals = self._shares[mixing]
+        arrived = np.ones(len(shares), bool) if delivered is None else delivered
+        given = (totals @ np.ascontiguousarray(arrived.T)).T
+        return Weights(np.subtract(mixing != "laplacian", given, order="C"), shares * arrived)
 
     def matrix(self, mixing: Mixing) -> sparse.csr_array:
         """Return the `(agents, agents)` matrix of `weights` when every message arrives."""
@@ -142,9 +144,17 @@ class Network:
         low, high = np.minimum(self.senders, self.receivers), np.maximum(self.senders, self.receivers)
         return np.unique(low * self.n_agents + high, return_inverse=True)[1]
 
-    def _total(self, per_link: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        rows = np.arange(len(ends) + 1)
-        return per_link @ sparse.csr_array((np.ones(len(ends)), ends, rows), shape=(len(ends), self.n_agents))
+    @cached_property
+    def _shares(self) -> dict[str, tuple[np.ndarray, sparse.csr_array]]:
+        """For each mixing, the links' weights, and the matrix that sums them for the agents that give them up."""
+        links = np.arange(len(self.senders))
+        ways = {
+            "laplacian": (-np.ones(len(links)), self.receivers),
+            "mixed": (1 / (1 + np.maximum(self.degrees[self.senders], self.degrees[self.receivers])), self.receivers),
+            "pushed": (1 / (1 + np.bincount(self.senders)[self.senders]), self.senders),
+        }
+        shape = (self.n_agents, len(links))
+        return {name: (share, sparse.csr_array((share, (ends, links)), shape)) for name, (share, ends) in ways.items()}
 
 
 def _incoming(graph: Any) -> sparse.csr_array:

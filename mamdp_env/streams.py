@@ -2,7 +2,7 @@
 
 import numpy as np
 
-TRANSITIONS, ACTIONS, FAULTS = range(3)
+TRANSITIONS, ACTIONS, FAILURES, LOSSES = range(4)
 
 
 def stream(seed: int | None, purpose: int, skip: int = 0) -> np.random.Generator:

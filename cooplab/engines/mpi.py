@@ -15,10 +15,12 @@ from learners.td.stepper import Stepper
 
 
 def world() -> Any:
+    optional("mpi4py", "mpi")
     try:
-        return optional("mpi4py.MPI", "mpi").COMM_WORLD
-    except RuntimeError as error:  # mpi4py is there, but no MPI library
-        raise ImportError("MPI is not installed; install MPICH or Open MPI, as with: pip install mpich") from error
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError("mpi4py finds no MPI library; load your cluster's, or run: pip install mpich") from error
+    return MPI.COMM_WORLD
 
 
 class RankStepper(Stepper):

@@ -29,12 +29,12 @@ class LinearRule:
             raise NotExact(
                 f"{type(learner).__name__} is not a rule that traces" + (f": {rule.obstacle}" if rule else "")
             )
+        if learner.target.trace_decay:
+            raise NotExact(f"{rule.name} uses traces, which need one trajectory; the theory takes independent samples")
         if rule.readout is None or not (is_affine(rule.update) and is_affine(rule.readout)):
             raise NotExact(f"{rule.name} is not linear in its variables and its reward")
         if rule.update.reads("per_agent") or rule.readout.reads("per_agent", "timed"):
             raise NotExact(f"{rule.name} has settings that differ between agents, or an estimate that varies in time")
-        if getattr(learner.target, "trace_decay", 0):
-            raise NotExact(f"{rule.name} uses traces, which need one trajectory; the theory takes independent samples")
         if problem.model.action_rewards is not None:
             raise NotExact("this problem's rewards depend on each agent's own action, which the modes do not separate")
         self.rule, self.tape, self.n_agents = rule, rule.update, rule.network.n_agents

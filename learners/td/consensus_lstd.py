@@ -11,14 +11,14 @@ from mamdp_env.briefing import Briefing
 
 @dataclass(frozen=True, kw_only=True)
 class ConsensusLSTD(LSTD):
-    """All agents see the same features, so each forms the LSTD matrix alone. They share only the running mean of φr.
+    """All agents see the same features, so each forms the LSTD matrix alone. Only the running mean b of φr differs.
 
-    On a steady, undirected network they average it with heavy-ball `momentum`, 0.8 by default. Momentum is unstable
-    on any other, so there they use push-sum, which keeps the team's total under every fault. An agent sends each
-    neighbour one vector a step, and for push-sum one more number.
+    z⁺ = Wz + b⁺ − b tracks its average. The mixing has heavy-ball `momentum`, 0.8 by default, or at 0 it is push-sum.
+    Push-sum is the default around hubs, where it mixes faster, and on faulty or directed networks, where it keeps the
+    team's total and momentum is unstable. An agent sends each neighbour one vector a step, and for push-sum one more number.
     """
 
-    variables = (*LSTD.variables, "flow", "weight")
+    variables = (*LSTD.variables, "tracker", "flow", "weight")
     tolerates = (*FAULTS, "directed")
 
     momentum: float | None = None
@@ -32,17 +32,19 @@ class ConsensusLSTD(LSTD):
         flaws = briefing.network.flaws - {"disconnected"}
         if self.momentum and flaws:
             raise ValueError(f"momentum: it is unstable on a network with {' and '.join(sorted(flaws))}; leave it out")
-        return self if self.momentum is not None else dataclasses.replace(self, momentum=0.0 if flaws else 0.8)
+        degrees = briefing.network.degrees
+        default = 0.0 if flaws or degrees.max() > 4 * degrees.mean() else 0.8
+        return self if self.momentum is not None else dataclasses.replace(self, momentum=default)
 
     def initial(self, n_features: int) -> Any:
         return {**super().initial(n_features), "weight": 1.0}
 
     def update(self, own: Any, peers: Any, sample: Any, alpha: Any) -> Any:
-        moment, matrix, energy, newest = super().update(own, peers, sample, alpha)
+        moment, *others = super().update(own, peers, sample, alpha)
         heard = peers.mixed if self.momentum else peers.pushed
-        flow = (1 - newest) * (self.momentum * own.flow + heard.moment - own.moment)
-        weight = own.weight if self.momentum else (1 - newest) * heard.weight + newest
-        return moment + flow, matrix, energy, newest, flow, weight
+        flow = self.momentum * own.flow + heard.tracker - own.tracker
+        weight = own.weight if self.momentum else heard.weight
+        return moment, *others, own.tracker + flow + (moment - own.moment), flow, weight
 
     def estimate(self, own: Any) -> Any:
-        return super().estimate(own) / own.weight
+        return super().estimate(own._replace(moment=own.tracker / own.weight))

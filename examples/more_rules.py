@@ -1,0 +1,81 @@
+"""Four more rules, which show the reach of the rule language. All of them compile."""
+
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+
+import cooplab
+import learners
+from learners import RobbinsMonro, dot, td_error
+from mamdp_env import problems
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExactDiffusion(learners.TDLearner):
+    """Adapt, correct, combine. An agent sends its corrected value, and combines what it hears in the next step."""
+
+    variables = ("corrected", "adapted", "theta")
+
+    def update(self, own, peers, sample, alpha):
+        theta = (own.corrected + peers.mixed.corrected) / 2
+        adapted = theta + alpha * td_error(theta, sample) * sample.phi
+        return adapted + theta - own.adapted, adapted, theta
+
+    def estimate(self, own):
+        return own.theta
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamTD(learners.TDLearner):
+    """Adam's steps. The agents average their second moments too, or each would weigh its own reward differently."""
+
+    variables = ("theta", "mean", "square")
+    step_size: float = RobbinsMonro(0.05, offset=1000)
+    betas: tuple = (0.9, 0.999)
+
+    def update(self, own, peers, sample, alpha):
+        (first, second), count = self.betas, sample.step + 1
+        g = td_error(own.theta, sample) * sample.phi
+        mean, square = first * own.mean + (1 - first) * g, second * peers.mixed.square + (1 - second) * g**2
+        direction = mean / (1 - first**count) / (np.sqrt(square / (1 - second**count)) + 1e-8)
+        return peers.mixed.theta + alpha * direction, mean, square
+
+
+@dataclass(frozen=True, kw_only=True)
+class GTD2(learners.TDLearner):
+    """Gradient TD, whose helper variable has a step size of its own."""
+
+    variables = ("theta", "helper")
+    beta: float = RobbinsMonro(0.2, power=0.6)
+
+    def update(self, own, peers, sample, alpha):
+        guess = dot(sample.phi, own.helper)
+        theta = peers.mixed.theta + alpha * guess * (sample.phi - sample.discount * sample.next_phi)
+        return theta, peers.mixed.helper + self.beta * (td_error(own.theta, sample) - guess) * sample.phi
+
+
+@dataclass(frozen=True, kw_only=True)
+class Polyak(learners.TDLearner):
+    """The running average of another rule's estimates, weighted towards the later ones."""
+
+    inner: learners.TDLearner = learners.DistributedTDv2()  # noqa: RUF009
+
+    @property
+    def variables(self):
+        return (*self.inner.variables, "average")
+
+    def initial(self, n_features):
+        return self.inner.initial(n_features)
+
+    def update(self, own, peers, sample, alpha):
+        average = own.average + 4 / (sample.step + 4) * (self.inner.estimate(own) - own.average)
+        return *self.inner.update(own, peers, sample, alpha), average
+
+    def estimate(self, own):
+        return own.average
+
+
+if __name__ == "__main__":
+    problem = problems.garnet(n_states=20, n_features=4, network=nx.cycle_graph(6), discount=0.7)
+    print(cooplab.table(cooplab.run(problem, [ExactDiffusion(), AdamTD(), GTD2(), Polyak()], steps=50_000, seeds=4)))

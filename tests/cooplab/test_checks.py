@@ -1,0 +1,143 @@
+"""Every built-in learner passes `check`, and for each check a broken learner fails it."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pytest
+
+import cooplab
+import learners
+from learners import td_error
+
+BUILT_IN = [name for name in learners.__all__ if name.endswith(("TD", "TDv1", "TDv2", "Kalman", "ILC"))]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_built_in_learners_pass(name):
+    assert cooplab.check(getattr(learners, name)()) is None
+
+
+@pytest.mark.parametrize("name", ["ExactDiffusion", "AdamTD", "GTD2", "Polyak"])
+def test_the_example_rules_pass(example, name):
+    assert cooplab.check(getattr(example("more_rules"), name)()) is None
+
+
+class Wrapped:
+    """A learner that is not a rule: it hands everything on to a built-in team, but for what a subclass breaks."""
+
+    inner: ClassVar = learners.ConsensusTD()
+
+    def start(self, briefing, seed=0, state=None):
+        team = type(self)()
+        team.team = self.inner.start(briefing, seed)
+        return team
+
+    estimate = property(lambda self: self.team.estimate)
+    state = property(lambda self: self.team.state)
+
+    def act(self, observations):
+        return self.team.act(observations)
+
+    def observe(self, *step):
+        self.team.observe(*step)
+
+    def save(self, path):
+        self.team.save(path)
+
+    def load(self, path):
+        self.team.load(path)
+
+
+class Transposed(Wrapped):
+    estimate = property(lambda self: self.team.estimate.T)
+
+
+class Unseeded(Wrapped):
+    estimate = property(lambda self: self.team.estimate + np.random.default_rng().normal())
+
+
+class Scribbling(Wrapped):
+    def observe(self, observations, *rest):
+        super().observe(observations, *rest)
+        observations["agent_1"] *= 2
+
+
+class Clairvoyant(Wrapped):
+    inner = learners.CentralizedTD()
+
+
+class Forgetful(Wrapped):
+    def load(self, path):
+        pass
+
+
+class Idle(Wrapped):
+    family, inner = "ilc", learners.IndependentKalman()
+
+    def act(self, observations):
+        return {agent: 0 * action for agent, action in super().act(observations).items()}
+
+
+class ForgetfulFleet(Forgetful):
+    family, inner = "ilc", learners.JointKalman()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sound(learners.TDLearner):
+    def update(self, own, peers, sample, alpha):
+        return peers.mixed.theta + alpha * self.direction(own, sample)
+
+    def direction(self, own, sample):
+        return td_error(own.theta, sample) * sample.phi
+
+
+class Branching(Sound):
+    def direction(self, own, sample):
+        return super().direction(own, sample) if sample.reward > 0 else 0 * own.theta
+
+
+class InPlace(Sound):
+    def update(self, own, peers, sample, alpha):
+        theta = own.theta
+        theta += alpha * self.direction(own, sample)
+        return theta
+
+
+class TwoFaced(Sound):
+    def direction(self, own, sample):
+        return super().direction(own, sample) * (2 if isinstance(own.theta, np.ndarray) else 1)
+
+
+class Hoarding(Sound):
+    variables = ("theta", "total")
+
+    def update(self, own, peers, sample, alpha):
+        return super().update(own, peers, sample, alpha), own.total + sample.phi
+
+
+class Myopic(Sound):
+    def direction(self, own, sample):
+        return super().direction(own, sample._replace(discount=0.5))
+
+
+@pytest.mark.parametrize(
+    ("broken", "message"),
+    [
+        (Transposed, "shapes: .*return float64"),
+        (Branching, r"tracing: .*test_checks.py, line \d+, `return super.*write np.where"),
+        (InPlace, r"tracing: .*`theta \+= .*write x = x \+ y"),
+        (Unseeded, "determinism: .*default_rng"),
+        (Scribbling, "unchanged inputs: it changed the observations.*work on a copy"),
+        (Clairvoyant, "reach: .*2 links away.*declare `centralized = True`"),
+        (Forgetful, "save and load: .*save all that it needs"),
+        (ForgetfulFleet, "save and load"),
+        (TwoFaced, "engines: .*do not branch on the type"),
+        (Hoarding, "bounded variables: 'total' keeps growing.*running means"),
+        (Myopic, "target: .*declare another `target`"),
+        (Idle, "target: .*`act` must cancel"),
+    ],
+)
+def test_a_broken_learner_fails_with_its_remedy(broken, message):
+    with pytest.raises(cooplab.CheckFailed, match=f"{broken.__name__} failed the check of {message}"):
+        cooplab.check(broken())

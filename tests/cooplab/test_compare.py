@@ -1,0 +1,63 @@
+import csv
+
+import networkx as nx
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+import cooplab
+import learners
+from mamdp_env import problems
+
+KEY = "learners.a.gain"
+
+pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
+
+
+def made_up(errors, diverged=None):
+    """Results of learners a and b, from final errors over (learner, gain, seed)."""
+    errors, dims = np.array(errors, float), ("learner", KEY, "seed")
+    diverged = np.isinf(errors) if diverged is None else diverged
+    data = {"value_error": ((*dims, "step"), errors[..., None]), "diverged": (dims, diverged)}
+    return xr.Dataset(data, {"learner": ["a", "b"], KEY: [1, 2, 3], "seed": range(errors.shape[2]), "step": [10]})
+
+
+def test_best_tunes_on_seeds_apart_from_those_it_reports_and_shuns_divergence():
+    results = made_up([[[3, 3, 0, 0], [2, 2, 9, 8], [0, 0, 0, 0]], [[5, 5, 6, 7]] * 3])
+    results["diverged"][0, 2, 1] = True
+    table = cooplab.table(cooplab.best(results))
+    assert table[["learner", "settings", "value_error", "seeds"]].values.tolist() == [
+        ["a", "gain=2", 8.5, 2],
+        ["b", "", 6.5, 2],
+    ]
+
+
+def test_differences_are_students_paired_interval():
+    a, b = np.array([1.0, 5, 9, 4, 7]), np.array([1.2, 5.1, 9.3, 4.2, 7.1])
+    row = cooplab.differences(made_up([[a] * 3, [b] * 3]).isel({KEY: 0}, drop=True)).iloc[0]
+    assert (row["learner"], row["baseline"], row["verdict"]) == ("b", "a", "worse")
+    assert [row["low"], row["high"]] == pytest.approx(stats.ttest_rel(b, a).confidence_interval())
+
+
+def test_a_diverged_seed_is_counted_and_never_averaged_away():
+    results = made_up([[[1, np.inf, 1]] * 3, [[2, 2, 3]] * 3]).isel({KEY: 0}, drop=True)
+    assert cooplab.table(results)[["value_error", "diverged"]].values.tolist()[0] == [np.inf, 1]
+    assert cooplab.differences(results)["verdict"].tolist() == ["diverged"]
+    assert "a (1 of 3 seeds diverged)" in [text.get_text() for text in cooplab.plot(results).legends[0].get_texts()]
+
+
+def test_users_names_stay_text(tmp_path):
+    name = r"=<script>$\bad_{1}$ 50% & #1"
+    team = {name: learners.ConsensusTD(), "_b": learners.ConsensusTD(step_size=0.01)}
+    results = cooplab.run(problems.boyan_chain(nx.path_graph(2)), team, steps=5, seeds=2).drop_vars(["links"])
+    for file in ("t.csv", "t.tex"):
+        cooplab.save_table(cooplab.table(results), tmp_path / file)
+    assert list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))[1][0] == f"'{name}"
+    escaped = r"=\textless{}script\textgreater{}\$\textbackslash{}bad\_\{1\}\$ 50\% \& \#1 &"
+    assert escaped in (tmp_path / "t.tex").read_text()
+    cooplab.report(results, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page
+    assert len(cooplab.plot(results).legends[0].get_texts()) == 2

@@ -1,0 +1,195 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cooplab
+import ilc_env
+import learners
+from cooplab.engines import kernel
+from learners import DistributedTDv1, DistributedTDv2, LearnerWarning, RobbinsMonro
+from mamdp_env import Network, Problem, oracle, problems
+
+GRAPH = nx.lollipop_graph(3, 2)
+GARNET = problems.garnet(12, 3, GRAPH)
+FAULTY = Network(GRAPH, link_failure=0.2, message_loss=0.1, period=2)
+
+pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
+
+
+def every_rule(example):
+    more = example("more_rules")
+    return [
+        DistributedTDv1(coupling=lambda step: 1 / (1 + step / 50)),
+        DistributedTDv2(bound=[0.1, 1, 1, 2, 1]),
+        *(
+            getattr(learners, f"{name}TD")()
+            for name in ("Centralized", "Independent", "Consensus", "Tracking", "PushSum")
+        ),
+        *(learners.CentralizedLSTD(), learners.ConsensusLSTD()),
+        *(
+            more.ExactDiffusion(),
+            more.AdamTD(),
+            more.GTD2(),
+            more.Polyak(inner=DistributedTDv1(coupling=RobbinsMonro(1))),
+        ),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("problem", "sampling", "some"),
+    [
+        (problems.boyan_chain(FAULTY), "markov", slice(None)),
+        (problems.boyan_chain(GRAPH), "iid", slice(None)),
+        (problems.server_farm(nx.cycle_graph(5)), "markov", slice(3)),
+        (problems.garnet(40, 37, FAULTY), "iid", slice(1, 9, 7)),
+    ],
+    ids=["episodes under faults", "independent samples", "actions", "wide features"],
+)
+def test_the_three_engines_agree(example, problem, sampling, some):
+    team = every_rule(example)[some]
+    runs = [
+        cooplab.run(problem, team, 30, [7], sampling=sampling, engine=name) for name in ("numpy", "compiled", "env")
+    ]
+    for other in runs[1:]:
+        for name in ("estimate", "value_error", "floats_sent"):
+            assert_allclose(other[name], runs[0][name], rtol=1e-9, atol=1e-9)
+    assert (runs[1]["engine"] == "compiled").all()
+
+
+def test_a_seed_gives_the_same_numbers_whatever_else_is_in_the_run():
+    problem, v2 = problems.boyan_chain(FAULTY), {"v2": DistributedTDv2()}
+    settings = {"steps": 3000, "sampling": "markov", "engine": "compiled"}
+    alone = cooplab.run(problem, v2, seeds=[5], threads=1, **settings)
+    with ThreadPoolExecutor(2) as executor:
+        for how in ({"threads": 2}, {"executor": executor}):
+            crowd = cooplab.run(problem, {"other": DistributedTDv1()} | v2, seeds=20, **settings, **how)
+            xr.testing.assert_equal(crowd.sel(learner=["v2"], seed=[5]).drop_vars("kind"), alone.drop_vars("kind"))
+
+
+def test_the_errors_are_as_defined():
+    results = cooplab.run(GARNET, DistributedTDv2(), steps=100, seeds=1, record=("theta", "estimate"))
+    last = results.isel(learner=0, seed=0, step=-1)
+    w, d = last["estimate"].values, oracle.stationary_distribution(GARNET)
+    miss = w - oracle.fixed_point(GARNET)
+    assert last["value_error"] == pytest.approx(np.mean((miss @ GARNET.features.T) ** 2 @ d))
+    assert last["parameter_error"] == pytest.approx(np.sum(miss**2) / 5)
+    assert last["consensus_error"] == pytest.approx(w.var(axis=0).sum())
+    assert last["mspbe"] == pytest.approx(oracle.mspbe(GARNET, w).mean())
+    assert last["floats_sent"] == 100 * 9 * 2  # steps, numbers in a message, mean degree
+    assert_array_equal(last["trajectory"], w)
+    assert results["theta"].dims == ("learner", "seed", "step", "agent", "feature")
+    assert {0, 1, 10, 100} <= set(results["step"].values)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem.from_chain([[0, 1], [1, 0]], [[1, 2], [3, 0]], np.eye(2), 0.5, nx.path_graph(2)),
+        Problem.from_chain([[1, 0], [1, 0]], [[1, 2], [3, 0]], np.eye(2), 0.5, nx.path_graph(2)),
+        Problem.from_chain([[0.5, 0.5]] * 2, [[1, 2], [3, 0]], [[1, 1, 0], [0, 0, 0.5]], 0.5, nx.path_graph(2)),
+        Problem.from_chain([[0.5, 0.5]] * 2, [[1, 2]], np.eye(2), 0.5, nx.empty_graph(1)),
+    ],
+    ids=["periodic", "unvisited", "dependent features", "a team of one"],
+)
+def test_awkward_problems_are_ordinary_input(problem):
+    team = [DistributedTDv1(), DistributedTDv2(), learners.ConsensusLSTD()]
+    error = cooplab.run(problem, team, 20_000, seeds=1, sampling="markov")["value_error"]
+    assert (error.isel(step=-1) < 0.02 * error.isel(step=0)).all()
+
+
+def test_a_sweep_equals_its_separate_runs_and_compiles_once():
+    team, sweep = {"v1": DistributedTDv1(), "td": learners.CentralizedTD()}, {"learners.v1.coupling": [0.5, 1, 2]}
+    sweep |= {"problem.network.link_failure": [0.0, 0.3], "problem.n_states": [7, 9], "learners.*.step_size": [0.05]}
+    kernel.compile_kernel.cache_clear()
+    results = cooplab.run(GARNET, team, 20, seeds=2, sweep=sweep, engine="compiled")
+    assert kernel.compile_kernel.cache_info().misses == len(team)
+    problem = problems.garnet(9, 3, Network(GRAPH, link_failure=0.3))
+    single = cooplab.run(problem, DistributedTDv1(coupling=2, step_size=0.05), 20, seeds=2, engine="compiled")
+    chosen = results.sel({key: values[-1] for key, values in sweep.items()})
+    assert_array_equal(chosen["value_error"][0], single["value_error"][0])
+
+
+def test_a_diverged_run_says_so_and_gives_a_step_that_is_stable():
+    problem = GARNET.replace(network=nx.star_graph(19))
+    with pytest.warns(LearnerWarning, match="diverged in 4 of 4 seeds") as caught:
+        results = cooplab.run(problem, DistributedTDv2(step_size=0.5), 2000, seeds=4)
+    assert results["diverged"].all()
+    assert np.isposinf(results["value_error"].mean("seed")[0, -1])
+    step = float(re.search(r"step_size=([\d.e-]+),", str(caught[0].message))[1])
+    error = cooplab.run(problem, DistributedTDv2(step_size=step), 50_000, seeds=range(10, 14))["value_error"]
+    assert error.max() <= error.isel(step=0).max()
+    assert error.isel(step=-1).max() < 1e-3 * error.max()
+
+
+@pytest.mark.parametrize(
+    ("problem", "learner", "cause"),
+    [
+        (GARNET.replace(network=nx.cycle_graph(400)), DistributedTDv2(), "network is the bottleneck"),
+        (GARNET.replace(network=nx.complete_graph(60)), DistributedTDv1(), "59 neighbours"),
+        (
+            Problem.from_chain([[1]], [[1], [2]], [[0.01]], 0.9, nx.path_graph(2)),
+            DistributedTDv1(),
+            "features are tiny",
+        ),
+        (GARNET, learners.CentralizedTD(step_size=1e-5), "step size is small"),
+    ],
+)
+def test_a_run_that_was_too_short_says_so_and_why(problem, learner, cause):
+    with pytest.warns(LearnerWarning, match=f"too short.*{cause}"):
+        cooplab.run(problem, learner, 300, seeds=1)
+
+
+def test_a_box_that_cuts_off_the_equilibrium_is_reported_with_one_that_does_not():
+    note = cooplab.run(GARNET, DistributedTDv1(bound=1), 20_000, seeds=1)["notes"].item()
+    bound = float(re.search(r"box cuts off the equilibrium.*bound=([\d.]+)", note)[1])
+    results = cooplab.run(GARNET, DistributedTDv1(bound=bound), 20_000, seeds=1)
+    assert results["notes"].item() == ""
+    assert results["value_error"][0, 0, -1] < 1e-3 * results["value_error"][0, 0, 0]
+
+
+def test_a_learner_that_raises_is_named_with_its_line_and_the_others_are_kept():
+    @dataclass(frozen=True, kw_only=True)
+    class Broken(learners.TDLearner):
+        def update(self, own, peers, sample, alpha):
+            return {}["missing"]
+
+    with pytest.raises(cooplab.LearnerFailed, match=r"Broken failed: .*test_runner.py, line \d+: KeyError") as caught:
+        cooplab.run(GARNET, [Broken(), DistributedTDv1()], 10)
+    assert caught.value.results["learner"].values.tolist() == ["DistributedTDv1"]
+
+
+def test_a_fleets_simulated_errors_match_the_closed_form_within_four_standard_errors():
+    fleet = ilc_env.Fleet(horizon=50)
+    results = cooplab.run(fleet, learners.JointKalman(similarity=0.75), 10, seeds=16, theory=True).isel(learner=0)
+    assert_allclose(results["predicted_error"].sel(step=[1, 10]), [0.07988758, 0.04096327], atol=1e-8)
+    error = results["disturbance_error"]
+    assert (abs(error.mean("seed") - results["predicted_error"]) < 4 * error.std("seed") / 16**0.5).all()
+    assert_allclose(results["tracking_error"], error, rtol=0.01)  # the input cancels the estimate
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"engine": "numba"}, "engine 'numba' is unknown; did you mean 'numpy'"),
+        ({"sampling": "Markov"}, "did you mean 'markov'"),
+        ({"steps": 0}, "steps: expected a whole number"),
+        ({"seeds": [1, 1]}, "seeds"),
+        ({"record": ["theat"]}, "did you mean 'theta'"),
+        ({"sweep": {"learners.DistributedTDv1.copling": [1]}}, "did you mean 'coupling'"),
+        ({"sweep": {"learners.v1.coupling": [1]}}, "sweep: the key"),
+        ({"sweep": {"learners.*.coupling": [-1]}}, "coupling: expected a positive"),
+        ({"seeds": 10**5, "steps": 10**9, "record": ["theta"]}, "results: .* past the limit"),
+        ({"learners": learners.JointKalman()}, "runs on a Fleet"),
+        ({"learners": DistributedTDv1}, "pass an instance"),
+        ({"problem": GARNET.replace(network=nx.empty_graph(5))}, "disconnected"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_work(settings, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        cooplab.run(**{"problem": GARNET, "learners": DistributedTDv1()} | settings)

@@ -1,0 +1,132 @@
+"""Sweeps that lose nothing, and never reuse what is stale."""
+
+import errno
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import cooplab
+from cooplab.store import Folder
+
+PLUGIN = """
+import time
+from pathlib import Path
+
+import learners
+from constants import SCALE
+
+
+class Mine(learners.TDLearner):
+    def update(self, own, peers, sample, alpha):
+        return peers.mixed.theta + alpha * SCALE * learners.td_error(own.theta, sample) * sample.phi
+
+
+def waiting_step(step):
+    while step > 0 and Path(__file__).with_name("wait").exists():
+        time.sleep(0.01)
+    return 0.1
+"""
+STUDY = """
+steps = 10
+seeds = 2
+theory = false
+problem = { kind = "boyan_chain", network = "edges.txt" }
+learners.v2 = { kind = "DistributedTDv2", coupling = 1.0 }
+learners.mine = { kind = "mine.py:Mine", step_size = "mine.py:waiting_step" }
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    files = {"study.toml": STUDY, "mine.py": PLUGIN, "constants.py": "SCALE = 1", "edges.txt": "0 1\n1 2"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def work_done(folder):
+    """Run the study, check it against a run without a store, and return how many steps it took."""
+    totals = [0]
+    results = cooplab.Study(folder / "study.toml").run(folder / "out", progress=lambda _, total: totals.append(total))
+    xr.testing.assert_identical(results, cooplab.Study(folder / "study.toml").run())
+    return totals[-1]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "steps"),
+    [
+        ("study.toml", "steps = 10", "steps = 10  # a comment", 0),
+        ("study.toml", "seeds = 2", "seeds = 3", 20),
+        ("study.toml", "learners.v2", 'learners.td.kind = "CentralizedTD"\nlearners.v2', 20),
+        ("study.toml", "theory", 'sweep."learners.v2.coupling" = [1.0, 2.0]\ntheory', 20),
+        ("study.toml", "coupling = 1.0", "coupling = 0.5", 20),
+        ("study.toml", "theory", 'sampling = "markov"\ntheory', 40),
+        ("mine.py", "return 0.1", "return 0.2", 20),
+        ("constants.py", "1", "0.5", 20),
+        ("edges.txt", "1 2", "0 2", 40),
+    ],
+)
+def test_only_what_changed_is_run_again(folder, file, old, new, steps):
+    assert work_done(folder) == 40
+    (folder / file).write_text((folder / file).read_text().replace(old, new))
+    assert work_done(folder) == steps
+
+
+def test_a_damaged_job_is_done_again(folder):
+    work_done(folder)
+    next((folder / "out").rglob("*.npz")).write_bytes(b"PK")
+    assert work_done(folder) == 20
+
+
+def test_a_full_disk_loses_only_the_job_in_hand(folder, monkeypatch):
+    write = np.savez
+
+    def write_once(file, **arrays):
+        if list((folder / "out").rglob("*.npz")):
+            file.write(b"PK")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(file, **arrays)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "savez", write_once)
+        with pytest.raises(OSError, match="No space left"):
+            work_done(folder)
+    assert not list((folder / "out").rglob("*.partial"))
+    assert work_done(folder) == 20
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_two_runs_in_one_folder_one_interrupted_and_one_killed_lose_nothing(folder):
+    (folder / "wait").touch()
+    line = [sys.executable, "-m", "cooplab", "run", "study.toml", "--out", "out"]
+    runs = [subprocess.Popen(line, cwd=folder, stderr=subprocess.PIPE, text=True) for _ in range(2)]
+    try:
+        while not list((folder / "out").rglob("*.npz")):
+            assert all(run.poll() is None for run in runs)
+            time.sleep(0.05)
+        runs[0].send_signal(signal.SIGINT)
+        runs[1].kill()
+        assert "Traceback" not in runs[0].communicate(timeout=60)[1]
+    finally:
+        for run in runs:
+            run.kill()
+            run.communicate()
+    (folder / "wait").unlink()
+    assert work_done(folder) == 20
+
+
+def test_a_file_that_is_not_ours_is_never_overwritten(folder, command):
+    with Folder(folder / "out", ["table.csv"]).writing("table.csv") as draft:
+        draft.write_text("ours")
+    Folder(folder / "out", ["table.csv"])
+    Path("out/table.csv").write_text("ours, edited")
+    with pytest.raises(SystemExit, match=r"table\.csv was not written by cooplab, or was edited"):
+        command("run", "study.toml", "--out", "out")
+    assert Path("out/table.csv").read_text() == "ours, edited"
+    assert not list(Path("out").rglob("*.npz"))

@@ -1,0 +1,180 @@
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.io
+import xarray as xr
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+import cooplab
+import learners
+from cooplab.datafiles import read_edges
+from mamdp_env import Network, Problem, problems
+
+STUDIES = Path(__file__).parents[2] / "examples" / "studies"
+STUDY = """
+steps = 20
+seeds = 2
+theory = false
+
+[problem]
+kind = "garnet"
+n_states = 6
+n_features = 2
+network = { kind = "cycle_graph", n = 3 }
+
+[learners.v2]
+kind = "DistributedTDv2"
+"""
+
+pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
+
+
+def run(folder, text):
+    (folder / "study.toml").write_text(text)
+    return cooplab.Study(folder / "study.toml").run()
+
+
+def test_a_study_uses_the_python_names_and_gives_the_same_numbers(tmp_path):
+    text = STUDY + 'step_size = { kind = "RobbinsMonro", start = 0.1 }\n[sweep]\nproblem.network.n = [3, 4]\n'
+    found = run(tmp_path, text.replace("n = 3 }", "n = 3, link_failure = 0.5 }"))
+    problem = problems.garnet(6, 2, Network(nx.cycle_graph(4), link_failure=0.5))
+    expected = cooplab.run(problem, learners.DistributedTDv2(step_size=learners.RobbinsMonro(0.1)), 20, seeds=2)
+    assert_array_equal(found["value_error"].sel({"problem.network.n": 4}), expected["value_error"])
+
+
+@pytest.mark.parametrize("name", ["frozen_lake", "cliff_walking", "taxi"])
+@pytest.mark.filterwarnings("ignore:.*latest versioned")
+def test_a_million_steps_take_centralised_td_below_a_fifth_on_gymnasiums_games(tmp_path, name):
+    text = (STUDIES / f"{name}.toml").read_text().partition("[learners.v2]")[0]
+    error = run(tmp_path, "theory = false\n" + text.replace("seeds = 2", "seeds = 1"))["value_error"][0, 0]
+    assert error.sel(step=1_000_000) < error.sel(step=0) / 5
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".mat"])
+@pytest.mark.parametrize("joint", [False, True])
+def test_a_users_arrays_run_as_they_would_from_python(tmp_path, suffix, joint):
+    rng, actions = np.random.default_rng(0), (2, 2, 2) if joint else ()
+    arrays = {
+        "transitions": rng.dirichlet(np.ones(4), (4, *actions)),
+        "rewards": rng.normal(size=(3, 4, *actions, 4)),
+        "features": rng.normal(size=(4, 2)),
+        "terminal": np.array([False, False, True, False]),
+        "start": np.array([0, 1.0, 0, 0]),
+        "discount": 0.9,
+        **({"policies": rng.dirichlet(np.ones(2), (3, 4))} if joint else {}),
+    }
+    problem = (Problem.from_tables if joint else Problem.from_chain)(**arrays, network=nx.cycle_graph(3))
+    if suffix == ".npz":
+        np.savez_compressed(tmp_path / "mine.npz", **arrays, unrelated=np.array([{}]))
+    else:
+        scipy.io.savemat(
+            tmp_path / "mine.mat", arrays | ({} if joint else {"transitions": sparse.csc_array(arrays["transitions"])})
+        )
+    found = run(tmp_path, STUDY.replace('"garnet"\nn_states = 6\nn_features = 2', f'"arrays"\nfile = "mine{suffix}"'))
+    np.testing.assert_allclose(
+        found["estimate"], cooplab.run(problem, learners.DistributedTDv2(), 20, seeds=2)["estimate"]
+    )
+
+
+def test_array_files_are_never_unpickled_or_guessed_at(tmp_path):
+    text = STUDY.replace('"garnet"\nn_states = 6\nn_features = 2', '"arrays"\nfile = "mine.SUFFIX"')
+    np.savez(tmp_path / "mine.npz", transitions=np.array([{}]))
+    with pytest.raises(ValueError, match=r"mine\.npz: Object arrays cannot be loaded"):
+        run(tmp_path, text.replace("SUFFIX", "npz"))
+    scipy.io.savemat(tmp_path / "mine.mat", {"terminal": 3})
+    with pytest.raises(ValueError, match="terminal: MATLAB counts from 1"):
+        run(tmp_path, text.replace("SUFFIX", "mat"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"1 2\n2 10\n",
+        b"2 10 {}\n\n1   2 {} # the first\n",
+        b"\xef\xbb\xbfSource,Target\r\n1,2\r\n2,10\r\n,\r\n",
+        b'Our network\n"u";"v";"w"\n1;2;0,5\n2;10;1,5\n',
+        b"1.0\t2.0\n2.0\t10.0",
+        "from, to\nrobot a, robot b\nrobot b, robot c\n".encode("utf-16"),
+    ],
+)
+def test_edge_lists_as_people_save_them(tmp_path, content):
+    (tmp_path / "edges").write_bytes(content)
+    assert_array_equal(nx.to_numpy_array(read_edges(tmp_path / "edges", directed=True)), np.eye(3, k=1))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("0 1\n1 2\n2\n", "line 3"),
+        ("0 1\n1 2\n2 O\n", "line 3"),
+        ("O 1\n1 2", "line 1"),
+        ("", "no links"),
+        ("0 1 1\n1 0 0\n1 0 0", "adjacency"),
+    ],
+)
+def test_doubtful_edge_lists_are_refused(tmp_path, content, message):
+    (tmp_path / "edges").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        read_edges(tmp_path / "edges", directed=False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("steps", "step", "the key 'step' is unknown; did you mean 'steps'"),
+        ("n_states", "nstates", "problem: the key 'nstates' is unknown; did you mean 'n_states'"),
+        ("n_states = 6", "", "the key 'n_states' is missing"),
+        ('"garnet"', '"Garnett"', "did you mean 'garnet'"),
+        ("cycle_graph", "cycle", "did you mean 'cycle_graph'"),
+        ("n = 3", "n = 3, link_failures = 0.1", "did you mean 'link_failure'"),
+        ("n = 3", "n = 3, directed = true", "it is directed"),
+        ('"cycle_graph", n = 3', '"complete_graph", n = 100_000', "past the limit"),
+        ('"DistributedTDv2"', '"DistributedTD2"', "did you mean 'DistributedTDv2'"),
+        ('TDv2"', 'TDv2"\ncopling = 2', "learners.v2: the key 'copling' is unknown; did you mean 'coupling'"),
+        ('TDv2"', 'TDv2"\ncoupling = "2"', "without quotes"),
+        ('"DistributedTDv2"', '"JointKalman"\nsimilarity = 1.5', "learners.v2: similarity"),
+        ("seeds = 2", "seeds = = 2", "not valid TOML.*line 3"),
+        ('"DistributedTDv2"', '"absent.py:Mine"', "absent.py: there is no such file"),
+    ],
+)
+def test_a_mistake_in_a_study_is_one_line_without_a_traceback(command, old, new, message):
+    Path("study.toml").write_text(STUDY.replace(old, new))
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        command("run", "study.toml")
+
+
+def test_the_command_writes_everything_and_keeps_the_others_when_plugins_fail(command):
+    Path("syntax.py").write_text("import learners\nclass Mine(:\n")
+    Path("imports.py").write_text("\n\nimport no_such_module\n")
+    Path("raises.py").write_text(
+        "import learners\nclass Mine(learners.TDLearner):\n    def update(self, *_):\n        return 1 / 0\n"
+    )
+    plugins = "".join(f'[learners.{name}]\nkind = "{name}.py:Mine"\n' for name in ("syntax", "imports", "raises"))
+    sweep = '[learners.lstd]\nkind = "ConsensusLSTD"\n[sweep]\n"learners.v2.step_size" = [0.1, 5]\n'
+    Path("study.toml").write_text(STUDY.replace("false", "true") + plugins + sweep)
+    with pytest.raises(SystemExit) as caught:
+        command("run", "study.toml", "--out", "out")
+    for expected in (
+        "syntax.py, line 2: SyntaxError",
+        "imports.py, line 3: ModuleNotFound",
+        "raises.py, line 4: ZeroDivision",
+    ):
+        assert expected in str(caught.value)
+    results = xr.load_dataset("out/results.nc")
+    assert results["learner"].values.tolist() == ["v2", "lstd"]
+    assert results["diverged"].sel(learner="v2").values.tolist() == [[False, False], [True, True]]
+    assert results["predicted_error"].sel(learner="v2").notnull().all()
+    assert (results.attrs["format_version"], results.attrs["study"]) == (1, Path("study.toml").read_text())
+    assert '"numpy"' in results.attrs["versions"]
+    assert "step_size=0.1" in Path("out/table.csv").read_text()
+    assert all(Path("out", name).read_bytes().startswith(b"%PDF") for name in ("errors.pdf", "communication.pdf"))
+    assert "ZeroDivisionError" in Path("out/report.html").read_text()
+
+
+def test_the_check_command(command):
+    assert "ok  target" in command("check", f"{STUDIES.parent / 'my_td.py'}:MyTD")
+    with pytest.raises(SystemExit, match="did you mean 'MyTD'"):
+        command("check", f"{STUDIES.parent / 'my_td.py'}:MyTd")

@@ -1,0 +1,159 @@
+"""A rule means what it would mean for one agent, whether it traces or not, and on every engine."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import cooplab
+import learners
+from learners import dot, outer, td_error
+from learners.td.rule import Rule
+from learners.td.tape import FUNCTIONS
+from mamdp_env import Briefing, problems
+from mamdp_env.sampling import Sampler
+
+GRAPH = nx.path_graph(3)
+
+pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shaped(learners.TDLearner):
+    """Plain TD, whose direction passes through a function of the test's choice."""
+
+    shape: Callable
+
+    def update(self, own, peers, sample, alpha):
+        return own.theta + alpha * self.shape(td_error(own.theta, sample) * sample.phi, sample)
+
+
+def agrees_with_one_agent_at_a_time(shape, engine, n_features=3):
+    problem = problems.boyan_chain(GRAPH) if n_features == 4 else problems.garnet(9, n_features, GRAPH)
+    results = cooplab.run(problem, Shaped(step_size=0.01, shape=shape), 12, seeds=2, sampling="markov", engine=engine)
+    samples, expected = Sampler(problem, [0, 1], independent=False).draw(12), np.zeros((2, 3, n_features))
+    for seed, agent, step in np.ndindex(2, 3, 12):
+        state, following, row, discount, first = (x[seed, step] for x in samples[2:])
+        phi, next_phi, reward = problem.features[state], problem.features[following], samples.rewards[row, agent]
+        sample = learners.td.rule.Sample(phi, next_phi, reward, discount, step, first > 0)
+        theta = expected[seed, agent]
+        theta += 0.01 * shape((reward + discount * next_phi @ theta - phi @ theta) * phi, sample)
+    assert_allclose(results["estimate"][0], expected, rtol=1e-9, atol=1e-12)
+    return results["notes"].item()
+
+
+def elementwise(g, sample):
+    x, y = np.tanh(g) / 2 + 0.75, sample.phi - 2
+    two = ("hypot", "copysign", "fmod", "fmax", "fmin", "arctan2")
+    total = sum(getattr(np, name)(x, y) if name in two else getattr(np, name)(x / 2) for name in FUNCTIONS)
+    return total + np.sign(g) + abs(-g) + np.sqrt(x) + x**1.5 + 2**y + x**2 + x**0.5 + np.square(+g) + np.reciprocal(x)
+
+
+def logical(g, sample):
+    even, small = sample.step % 2 == 0, (g < 0.5) & ~(g <= -0.5)
+    picked = (
+        np.where((small | sample.first) ^ even, g, np.clip(g, -0.2, 0.3)) + (g > 0) * (g >= 1) + ((g > 0) + (g != 1))
+    )
+    return picked * np.isfinite(g) + np.isnan(g) + g // 0.37 + np.maximum(g, sample.reward) + np.minimum(0.1, g)
+
+
+def matrices(g, sample):
+    matrix = outer(g, sample.phi) / (1 + dot(g, g)) + np.eye(len(g)) * sample.discount + sample.next_phi
+    return dot(matrix, g) + sample.phi @ matrix + np.ones_like(g) * (g @ np.arange(len(g))) / 100
+
+
+def padding(g, sample):
+    return g * dot(sample.phi / sample.phi, np.log(1 + g * g) / g) / len(g)  # 0/0 in the lanes beyond the features
+
+
+@pytest.mark.parametrize("engine", ["numpy", "compiled"])
+@pytest.mark.parametrize(
+    ("shape", "n_features"),
+    [
+        (elementwise, 3),
+        (logical, 4),
+        (logical, 1),
+        (matrices, 2),
+        (matrices, 5),
+        (matrices, 37),
+        (padding, 3),
+        (padding, 37),
+    ],
+)
+def test_every_operation_means_what_numpy_does_for_one_agent(shape, n_features, engine):
+    assert "does not trace" not in agrees_with_one_agent_at_a_time(shape, engine, n_features)
+
+
+def in_place(g, sample):
+    g += 1
+    return g
+
+
+@pytest.mark.parametrize(
+    ("shape", "remedy"),
+    [
+        (lambda g, sample: g / (1 + np.linalg.norm(g)), "np.sqrt(learners.dot(x, x))"),
+        (lambda g, sample: g + np.mean(sample.reward), "peers.mixed"),
+        (lambda g, sample: g + g.sum(), "learners.dot"),
+        (lambda g, sample: 2 * g if sample.first else g, "np.where"),
+        (lambda g, sample: g * math.exp(-sample.reward), "np.exp"),
+        (lambda g, sample: g * g[0], "indexing"),
+        (in_place, "x = x + y"),
+    ],
+)
+def test_a_rule_that_does_not_trace_runs_agent_by_agent_and_the_run_says_why(shape, remedy):
+    note = agrees_with_one_agent_at_a_time(shape, "auto")
+    assert f"{__file__}, line " in note
+    assert remedy in note
+    with pytest.raises(ValueError, match="'compiled' cannot run Shaped"):
+        cooplab.run(problems.boyan_chain(GRAPH), Shaped(shape=shape), engine="compiled")
+
+
+def test_a_rule_cannot_write_to_its_inputs_or_reach_other_agents_through_them():
+    def vandal(g, sample):
+        assert sample.phi.base is None or sample.phi.base.size == 4
+        sample.phi[0] = 1
+
+    with pytest.raises(cooplab.LearnerFailed, match="read-only"):
+        cooplab.run(problems.boyan_chain(GRAPH), Shaped(shape=vandal), steps=1)
+
+
+def test_random_numbers_are_not_frozen_into_a_tape():
+    rng, briefing = np.random.default_rng(0), Briefing(network=GRAPH, n_features=2, discount=0.9)
+    assert "two calls did different things" in Rule(Shaped(shape=lambda g, _: g + rng.normal()), briefing).obstacle
+
+
+@pytest.mark.parametrize("traces", [True, False])
+def test_only_what_a_rule_uses_counts_as_sent(traces):
+    class Listener(learners.TDLearner):
+        variables = ("theta", "unused", "weight")
+
+        def initial(self, n_features):
+            return {"weight": 1.0}
+
+        def update(self, own, peers, sample, alpha):
+            scale = own.weight if traces else float(own.weight)
+            return scale * peers.mixed.theta + peers.laplacian.theta, own.unused, peers.pushed.weight
+
+    results = cooplab.run(problems.boyan_chain(GRAPH), Listener(), steps=10, seeds=1)
+    assert results["floats_sent"][0, -1] == pytest.approx(10 * (4 + 1) * 4 / 3)  # steps, numbers, mean degree
+
+
+@pytest.mark.parametrize(
+    ("returned", "message"),
+    [
+        (lambda own: (own.theta, own.theta), "returned 2 values"),
+        (lambda own: dot(own.theta, own.theta), r"shape \(\) for 'theta'"),
+    ],
+)
+def test_an_update_of_the_wrong_shape_is_named(returned, message):
+    class Wrong(learners.TDLearner):
+        def update(self, own, peers, sample, alpha):
+            return returned(own)
+
+    with pytest.raises(cooplab.LearnerFailed, match=message):
+        cooplab.run(problems.boyan_chain(GRAPH), Wrong(), steps=1)

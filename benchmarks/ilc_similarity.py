@@ -8,23 +8,23 @@ import numpy as np
 from ilc_env import Fleet
 from learners.ilc import IndependentKalman, JointKalman
 
-TRIALS = (1, 10, 50)
+TRIALS = (1, 2, 10, 50)
 
 
-def errors(fleet, seeds):
+def errors(fleet, seeds, trials=TRIALS):
     """Return (learner, trial) for the filter that learns, the one that knows, and independent ones."""
-    rng, shape, total = np.random.default_rng(0), (fleet.n_agents, fleet.horizon), np.zeros((3, len(TRIALS)))
+    rng, shape, total = np.random.default_rng(0), (fleet.n_agents, fleet.horizon), np.zeros((3, len(trials)))
     common, individual = np.sqrt(fleet.disturbance_variance * np.array([fleet.similarity, 1 - fleet.similarity]))
     learners = JointKalman(), JointKalman(similarity=fleet.similarity), IndependentKalman()
     for _ in range(seeds):
         truth = common * rng.standard_normal(fleet.horizon) + individual * rng.standard_normal(shape)
         teams = [learner.start(fleet.briefing) for learner in learners]
-        for trial in range(1, TRIALS[-1] + 1):
+        for trial in range(1, trials[-1] + 1):
             outputs = truth + rng.standard_normal(shape)
             for row, team in enumerate(teams):
                 team.record(None, outputs)
-                if trial in TRIALS:
-                    total[row, TRIALS.index(trial)] += np.mean((team.estimate - truth) ** 2)
+                if trial in trials:
+                    total[row, trials.index(trial)] += np.mean((team.estimate - truth) ** 2)
     return total
 
 
@@ -35,3 +35,5 @@ if __name__ == "__main__":
             learned, *others = errors(Fleet(10, 0.1, similarity, horizon=horizon), seeds)
             ratios = (" ".join(f"{ratio:.3f}" for ratio in learned / other) for other in others)
             print(f"{horizon:7} {similarity:10.2f} ", *(f"{text:30}" for text in ratios), flush=True)
+    learned, _, alone = errors(Fleet(10, 0.1, 0), 20_000, trials=(1, 2, 3, 4))
+    print("The worst case on 20,000 seeds (1 sample, similarity 0, trials 1 to 4):", (learned / alone).round(3))

@@ -16,7 +16,7 @@ from cooplab.cases import log_grid, named
 from cooplab.engines.stepping import step_rule
 from cooplab.jobs import RECORDED, Job, choose_engine, rule_of
 from cooplab.messages import Failure, located
-from cooplab.tasks import FleetTask, ProblemTask, Task, ValueErrors, task_for
+from cooplab.tasks import FleetTask, ProblemTask, Task, ValueErrors, estimate_shape, task_for
 from learners import LearnerWarning, Target, Team
 from learners.td.stepper import Stepper
 from mamdp_env import Problem
@@ -109,14 +109,13 @@ class _Checker:
         return estimates
 
     def shapes(self) -> str | None:
-        team, known = self.start(), self.task.briefing
+        team, shape = self.start(), estimate_shape(self.task)
         for member in ("estimate", "state", "act", "observe", "save", "load"):
             if member not in dir(team):
                 return f"its team has no `{member}`; give it every member of {Team.__module__}.Team"
         rule = rule_of(self.learner, self.task)
         if rule and rule.obstacle and "in place" in rule.obstacle:
             return None  # called on read-only arrays it would only crash, and the next check says more
-        shape = (known.n_agents, known.n_features if self.task.family == "td" else known.lifted_outputs)
         for estimate in (np.asarray(team.estimate), *self.play(team)):
             if estimate.shape != shape or estimate.dtype != np.float64:
                 return (
@@ -133,7 +132,7 @@ class _Checker:
     def determinism(self) -> str | None:
         if _same(self.play(self.start()), self.play(self.start())):
             return None
-        return "two teams with one seed differ; draw only from np.random.default_rng(seed), and keep no state in the learner"
+        return "two teams with one seed differ; draw only from np.random.default_rng(seed), and share no state"
 
     def unchanged_inputs(self) -> str | None:
         team, env = self.start(), self.task.environment(SHORT)
@@ -226,8 +225,8 @@ class _Checker:
             ]
         if not errors[-1] <= LEFT * errors[0]:
             return (
-                f"its error went from {errors[0]:.3g} to {errors[-1]:.3g}, not below {LEFT:.0%} of the first; check the "
-                "update and its step size, and that the agents share, or declare another `target`"
+                f"its error went from {errors[0]:.3g} to {errors[-1]:.3g}, not below {LEFT:.0%} of the first; check "
+                "the update and its step size, and that the agents share, or declare another `target`"
             )
         tracking = self.outcome.get("tracking_error", np.zeros((1, 2)))[0]
         if not tracking[-1] <= tracking[0] / 2:

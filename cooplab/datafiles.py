@@ -88,7 +88,7 @@ def read_arrays(path: Path, wanted: Collection[str]) -> dict[str, Any]:
 
 
 def _read_numpy(file: Any, wanted: Collection[str]) -> dict[str, Any]:
-    archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+    archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
     names = [name for name in archive.files if name in wanted]
     for name in names:
         inputs.refuse_huge(name, (archive.zip.getinfo(f"{name}.npy").file_size // 8,))

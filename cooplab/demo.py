@@ -24,7 +24,7 @@ def distributed_td(progress: Report | None = None) -> xr.Dataset:
 
 
 def joint_estimation(progress: Report | None = None) -> xr.Dataset:
-    """The example of Schöllig and D'Andrea. Each of a trial's samples is an independent copy of their scalar problem."""
+    """The example of Schöllig and D'Andrea. Each sample of a trial is a separate copy of their scalar problem."""
     fleet = ilc_env.Fleet(n_agents=10, disturbance_variance=0.1, similarity=0.5, horizon=500)
     team = {
         "independent": learners.IndependentKalman(),

@@ -30,7 +30,7 @@ def notes(case: Case, seeds: Sequence[int], checkpoints: Sequence[int]) -> list[
     if rule and rule.caveat:
         found.append(rule.caveat)
     if outcome["diverged"].any():
-        advice = _stable_step(case, seeds[outcome["diverged"].argmax()], checkpoints[-1])
+        advice = _stable_step(case, seeds[int(outcome["diverged"].argmax())], checkpoints[-1])
         return [*found, f"It diverged in {outcome['diverged'].sum()} of {len(seeds)} seeds.{advice}"]
     if rule and isinstance(case.task, ProblemTask):
         found += [*_box(case, case.task), *_too_short(case, case.task, outcome, checkpoints[-1])]
@@ -70,7 +70,7 @@ def _box(case: Case, task: ProblemTask) -> Iterator[str]:
     theta = np.abs(rest["theta"]) if type(learner) is learners.DistributedTDv1 else np.zeros(1)
     if not fits or (theta > bound).any():
         needed = 1.05 * max(np.abs(dual).max(), theta.max())
-        yield f"Its box cuts off the equilibrium, so it settles on a wrong value. Use bound={needed:.3g} or more, or none."
+        yield f"Its box cuts off the equilibrium, so it settles on a wrong value. Use bound={needed:.3g} or more."
 
 
 def _too_short(case: Case, task: ProblemTask, outcome: Outcome, steps: int) -> Iterator[str]:
@@ -103,7 +103,8 @@ def _too_short(case: Case, task: ProblemTask, outcome: Outcome, steps: int) -> I
         cause = f"Agents with up to {network.degrees.max()} neighbours force a small step: use a sparser graph"
     if longest > 2 and rate < _central_rate(task) / 2:
         cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"
-    yield f"The run was too short to converge: its slowest mode's rate times the sum of the steps is {reach:.2g}, below 1. {cause}."
+    measure = f"its slowest mode's rate times the sum of the steps is {reach:.2g}, below 1"
+    yield f"The run was too short to converge: {measure}. {cause}."
 
 
 def _delivery(network: Network) -> float:

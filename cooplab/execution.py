@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
 
 import cloudpickle
 
@@ -44,9 +43,8 @@ def execute(
             case.outcomes.append(outcome)
 
     futures: dict[Future, tuple[Case, Job]] = {}
-    with ExitStack() as stack:
-        pool = stack.enter_context(ThreadPoolExecutor(threads))
-        stack.callback(lambda: [stopping.set(), *(future.cancel() for future in futures)])
+    pool = ThreadPoolExecutor(threads)
+    try:
         for case, job in jobs:
             if executor:
                 futures[executor.submit(attempt_pickled, cloudpickle.dumps(job))] = case, job
@@ -61,6 +59,11 @@ def execute(
             case, job = futures.pop(future)
             finish(case, future.result())
             progress(_size(job) if executor else 0)
+    finally:
+        stopping.set()
+        for future in futures:
+            future.cancel()
+        pool.shutdown()
 
 
 def _size(job: Job) -> int:

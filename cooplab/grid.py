@@ -25,10 +25,10 @@ class Grid:
             owners = ["problem.", "learners.*.", *(f"learners.{name}." for name in names)]
             if not key.startswith(tuple(owners)):
                 raise unknown("sweep: the key", key, (owner + key.rpartition(".")[2] for owner in owners))
-            if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not len(values := list(values)):
+            if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not (listed := list(values)):
                 raise ValueError(f"sweep: {key!r} needs a list of values, got {values!r}")
-            self.axes[key] = [x.item() if isinstance(x, np.generic) else x for x in values]
-            if len(set(self.labels(key))) < len(values):
+            self.axes[key] = [x.item() if isinstance(x, np.generic) else x for x in listed]
+            if len(set(self.labels(key))) < len(listed):
                 raise ValueError(f"sweep: {key!r} lists a value twice")
         if math.prod(self.shape) > MAX_POINTS:
             raise ValueError(

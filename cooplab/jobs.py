@@ -9,9 +9,10 @@ import cloudpickle
 import numpy as np
 
 from cooplab.engines import mpi
+from cooplab.engines.compiled import CompiledStepper
 from cooplab.engines.stepping import Progress, Snapshot, step_rule, step_team
 from cooplab.messages import located, unknown
-from cooplab.tasks import ForeignTask, Task
+from cooplab.tasks import ForeignTask, Task, estimate_shape
 from learners import LearnerWarning, TDLearner
 from learners.td.rule import Rule
 from learners.td.stepper import Stepper
@@ -69,18 +70,15 @@ class Job:
         if self.engine == "env":
             env = task.environment(steps)
             briefing = task.briefing if isinstance(task, ForeignTask) else env.briefing
-            return step_team(self.learner, env, briefing, *self.seeds, self.checkpoints, self.record, progress)
-        kind = Stepper
-        if self.engine == "compiled":
-            from cooplab.engines.compiled import CompiledStepper as kind
+            return step_team(self.learner, env, briefing, self.seeds[0], self.checkpoints, self.record, progress)
+        kind = CompiledStepper if self.engine == "compiled" else Stepper
         stepper = kind(Rule(self.learner, task.briefing), len(self.seeds))
         sampler = task.sampler(self.seeds)  # type: ignore[union-attr]
         return step_rule(stepper, sampler, self.seeds, self.checkpoints, self.record, progress)
 
     def _over_agents(self, estimate: np.ndarray) -> np.ndarray:
         """A centralised learner's one estimate stands for every agent's."""
-        known = self.task.briefing
-        shape = (known.n_agents, known.n_features if self.task.family == "td" else known.lifted_outputs)
+        shape = estimate_shape(self.task)
         if estimate.shape[1:] == shape:
             return estimate
         if estimate.shape[1:] != (1, shape[1]):

@@ -35,18 +35,24 @@ def is_users(file: str | Path) -> bool:
 
 def raised_by_user(error: BaseException) -> bool:
     """Tell a fault in the user's code from bad input, which cooplab's own checks raise."""
-    frames = traceback.extract_tb(error.__traceback__)
-    return any(is_users(frame.filename) for frame in frames)
+    return bool(_users_places(error))
 
 
 def located(error: BaseException) -> str:
     """Return an error as one line, with the last place in the user's own code that led to it."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    text = str(error)
-    if isinstance(error, SyntaxError):
-        places, text = [*places, (error.filename or "<", error.lineno)], error.msg
-    theirs = [f"{file}, line {line}: " for file, line in places if is_users(file)]
-    return f"{theirs[-1] if theirs else ''}{type(error).__name__}: {text}"
+    place = "".join(f"{file}, line {line}: " for file, line in _users_places(error)[-1:])
+    return f"{place}{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+
+
+def _users_places(error: BaseException) -> list[tuple[str, int | None]]:
+    places: list[tuple[str, int | None]] = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename
+        # Code that came from another process knows its file only through its module.
+        places.append((frame.f_globals.get("__file__", file) if file == "<dynamic-code>" else file, line))
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+    return [place for place in places if is_users(place[0])]
 
 
 def optional(module: str, extra: str) -> ModuleType:

@@ -19,7 +19,7 @@ class PluginError(Failure):
 
 
 class Plugins:
-    """Loads each file once. Its classes and functions travel to other processes by value, with the modules beside it."""
+    """Loads each file once. What it defines travels to other processes by value, with the modules beside it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -29,7 +29,7 @@ def tuned(results: xr.Dataset) -> xr.Dataset:
 def sections(results: xr.Dataset, title: str) -> Iterator[Section]:
     shown = tuned(results)
     text = [
-        f"{results.attrs.get('problem', 'Results')}. The table gives the errors after {results['step'][-1].item():,} steps."
+        f"{results.attrs.get('problem', 'Results')}. The errors are those after {results['step'][-1].item():,} steps."
     ]
     if "tuning_seeds" in shown.attrs:
         text.append(f"Settings were tuned on the first {shown.attrs['tuning_seeds']} seeds; these are the other seeds.")
@@ -96,7 +96,7 @@ def _team(results: xr.Dataset) -> Iterator[Captioned]:
 
 
 def _sensitivity(results: xr.Dataset, shown: xr.Dataset, key: str) -> Figure | None:
-    """Against a setting of the problem the learners are tuned; against a learner's, only those that have it are drawn."""
+    """Against a problem's setting the learners are tuned; against a learner's, only its owner is drawn."""
     if key.startswith("problem."):
         results = shown
     elif not key.startswith("learners.*."):

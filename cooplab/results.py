@@ -12,7 +12,7 @@ from cooplab.cases import Case
 from cooplab.grid import Grid
 from cooplab.jobs import RECORDED
 from cooplab.messages import unknown
-from cooplab.tasks import ForeignTask
+from cooplab.tasks import ForeignTask, estimate_shape
 from mamdp_env import inputs
 
 FORMAT_VERSION = 1
@@ -101,9 +101,8 @@ def refuse_huge(cases: Sequence[Case], grid: Grid, n_seeds: int, n_checkpoints: 
         for name in sorted(set(record) - known)[:1]:
             raise unknown("record: the variable", name, sorted(known))
     for case in cases:
-        briefing = case.task.briefing
-        width = briefing.n_features if case.task.family == "td" else briefing.lifted_outputs
+        n_agents, width = estimate_shape(case.task)
         widths = [case.rule.initial[name].size if case.rule and name in case.rule.names else width for name in record]
-        per_seed = briefing.n_agents * (width + n_checkpoints * sum(widths)) + 4 * n_checkpoints
+        per_seed = n_agents * (width + n_checkpoints * sum(widths)) + 4 * n_checkpoints
         shape = (len({case.name for case in cases}), *grid.shape, n_seeds, per_seed)
         inputs.refuse_huge("results", shape, "use fewer seeds or swept values, or record less")

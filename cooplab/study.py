@@ -19,7 +19,15 @@ from cooplab.results import VERSIONS
 from cooplab.runner import LearnerFailed, Plan
 from cooplab.store import Store, digest_of
 
-DEFAULTS = {"steps": 10_000, "seeds": 8, "sampling": "iid", "engine": "auto", "record": [], "theory": True, "sweep": {}}
+DEFAULTS: dict[str, Any] = {
+    "steps": 10_000,
+    "seeds": 8,
+    "sampling": "iid",
+    "engine": "auto",
+    "record": [],
+    "theory": True,
+    "sweep": {},
+}
 
 
 class Study:
@@ -37,8 +45,8 @@ class Study:
         if not isinstance(self._learners, dict) or not self._learners or "kind" in self._learners:
             raise ValueError(f"{path}: give each learner a table of its own, under a heading such as [learners.v2]")
         self._settings: dict[str, Any] = DEFAULTS | table
-        for key, kind in {"record": list | str, "theory": bool, "sweep": dict}.items():
-            if not isinstance(self._settings[key], kind):  # type: ignore[arg-type]
+        for key, kind in (("record", list), ("theory", bool), ("sweep", dict)):
+            if not isinstance(self._settings[key], kind):
                 raise ValueError(f"{path}: {key} cannot be {self._settings[key]!r}; its default is {DEFAULTS[key]!r}")
         self._settings["sweep"] = dict(_flattened(self._settings["sweep"]))
 

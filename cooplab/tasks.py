@@ -42,7 +42,8 @@ class ProblemTask:
     _targets: dict[Target, np.ndarray] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{repr(self.problem).removeprefix('Problem(').removesuffix(')')}, {'independent samples' if self.independent else 'samples along one trajectory'}"
+        sizes = repr(self.problem).removeprefix("Problem(").removesuffix(")")
+        return f"{sizes}, {'independent samples' if self.independent else 'samples along one trajectory'}"
 
     @cached_property
     def briefing(self) -> Briefing:
@@ -93,7 +94,7 @@ class ProblemTask:
 
 
 class ValueErrors(NamedTuple):
-    """Each error is a squared length: of `(θ - target) @ whiten` for values, and of `θ @ slope + offset` for the MSPBE."""
+    """Each error is a squared length: of `(θ - target) @ whiten` for values, of `θ @ slope + offset` for MSPBE."""
 
     target: np.ndarray
     whiten: np.ndarray
@@ -240,6 +241,11 @@ class Replay:
 
 
 Task = ProblemTask | FleetTask | ForeignTask
+
+
+def estimate_shape(task: Task) -> tuple[int, int]:
+    known: Any = task.briefing
+    return known.n_agents, known.n_features if task.family == "td" else known.lifted_outputs
 
 
 def task_for(problem: Any, sampling: str, briefing: Briefing | None, seeds: Sequence[int], steps: int) -> Task:

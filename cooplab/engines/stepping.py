@@ -1,4 +1,4 @@
-"""The two loops that take a learner from one checkpoint to the next: a rule's over samples, and a team's over an environment."""
+"""The two loops from one checkpoint to the next: a rule's over samples, and a team's over an environment."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple

@@ -27,7 +27,7 @@ class Analysis:
 
 
 def analyze(problem: Problem, learner: Any, step: int = 0) -> Analysis:
-    """Return the step limit, the decay rate and the bias of a linear rule, with its schedules held as they are at `step`.
+    """Return the step limit, the decay rate and the bias of a linear rule, with its schedules held at `step`.
 
     Raises `NotExact` for a rule that is not linear, or a network with faults.
     """

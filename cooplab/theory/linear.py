@@ -134,7 +134,7 @@ class LinearRule:
             values = np.einsum("am,am->m", modes, images)
             if not np.allclose(images, modes * values, rtol=0, atol=1e-9):
                 raise NotExact(
-                    f"{self.rule.name} reads peers.{' and peers.'.join(mixings)}, which splits into modes only on a regular graph"
+                    f"{self.rule.name} reads {' and '.join(mixings)}, which splits into modes only on a regular graph"
                 )
             values[0] = mixing != "laplacian"
             eigenvalues.append(values)

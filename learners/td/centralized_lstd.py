@@ -1,7 +1,7 @@
 """Least-squares TD: the statistical limit for a given set of samples."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class LSTD(TDLearner):
     worth one sample, whose bias fades as 1/steps².
     """
 
-    variables = ("moment", "matrix", "energy", "newest")
+    variables: ClassVar[tuple[str, ...]] = ("moment", "matrix", "energy", "newest")
 
     def __post_init__(self) -> None:
         if self.step_size is not None:

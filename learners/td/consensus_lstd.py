@@ -15,7 +15,8 @@ class ConsensusLSTD(LSTD):
 
     z⁺ = Wz + b⁺ − b tracks its average. The mixing has heavy-ball `momentum`, 0.8 by default, or at 0 it is push-sum.
     Push-sum is the default around hubs, where it mixes faster, and on faulty or directed networks, where it keeps the
-    team's total and momentum is unstable. An agent sends each neighbour one vector a step, and for push-sum one more number.
+    team's total and momentum is unstable. An agent sends each neighbour one vector a step, and for push-sum one more
+    number.
     """
 
     variables = (*LSTD.variables, "tracker", "flow", "weight")

@@ -158,10 +158,9 @@ class Rule:
 
     def _call_update(self, learner: Any, symbols: Callable) -> Sequence[Any]:
         sample = Sample(
-            *(symbols("sample", name, VECTOR) for name in ("phi", "next_phi")),
-            *(symbols("sample", name) for name in ("reward", "discount")),
+            **{name: symbols("sample", name, VECTOR) for name in ("phi", "next_phi")},
+            **{name: symbols("sample", name) for name in ("reward", "discount", "first")},
             step=symbols("timed", 0),
-            first=symbols("sample", "first"),
         )
         return self.checked_update(learner, symbols("own"), Peers(*map(symbols, MIXINGS)), sample, symbols("timed", 1))
 
@@ -199,7 +198,8 @@ class Rule:
                 "add links until a path leads from every agent to every other"
             )
         if flaws:
-            return f"{self.name}'s assumptions do not hold under {' and '.join(flaws)}, so it may settle on a wrong value; {COPING}."
+            faults = " and ".join(flaws)
+            return f"{self.name}'s assumptions do not hold under {faults}, so it may settle on a wrong value; {COPING}."
         return None
 
 

@@ -110,8 +110,8 @@ class Stepper:
 
     def _update_one(self, read: Callable) -> Any:
         sample = Sample(
-            *(read("sample", name, (self.rule.n_features,)) for name in ("phi", "next_phi")),
-            *(read("sample", name) for name in ("reward", "discount")),
+            **{name: read("sample", name, (self.rule.n_features,)) for name in ("phi", "next_phi")},
+            **{name: read("sample", name) for name in ("reward", "discount")},
             step=int(read("timed", 0)),
             first=read("sample", "first") > 0,
         )

@@ -57,7 +57,7 @@ class TDTeam:
         return np.asarray(phi) @ self.estimate.T
 
     def update(self, phi: Any, rewards: Any, next_phi: Any, terminated: Any = False, truncated: Any = False) -> None:
-        """Learn from `phi` `(features,)` and `rewards` `(agents,)`. A leading axis of B transitions is B steps, in order."""
+        """Learn from `phi` `(features,)` and `rewards` `(agents,)`. A leading axis holds steps, in order."""
         samples = self.briefing.samples(phi, rewards, next_phi, terminated, truncated, self._first)
         count = samples.state.shape[1]
         lengths = np.linalg.norm(samples.features, axis=1).reshape(2, count).max(axis=0)

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 
 @dataclass(frozen=True, kw_only=True)
 class Unheard(learners.TDLearner):
-    """A rule that exists only here: a scalar baseline, momentum with a schedule, a constant and a start that is not 0."""
+    """A rule that exists only here: a scalar baseline, momentum with a schedule, a constant and its own start."""
 
     variables = ("theta", "velocity", "baseline")
     friction: float = lambda step: 0.5 / (1 + step % 3)

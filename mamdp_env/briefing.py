@@ -120,9 +120,8 @@ class Briefing:
         """Turn the dicts of one step into arrays."""
         if self.features is None:
             raise ValueError("this briefing cannot read observations; use Briefing.for_env, or call team.update")
-        gone = [
-            agent for agent in self.agents if not all(agent in part for part in (rewards, terminations, truncations))
-        ]
+        parts = rewards, next_observations, terminations, truncations
+        gone = [agent for agent in self.agents if not all(agent in part for part in parts)]
         ended = [agent for agent in self.agents if terminations.get(agent) or truncations.get(agent)]
         if gone or 0 < len(ended) < len(self.agents):
             raise ValueError(f"{(gone or ended)[0]} left before the others; a TD team needs every agent in every step")

@@ -1,8 +1,9 @@
 """A problem as a PettingZoo parallel environment."""
 
 import operator
+from bisect import bisect_right
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import networkx as nx
 import numpy as np
@@ -14,7 +15,7 @@ from mamdp_env import inputs, problems
 from mamdp_env.briefing import Briefing
 from mamdp_env.observations import MAX_MESSAGE, Layout, Parts
 from mamdp_env.problem import Problem
-from mamdp_env.sampling import cumulative_start, pick
+from mamdp_env.sampling import cumulative_start
 from mamdp_env.streams import TRANSITIONS, stream
 
 
@@ -25,7 +26,11 @@ class NetworkedMDP(ParallelEnv):
     `message_size` makes room for `publish`. With `show_actions=False` the slots for neighbours' actions stay blank.
     """
 
-    metadata = {"name": "networked_mdp_v0", "render_modes": ["human", "rgb_array"], "render_fps": 4}  # noqa: RUF012
+    metadata: ClassVar[dict[str, Any]] = {
+        "name": "networked_mdp_v0",
+        "render_modes": ["human", "rgb_array"],
+        "render_fps": 4,
+    }
 
     def __init__(
         self,
@@ -52,7 +57,8 @@ class NetworkedMDP(ParallelEnv):
             features=self.layout.features,
             policy=self.layout.act,
         )
-        self.possible_agents, self.agents = list(self.briefing.agents), []
+        self.possible_agents = list(self.briefing.agents)
+        self.agents: list[str] = []
         self._numbers = {agent: number for number, agent in enumerate(self.possible_agents)}
         self.observation_spaces = dict.fromkeys(self.possible_agents, self.layout.space)
         self.action_spaces = {
@@ -60,6 +66,7 @@ class NetworkedMDP(ParallelEnv):
         }
         self.state_space = Box(0, 1, (problem.n_states,), self.layout.space.dtype)
         self._n_actions, self._strides = problem.model.n_actions.tolist(), problem.model.strides.tolist()
+        self._first_actions = np.arange(problem.n_agents) * max(self._n_actions)  # in the flat table of their rewards
         self._starts = cumulative_start(problem.start)
         self._rng: np.random.Generator | None = None  # made at the first reset, so that copies differ
         self._messages: np.ndarray | None = None
@@ -82,7 +89,7 @@ class NetworkedMDP(ParallelEnv):
         # Each step owns two uniforms, for a start and an outcome, exactly as in the sampler.
         uniform, self._next_uniform = self._rng.random(2).tolist()
         states, cumulative = self._starts
-        self._state, self._cycle = int(states[pick(cumulative, 0, len(states), uniform)]), 0
+        self._state, self._cycle = int(states[bisect_right(cumulative, uniform, 0, len(states) - 1)]), 0
         self.agents, self._actions, self._delivered = self.possible_agents.copy(), None, None
         observations = dict(zip(self.agents, self.layout.write(self._state), strict=True))
         return observations, {agent: {} for agent in self.agents}
@@ -96,11 +103,11 @@ class NetworkedMDP(ParallelEnv):
         row = self._state * model.n_summaries + sum(map(operator.mul, chosen, self._strides))
         first, last = model.row_starts[row : row + 2].tolist()
         uniform = self._rng.random(2)[1] if self._cycle else self._next_uniform
-        outcome = first + int(model.cumulative[first : last - 1].searchsorted(uniform, "right"))
+        outcome = bisect_right(model.cumulative, uniform, first, last - 1)
         self._state, self._actions = model.next_state.item(outcome), np.array(chosen)
         rewards = model.rewards[model.reward_row.item(outcome)]
         if model.action_rewards is not None:
-            rewards = rewards + model.action_rewards[np.arange(len(agents)), self._actions]
+            rewards = rewards + model.action_rewards.take(self._first_actions + self._actions)
         self._delivered = None if network.steady else network.delivered(self._seed, self._steps, 1)[0]
         shown = self._actions if self.show_actions else None
         observations = self.layout.write(self._state, shown, self._messages, self._delivered)

@@ -89,11 +89,12 @@ class Picture:
         shades = colormaps["Blues"](np.linspace(0.2, 0.85, n_actions))
         colours = np.ones((n_agents, 4)) if actions is None else shades[actions]
         size = np.clip(6000 / n_agents, 14, 600)
-        axes.scatter(*self._places.T, s=size, c=colours, edgecolors=BLUE, linewidths=min(1, 60 / n_agents), zorder=3)
+        x, y = self._places.T
+        axes.scatter(x, y, s=size, c=colours, edgecolors=BLUE, linewidths=min(1, 60 / n_agents), zorder=3)
         for agent in range(n_agents if n_agents <= MAX_NUMBERED else 0):
             ink = "white" if colours[agent, 0] < 0.4 else "black"
             axes.annotate(str(agent), self._places[agent], color=ink, ha="center", va="center_baseline", fontsize=9)
-        named = np.unique(np.linspace(0, n_actions - 1, 3).astype(int)) if n_actions > 1 else []
+        named = sorted({0, n_actions // 2, n_actions - 1}) if n_actions > 1 else []
         return [Line2D([], [], ls="", marker="o", ms=9, mfc=shades[a], mec=BLUE, label=f"action {a}") for a in named]
 
     def _draw_links(self, axes: Axes, delivered: np.ndarray | None) -> list[Line2D]:

@@ -52,7 +52,7 @@ def stepping(env):
 
 def in_a_new_process(label, network, steps, seeds):
     code = f"""
-import resource, time, warnings, networkx as nx, cooplab.runner, learners, mamdp_env
+import resource, time, warnings, networkx as nx, cooplab.running.runner, learners, mamdp_env
 warnings.simplefilter("ignore")
 began = time.perf_counter()
 cooplab.run(mamdp_env.problems.garnet(100, 10, nx.{network}), learners.DistributedTDv2(), {steps}, {seeds})

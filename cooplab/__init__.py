@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cooplab.checks import CheckFailed, check
-    from cooplab.compare import best, differences, table
-    from cooplab.figures import plot
-    from cooplab.formats import save_table
-    from cooplab.reports import report
-    from cooplab.runner import LearnerFailed, run
-    from cooplab.study import Study
+    from cooplab.reporting.compare import best, differences, table
+    from cooplab.reporting.figures import plot
+    from cooplab.reporting.formats import save_table
+    from cooplab.reporting.reports import report
+    from cooplab.running.runner import LearnerFailed, run
+    from cooplab.studies.study import Study
     from cooplab.theory import NotExact, analyze, predict
 
 # Imported on first use, so that the command line starts at once.
 _NAMES = {
     "checks": ("CheckFailed", "check"),
-    "compare": ("best", "differences", "table"),
-    "formats": ("save_table",),
-    "figures": ("plot",),
-    "reports": ("report",),
-    "runner": ("LearnerFailed", "run"),
-    "study": ("Study",),
+    "reporting.compare": ("best", "differences", "table"),
+    "reporting.formats": ("save_table",),
+    "reporting.figures": ("plot",),
+    "reporting.reports": ("report",),
+    "running.runner": ("LearnerFailed", "run"),
+    "studies.study": ("Study",),
     "theory": ("NotExact", "analyze", "predict"),
 }
 __all__ = [

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.sparse import csgraph
 
 import ilc_env
-from cooplab.cases import log_grid, named
 from cooplab.engines.stepping import step_rule
-from cooplab.jobs import RECORDED, Job, choose_engine, rule_of
 from cooplab.messages import Failure, located
+from cooplab.running.cases import log_grid, named
+from cooplab.running.jobs import RECORDED, Job, choose_engine, rule_of
 from cooplab.tasks import FleetTask, ProblemTask, Task, ValueErrors, estimate_shape, task_for
 from learners import LearnerWarning, Target, Team
 from learners.td.stepper import Stepper

@@ -22,9 +22,11 @@ app = Typer(
 @app.command()
 def demo(out: Annotated[Path, Option(help="The folder for the results.")] = Path("results/demo")) -> None:
     """Score both papers' learners against their exact answers."""
-    from cooplab import demo, outputs, page, reports, store, terminal
+    from cooplab import demo
+    from cooplab.folder import Folder
+    from cooplab.reporting import outputs, page, reports, terminal
 
-    folder = store.Folder(out, ["report.html", "results.nc", "fleet.nc"])
+    folder = Folder(out, ["report.html", "results.nc", "fleet.nc"])
     with terminal.progress_bar("Distributed TD") as progress:
         td = demo.distributed_td(progress)
     terminal.show(td)
@@ -48,19 +50,21 @@ def run(
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run the jobs on.")] = None,
 ) -> None:
     """Run a study, and write its results, report, tables and figures. Run it again, and it carries on."""
-    from cooplab import LearnerFailed, Study, outputs, store, terminal
+    from cooplab import LearnerFailed, Study
     from cooplab.engines import mpi
+    from cooplab.folder import Folder
+    from cooplab.reporting import outputs, terminal
 
     loaded, path = Study(study), out or Path("results") / study.stem
 
-    def publish(results: Any, folder: store.Folder) -> None:
+    def publish(results: Any, folder: Folder) -> None:
         if results is not None:
             terminal.show(results)
             outputs.write_all(results, folder, study.stem)
             print(f"Wrote {path / 'report.html'}, with results.nc, tables and figures beside it")
 
     def work() -> None:
-        folder = store.Folder(path, outputs.NAMES)
+        folder = Folder(path, outputs.NAMES)
         try:
             with _cluster(scheduler) as executor, terminal.progress_bar("Running") as progress:
                 results = loaded.run(path, engine=engine, threads=threads, executor=executor, progress=progress)
@@ -78,7 +82,8 @@ def run(
 @app.command()
 def check(learner: Annotated[str, Argument(help="FILE.py:CLASS, or the name of a built-in learner.")]) -> None:
     """Check that a learner keeps the contract, and that it learns."""
-    from cooplab import building, checks, plugins
+    from cooplab import checks
+    from cooplab.studies import building, plugins
 
     for name in checks.passed(building.learner_from(learner, {"kind": learner}, plugins.Plugins(Path()))):
         print(f"ok  {name}")

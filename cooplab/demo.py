@@ -5,8 +5,8 @@ import xarray as xr
 
 import ilc_env
 import learners
-from cooplab.execution import Report
-from cooplab.runner import Plan
+from cooplab.running.execution import Report
+from cooplab.running.runner import Plan
 from mamdp_env import problems
 
 

@@ -23,7 +23,7 @@ class Failure(Exception):
 def unknown(what: str, name: object, known: Iterable[str]) -> ValueError:
     """Return the error for a name that is not among the known ones, with the nearest of them."""
     names = {option.lower(): option for option in known}
-    close = difflib.get_close_matches(str(name).lower(), names, n=1)
+    close = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f"did you mean {names[close[0]]!r}?" if close else f"choose from {', '.join(list(names.values())[:30])}"
     return ValueError(f"{what} {name!r} is unknown; {hint}")
 

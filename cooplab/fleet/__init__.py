@@ -1,5 +1,1 @@
-"""From a fleet's logs to each machine's next input. Importing this loads nothing heavy, so `--help` is instant."""
-
-from cooplab.fleet.plant_file import plant_from_table
-
-__all__ = ["plant_from_table"]
+"""The command `cooplab fleet`: from logs of real machines to their estimates and next inputs."""

@@ -1,4 +1,4 @@
-"""The output folder, in which only what we wrote ourselves is ever replaced."""
+"""The files that `cooplab fleet` writes."""
 
 import hashlib
 import re
@@ -10,10 +10,8 @@ import pandas as pd
 
 from cooplab.fleet.analysis import Analysis
 from cooplab.fleet.report import input_names, sections
-from cooplab.page import SIGNATURE, write_page
-from learners.storage import atomic
-
-LEDGER = ".cooplab-fleet.sha256"  # the digests of our tables, since a table for a machine has no room for a mark
+from cooplab.folder import Folder
+from cooplab.reporting.page import write_page
 
 
 def write_results(analysis: Analysis, folder: Path) -> int:
@@ -33,25 +31,13 @@ def write_results(analysis: Analysis, folder: Path) -> int:
             tables[name] = _csv({"time": time} | dict(zip(headings, analysis.next_inputs[agent].T, strict=True)))
     page = sections(analysis, input_files)
 
-    ledger, report = folder / LEDGER, folder / "report.html"
-    known = set(ledger.read_text("ascii", errors="replace").split()) if ledger.exists() else set()
-    present = {*folder.glob("next_input_*.csv"), *folder.glob("estimates.csv")}
-    ours = {path for path in present if _digest(path.name, path.read_bytes()) in known}
-    foreign = [folder / name for name in tables if (folder / name).exists() and folder / name not in ours]
-    if report.exists() and SIGNATURE.encode() not in report.read_bytes():
-        foreign.append(report)
-    if foreign:
-        raise FileExistsError(f"{foreign[0]} was changed or not written by cooplab; move it, or choose another --out")
-
-    folder.mkdir(parents=True, exist_ok=True)
-    digests = {_digest(name, content) for name, content in tables.items()}
-    _write(ledger, "\n".join(sorted(known | digests)).encode("ascii", errors="replace"))  # a crash must disown nothing
-    for path in ours - {folder / name for name in tables}:  # an old input must not pass for a new one
-        path.unlink()
+    out = Folder(folder, [*tables, "report.html"])
+    out.remove_ours("next_input_*.csv")
     for name, content in tables.items():
-        _write(folder / name, content)
-    _write(ledger, "\n".join(sorted(digests)).encode())
-    write_page(report, "Fleet report", page)
+        with out.writing(name) as draft:
+            draft.write_bytes(content)
+    with out.writing("report.html") as draft:
+        write_page(draft, "Fleet report", page)
     return len(input_files)
 
 
@@ -65,7 +51,7 @@ def _file_names(agents: list[str]) -> list[str]:
     stems = [re.sub(r"[^\w-]+", "_", agent)[:50] for agent in agents]
     uses = Counter(stem.casefold() for stem in stems)
     return [
-        f"next_input_{stem}.csv" if uses[stem.casefold()] == 1 else f"next_input_{stem}.{_digest(agent, b'')[:8]}.csv"
+        f"next_input_{stem}.csv" if uses[stem.casefold()] == 1 else f"next_input_{stem}.{_digest(agent)}.csv"
         for agent, stem in zip(agents, stems, strict=True)
     ]
 
@@ -74,10 +60,5 @@ def _csv(columns: dict) -> bytes:
     return pd.DataFrame(columns).to_csv(index=False, lineterminator="\n").encode()
 
 
-def _digest(name: str, content: bytes) -> str:
-    return hashlib.sha256(name.encode() + content).hexdigest()
-
-
-def _write(path: Path, content: bytes) -> None:
-    with atomic(path) as draft:
-        draft.write_bytes(content)
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:8]

@@ -1,13 +1,15 @@
 """Plants, and the settings of their next input, written as TOML."""
 
-import difflib
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from ilc_env import Plant
+import numpy as np
+
+from cooplab.messages import unknown
+from ilc_env import Plant, plants
+from ilc_env.systems import transfer_function
 
 KINDS = {"servo": ("load", "horizon", "inject"), "precision_stage": ("sensor_height", "horizon")}
 LIFTED = ("matrix", "n_inputs", "n_outputs", "dt")
@@ -16,15 +18,12 @@ LOOP = ("horizon", "dt", "delay", "inject", "controller")
 NEXT_INPUT = ("input_limits", "rate_limit", "input_penalty", "change_penalty", "output_weights")
 
 
-def plant_from_table(table: Mapping[str, Any], folder: Path) -> "Plant":
+def plant_from_table(table: Mapping[str, Any], folder: Path) -> Plant:
     """Return the plant that a plant file's table describes. A file that it names is looked for in `folder`."""
-    import numpy as np
-
-    from ilc_env import Plant, plants
-
     settings = dict(table)
     if "kind" in table:
-        _check_keys("kind", {str(kind := settings.pop("kind")): None}, KINDS)
+        if (kind := str(settings.pop("kind"))) not in KINDS:
+            raise unknown("plant: the kind", kind, KINDS)
         _check_keys("plant", settings, KINDS[kind])
         return getattr(plants, kind)(**settings)
     if "matrix" in table:
@@ -51,7 +50,7 @@ def plant_from_table(table: Mapping[str, Any], folder: Path) -> "Plant":
     return Plant.from_system(_system("plant", table, table.get("dt")), **loop)
 
 
-def read_plant_file(path: Path, horizon: int) -> tuple["Plant", dict[str, Any]]:
+def read_plant_file(path: Path, horizon: int) -> tuple[Plant, dict[str, Any]]:
     """Return a file's plant, over `horizon` samples unless it says otherwise, and its `[next_input]` table."""
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
@@ -68,8 +67,6 @@ def read_plant_file(path: Path, horizon: int) -> tuple["Plant", dict[str, Any]]:
 
 def _system(name: str, table: Mapping[str, Any], dt: float | None) -> tuple:
     """Return `(A, B, C, D, period)`, with a period of 0 in continuous time."""
-    from ilc_env.systems import transfer_function
-
     given, discrete = {*table} & {*SYSTEM} - {"discrete"}, table.get("discrete", False)
     if not isinstance(discrete, bool):
         raise ValueError(f"{name}: discrete must be true or false, without quotes")
@@ -88,9 +85,5 @@ def _system(name: str, table: Mapping[str, Any], dt: float | None) -> tuple:
 def _check_keys(where: str, table: object, known: Collection[str]) -> None:
     if not isinstance(table, Mapping):
         raise ValueError(f"{where} must be a table, under the heading [{where}]")
-    spellings = {name.lower(): name for name in known}
-    for name in table:
-        if name not in known:
-            close = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.45)
-            hint = f"did you mean {spellings[close[0]]!r}?" if close else f"choose from {', '.join(known)}"
-            raise ValueError(f"{where}: {name!r} is not known; {hint}")
+    for name in table.keys() - known:
+        raise unknown(f"{where}: the key", name, known)

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cooplab.fleet.analysis import Analysis
 from cooplab.fleet.wording import findings, runs_by_machine, sign_error, warnings
-from cooplab.page import COLOURS, Section, literal, new_axes
+from cooplab.reporting.page import COLOURS, Section, literal, new_axes
 from ilc_env.variances import mean
 
 MAX_CURVES, MAX_CHANNELS = 40, 8

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cooplab.jobs import rule_of
+from cooplab.running.jobs import rule_of
 from cooplab.tasks import ProblemTask, ValueErrors
 from learners.td.tape import MIXINGS, Node, Tape
 

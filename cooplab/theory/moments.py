@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import qr
 
-from cooplab.cases import log_grid, named
+from cooplab.running.cases import log_grid, named
 from cooplab.tasks import ProblemTask
 from cooplab.theory.linear import LinearRule, NotExact, refuse_huge
 from mamdp_env import Problem

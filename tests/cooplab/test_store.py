@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import cooplab
-from cooplab.store import Folder
+from cooplab.folder import Folder
 
 PLUGIN = """
 import time
@@ -126,7 +126,7 @@ def test_a_file_that_is_not_ours_is_never_overwritten(folder, command):
         draft.write_text("ours")
     Folder(folder / "out", ["table.csv"])
     Path("out/table.csv").write_text("ours, edited")
-    with pytest.raises(SystemExit, match=r"table\.csv was not written by cooplab, or was edited"):
+    with pytest.raises(SystemExit, match=r"table\.csv was changed or not written by cooplab"):
         command("run", "study.toml", "--out", "out")
     assert Path("out/table.csv").read_text() == "ours, edited"
     assert not list(Path("out").rglob("*.npz"))

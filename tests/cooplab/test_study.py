@@ -10,7 +10,7 @@ from scipy import sparse
 
 import cooplab
 import learners
-from cooplab.datafiles import read_edges
+from cooplab.studies.datafiles import read_edges
 from mamdp_env import Network, Problem, problems
 
 STUDIES = Path(__file__).parents[2] / "examples" / "studies"

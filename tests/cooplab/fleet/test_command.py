@@ -25,7 +25,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def run(folder, monkeypatch, capsys):
     """Run the command without its figures, which take most of its time, and return what it printed."""
-    monkeypatch.setattr("cooplab.page._embed", lambda figure: "")
+    monkeypatch.setattr("cooplab.reporting.page._embed", lambda figure: "")
     monkeypatch.setattr(report, "_curves", lambda *_: None)
     monkeypatch.setattr(report, "_history", lambda *_: None)
 
@@ -116,10 +116,10 @@ def test_a_log_or_any_other_foreign_file_is_never_overwritten(run, folder, name)
     log = learning_log(trials=2)[0]
     run(log)
     log.to_csv(name, index=False)
-    before = {path: path.read_bytes() for path in folder.iterdir()}
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     with pytest.raises(FileExistsError, match=name):
         fleet(name, plant=folder / "plant.toml", out=folder)
-    assert before == {path: path.read_bytes() for path in folder.iterdir()}
+    assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_names_stay_text(folder):

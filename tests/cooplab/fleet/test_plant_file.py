@@ -32,7 +32,7 @@ def test_each_way_to_write_a_plant(tmp_path, text):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ({"numerater": [1]}, "'numerater' is not known; did you mean 'numerator'"),
+        ({"numerater": [1]}, "'numerater' is unknown; did you mean 'numerator'"),
         ({"kind": "sevro"}, "did you mean 'servo'"),
         ({"kind": "servo", "lode": 2}, "did you mean 'load'"),
         ({"kind": "servo", "load": "2"}, "load must be a number"),

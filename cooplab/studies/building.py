@@ -9,10 +9,10 @@ import gymnasium
 import networkx as nx
 
 import ilc_env
-from cooplab.datafiles import read_arrays, read_edges
 from cooplab.fleet.plant_file import plant_from_table
 from cooplab.messages import raised_by_user, unknown
-from cooplab.plugins import Plugins
+from cooplab.studies.datafiles import read_arrays, read_edges
+from cooplab.studies.plugins import Plugins
 from mamdp_env import Network, Problem, problems
 
 PROBLEMS: dict[str, Callable] = {

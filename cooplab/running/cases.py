@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cooplab.grid import Point
-from cooplab.jobs import Outcome
+from cooplab.running.grid import Point
+from cooplab.running.jobs import Outcome
 from cooplab.tasks import Task
 from learners import Learner
 from learners.td.rule import Rule

@@ -2,9 +2,9 @@
 
 import xarray as xr
 
-from cooplab import compare, figures, reports
-from cooplab.formats import FORMATS
-from cooplab.store import Folder
+from cooplab.folder import Folder
+from cooplab.reporting import compare, figures, reports
+from cooplab.reporting.formats import FORMATS
 
 TABLES, FIGURES = ("table", "differences"), {"errors.pdf": "step", "communication.pdf": "floats_sent"}
 NAMES = ("results.nc", "report.html", *(name + suffix for name in TABLES for suffix in FORMATS), *FIGURES)
@@ -31,4 +31,4 @@ def write_all(results: xr.Dataset, folder: Folder, title: str) -> None:
             with folder.writing(name) as draft:
                 figures.plot(shown, against=against).savefig(draft, format="pdf")
         else:
-            folder.remove(name)  # an earlier run's figure would pass for this one's
+            folder.remove_ours(name)

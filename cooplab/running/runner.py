@@ -9,14 +9,15 @@ from typing import Any
 
 import xarray as xr
 
-from cooplab import compare, diagnosis, overlays, results
-from cooplab.cases import Case, log_grid, named, seed_list
 from cooplab.engines import mpi
-from cooplab.execution import Report, execute
-from cooplab.grid import Grid, Point
-from cooplab.jobs import Job, choose_engine, groups_of, rule_of
 from cooplab.messages import Failure, located, raised_by_user
-from cooplab.store import Store
+from cooplab.reporting import compare
+from cooplab.running import diagnosis, overlays, results
+from cooplab.running.cases import Case, log_grid, named, seed_list
+from cooplab.running.execution import Report, execute
+from cooplab.running.grid import Grid, Point
+from cooplab.running.jobs import Job, choose_engine, groups_of, rule_of
+from cooplab.running.store import Store
 from cooplab.tasks import ProblemTask, Task, task_for
 from learners import LearnerWarning
 from mamdp_env import Briefing, inputs

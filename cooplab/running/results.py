@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from cooplab.cases import Case
-from cooplab.grid import Grid
-from cooplab.jobs import RECORDED
 from cooplab.messages import unknown
+from cooplab.running.cases import Case
+from cooplab.running.grid import Grid
+from cooplab.running.jobs import RECORDED
 from cooplab.tasks import ForeignTask, estimate_shape
 from mamdp_env import inputs
 

@@ -16,7 +16,6 @@ from learners.storage import atomic
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
-SIGNATURE = '<meta name="generator" content="cooplab">'
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def literal(name: object) -> str:
 
 def write_page(path: str | PathLike[str], title: str, sections: Sequence[Section]) -> None:
     """Write the sections as one HTML file that needs no other."""
-    template = jinja2.Template(files("cooplab").joinpath("page.html").read_text("utf-8"), autoescape=True)
+    template = jinja2.Template(files("cooplab.reporting").joinpath("page.html").read_text("utf-8"), autoescape=True)
     with atomic(path) as draft:
         draft.write_text(template.render(title=title, sections=sections, embed=_embed), "utf-8")
 

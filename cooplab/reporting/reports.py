@@ -7,8 +7,8 @@ from os import PathLike
 import xarray as xr
 from matplotlib.figure import Figure
 
-from cooplab import compare, figures
-from cooplab.page import Section, write_page
+from cooplab.reporting import compare, figures
+from cooplab.reporting.page import Section, write_page
 
 MAX_SETTINGS = 6  # problems of a sweep whose learning curves are drawn
 BANDS = "Mean over seeds, with a 95% confidence band."

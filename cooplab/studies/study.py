@@ -10,14 +10,15 @@ from typing import Any
 
 import xarray as xr
 
-from cooplab.building import learner_from, problem_from
-from cooplab.datafiles import read_text
-from cooplab.execution import Report
+from cooplab.folder import digest_of
 from cooplab.messages import PACKAGES, unknown
-from cooplab.plugins import Plugins, imported_files
-from cooplab.results import VERSIONS
-from cooplab.runner import LearnerFailed, Plan
-from cooplab.store import Store, digest_of
+from cooplab.running.execution import Report
+from cooplab.running.results import VERSIONS
+from cooplab.running.runner import LearnerFailed, Plan
+from cooplab.running.store import Store
+from cooplab.studies.building import learner_from, problem_from
+from cooplab.studies.datafiles import read_text
+from cooplab.studies.plugins import Plugins, imported_files
 
 DEFAULTS: dict[str, Any] = {
     "steps": 10_000,

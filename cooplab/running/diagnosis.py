@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csgraph, linalg
 
 import learners
-from cooplab.cases import Case, log_grid
-from cooplab.jobs import Job, Outcome, choose_engine
-from cooplab.overlays import ODES, elapsed
+from cooplab.running.cases import Case, log_grid
+from cooplab.running.jobs import Job, Outcome, choose_engine
+from cooplab.running.overlays import ODES, elapsed
 from cooplab.tasks import ProblemTask
 from learners.td.distributed import DistributedTD
 from mamdp_env import Network, Problem, oracle

@@ -11,9 +11,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cooplab.compare import cases, interval, metric_of
 from cooplab.messages import unknown
-from cooplab.page import COLOURS, literal, new_axes
+from cooplab.reporting.compare import cases, interval, metric_of
+from cooplab.reporting.page import COLOURS, literal, new_axes
 
 MAX_LINES = 24
 MAX_DRAWN_AGENTS = 300

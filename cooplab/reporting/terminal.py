@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from cooplab import compare, reports
-from cooplab.execution import Report
+from cooplab.reporting import compare, reports
+from cooplab.running.execution import Report
 
 
 def show(results: xr.Dataset, metric: str | None = None) -> None:

@@ -8,7 +8,7 @@ from scipy.integrate import cumulative_trapezoid
 
 import ilc_env
 import learners
-from cooplab.cases import Case
+from cooplab.running.cases import Case
 from cooplab.tasks import FleetTask, ProblemTask, ValueErrors
 from cooplab.theory import NotExact
 from cooplab.theory.moments import Moments

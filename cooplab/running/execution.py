@@ -6,8 +6,8 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_complete
 
 import cloudpickle
 
-from cooplab.cases import Case
-from cooplab.jobs import Job, Outcome, attempt_pickled
+from cooplab.running.cases import Case
+from cooplab.running.jobs import Job, Outcome, attempt_pickled
 
 Report = Callable[[int, int], None]  # (steps done, steps in all)
 

@@ -1,0 +1,1 @@
+"""From a problem and some learners to their results."""

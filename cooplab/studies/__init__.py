@@ -1,0 +1,1 @@
+"""Study files, and the files that they name."""

@@ -35,9 +35,7 @@ class Idle(ParallelEnv):
     agents = tuple(f"agent_{agent}" for agent in range(10))
 
     def step(self, actions):
-        return *(dict.fromkeys(self.agents, x) for x in (None, 0.0, False, False)), {
-            agent: {} for agent in self.agents
-        }
+        return *(dict.fromkeys(self.agents, x) for x in (None, 0.0, False, False)), {agent: {} for agent in self.agents}
 
 
 def stepping(env):

@@ -13,14 +13,14 @@ from mamdp_env import problems
 def distributed_td(progress: Report | None = None) -> xr.Dataset:
     """Ten agents in two loosely linked groups evaluate Boyan's chain, each seeing its own share of the reward."""
     problem = problems.boyan_chain(nx.barbell_graph(4, 2))
-    steps = learners.RobbinsMonro(0.1)  # the distributed learners' default here; the references get it too
+    steps = learners.RobbinsMonro(0.1, offset=500)  # the same for all, so that only the network sets them apart
     team = {
         "version 1": learners.DistributedTDv1(step_size=steps),
         "version 2": learners.DistributedTDv2(step_size=steps),
         "centralised": learners.CentralizedTD(step_size=steps),
         "independent": learners.IndependentTD(step_size=steps),
     }
-    return Plan(steps=20_000, seeds=64, record=["estimate"], theory=True).carry_out(problem, team, report=progress)
+    return Plan(steps=10_000, seeds=128, record=["estimate"], theory=True).carry_out(problem, team, report=progress)
 
 
 def joint_estimation(progress: Report | None = None) -> xr.Dataset:
@@ -31,4 +31,4 @@ def joint_estimation(progress: Report | None = None) -> xr.Dataset:
         **{f"joint, assuming {guess}": learners.JointKalman(similarity=guess) for guess in (0.25, 0.5, 0.75, 1.0)},
         "joint, learning it": learners.JointKalman(),
     }
-    return Plan(steps=200, seeds=4, theory=True).carry_out(fleet, team, report=progress)
+    return Plan(steps=100, seeds=4, theory=True).carry_out(fleet, team, report=progress)

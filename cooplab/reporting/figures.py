@@ -50,8 +50,8 @@ def performance_index(results: xr.Dataset, baseline: str) -> Figure:
     for label, case, style in _styled(results):
         ratio = alone["disturbance_error"].mean("seed") / case["disturbance_error"].mean("seed")
         exact = alone["predicted_error"] / case["predicted_error"] if "predicted_error" in case else ratio * np.nan
-        axes.plot(case["step"], ratio if exact.isnull().all() else exact, label=label, **style)
-        axes.plot(case["step"], ratio, "o", color=style["color"], markersize=3.5)
+        axes.plot(case["step"], exact.fillna(ratio), label=label, **style)
+        axes.plot(case["step"], ratio.where(exact.notnull()), "o", color=style["color"], markersize=3.5)
     axes.set(xscale="log")
     _legend(figure, axes)
     return figure
@@ -62,8 +62,8 @@ def agreement(case: xr.Dataset) -> Figure:
     figure, axes = new_axes("step", "estimate")
     path = case["trajectory"].isel(seed=0, step=slice(1, None), agent=slice(30))
     for feature, colour in enumerate(COLOURS[: min(4, case.sizes["feature"])]):
-        lines = axes.plot(path["step"], path.isel(feature=feature), color=colour, linewidth=0.8, alpha=0.6)
-        lines[0].set_label(f"feature {feature}")
+        axes.plot(path["step"], path.isel(feature=feature), color=colour, linewidth=0.8, alpha=0.6)
+        axes.plot([], [], color=colour, label=f"θ[{feature}]")
         axes.axhline(case["target"][feature].item(), color=colour, linestyle="--", linewidth=1.2)
     axes.plot([], [], "--", color="0.3", label="θ*")
     axes.set(xscale="log")

@@ -79,7 +79,7 @@ def _curves(results: xr.Dataset) -> Iterator[Captioned]:
         alone = part["learner"].values[part["kind"].values == "IndependentKalman"]
         if len(alone) and part.sizes["learner"] > 1 and not compare.swept(part, "learners."):
             caption = "Independent estimation's error over each learner's: without process noise, the performance "
-            caption += f"index R. Above 1, pooling pays.{where}"
+            caption += f"index R. Above 1, pooling pays.{exact}{where}"
             yield figures.performance_index(part, alone[0]), caption
         yield figures.plot(part), f"Mean square of the true deviation from the task. {BANDS}{where}"
 

@@ -1,0 +1,123 @@
+"""Ranks all learners, tuned, on a fixed set of problems. Run: python benchmarks/ranking.py > docs/ranking.md"""
+
+import timing  # noqa: F401  # isort: skip
+
+import networkx as nx
+import numpy as np
+
+import cooplab
+import ilc_env
+import learners
+from mamdp_env import Network, problems
+
+STEPS, SEEDS = 20_000, 24
+REGULAR = nx.random_regular_graph(4, 20, seed=0)
+ONE_WAY = nx.DiGraph([*((i, (i + 1) % 20) for i in range(20)), *((i, 0) for i in range(2, 20, 3))])
+PROBLEMS = {
+    "Ring": (problems.garnet(50, 8, nx.cycle_graph(20)), "iid"),
+    "Star": (problems.garnet(50, 8, nx.star_graph(19)), "iid"),
+    "4-regular": (problems.garnet(50, 8, REGULAR), "iid"),
+    "Lossy": (problems.garnet(50, 8, Network(REGULAR, message_loss=0.2)), "iid"),
+    "Directed": (problems.garnet(50, 8, ONE_WAY), "iid"),
+    "Boyan": (problems.boyan_chain(nx.path_graph(10)), "markov"),
+    "Farm": (problems.server_farm(nx.cycle_graph(10)), "markov"),
+}
+SCHEDULES = {
+    "step_size.start": [0.02, 0.05, 0.1, 0.2, 0.5, 1.0],
+    "step_size.offset": [30, 100, 300, 1000, 3000, 10_000],
+}
+STEPPED = [
+    "CentralizedTD",
+    "DistributedTDv1",
+    "DistributedTDv2",
+    "ConsensusTD",
+    "TrackingTD",
+    "PushSumTD",
+    "IndependentTD",
+]
+TD = {name: (getattr(learners, name)(step_size=learners.RobbinsMonro(1, power=1)), SCHEDULES) for name in STEPPED}
+TD |= {"CentralizedLSTD": (learners.CentralizedLSTD(), {}), "ConsensusLSTD": (learners.ConsensusLSTD(), {})}
+
+FLEETS = {
+    "Unlike": (ilc_env.Fleet(similarity=0.1, horizon=100), "iid"),
+    "Alike": (ilc_env.Fleet(similarity=0.9, horizon=100), "iid"),
+    "Servos": (ilc_env.plants.servo_fleet(horizon=100), "iid"),
+}
+ILC = {
+    "JointKalman()": (learners.JointKalman(), {}),
+    "JointKalman, given a similarity": (learners.JointKalman(), {"similarity": [0.1, 0.5, 0.9]}),
+    "IndependentKalman": (learners.IndependentKalman(), {}),
+    "NormOptimalILC": (learners.NormOptimalILC(), {"change_penalty": [0, 1e-4, 1e-3, 1e-2, 1, 4, 16]}),
+}
+
+PAGE = """\
+# Which learner when
+
+`python benchmarks/ranking.py > docs/ranking.md` makes this page. Each cell is a learner's mean final error as a
+multiple of the best in its column, with the half-width of the 95% interval for that mean. Settings are tuned for each
+problem on {half} seeds, and reported on {half} others. Rows are in the order of their geometric means.
+
+## Policy evaluation
+
+The value error after {steps:,} steps. The step size is `RobbinsMonro(start, offset, power=1)`, tuned over six starts from
+0.02 to 1 and six offsets from 30 to 10,000; all other settings are the defaults. The first five problems are one garnet
+(50 states, 8 features, 20 agents, independent samples) on five networks. "Lossy" is the 4-regular graph with 20% of
+messages lost. Boyan's chain on a path and the server farm on a ring have 10 agents, and run along one trajectory.
+
+{td}
+
+"Cannot" means that the learner refuses the network, and † that the run says its assumptions do not hold.
+
+| If | Use |
+| --- | --- |
+| The policy is fixed, and each agent can keep a features × features matrix | `ConsensusLSTD`. It needs no tuning, and copes with every network here. |
+| There are many features, or the values move, as for a critic | `DistributedTDv2` or `DistributedTDv1`, on a graph that mixes well |
+| The same, on a long ring or path whose messages all arrive | `TrackingTD` |
+| The same, and links are one-way | `PushSumTD` |
+| Messages must be short, or you need traces | `ConsensusTD`, which sends one vector |
+| You want references | `CentralizedLSTD` is the statistical limit, `CentralizedTD` is TD without a network, and `IndependentTD` never talks. |
+
+## Fleets
+
+The tracking error after 5 trials, for ten agents and 100 samples a trial. "Unlike" and "Alike" are the paper's example
+at similarities of 0.1 and 0.9. The servos' loads differ from the model's by up to 30%. The given similarity and
+`NormOptimalILC`'s `change_penalty` are tuned.
+
+{ilc}
+
+Use `JointKalman()`, which needs no tuning. Give it a similarity only to reproduce the paper. `IndependentKalman` is for
+machines that must not share data, and `NormOptimalILC` for when nothing is known about the noise."""
+
+
+def tuned_error(problem, sampling, learner, grid, steps):
+    """Return the mean error, its relative margin and a mark, or None if the learner refuses the problem."""
+    sweep = {f"learners.*.{name}": values for name, values in grid.items()}
+    try:
+        results = cooplab.run(problem, learner, steps, SEEDS, sampling=sampling, sweep=sweep)
+    except ValueError as error:
+        if "directed" not in str(error):
+            raise
+        return None
+    results = cooplab.best(results) if sweep else results.isel(seed=slice(SEEDS // 2, None))
+    row = cooplab.table(results).iloc[0]
+    mean = row["value_error" if "value_error" in row else "tracking_error"]
+    return mean, np.log(row["high"] / mean), "†" * ("assumptions" in results["notes"].item())
+
+
+def ranking(tasks, candidates, steps):
+    found = {
+        name: [tuned_error(*task, *candidate, steps) for task in tasks.values()]
+        for name, candidate in candidates.items()
+    }
+    means = {name: np.array([cell[0] if cell else np.nan for cell in row]) for name, row in found.items()}
+    least = np.nanmin(list(means.values()), axis=0)
+    lines = ["| Learner | " + " | ".join(tasks) + " |", "| --- " * (1 + len(tasks)) + "|"]
+    for name in sorted(found, key=lambda name: np.nanmean(np.log(means[name] / least))):
+        cells = zip(found[name], means[name] / least, strict=True)
+        texts = [f"{float(f'{ratio:.3g}'):,g} ±{cell[1]:.0%}{cell[2]}" if cell else "cannot" for cell, ratio in cells]
+        lines.append(f"| {name} | " + " | ".join(texts) + " |")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(PAGE.format(half=SEEDS // 2, steps=STEPS, td=ranking(PROBLEMS, TD, STEPS), ilc=ranking(FLEETS, ILC, 5)))

@@ -9,6 +9,7 @@ from learners.td.stepper import Stepper
 
 BLOCK_FLOATS = 2**18  # the samples held at once stay in the cache, and memory does not grow with the steps
 BLOCK_WORK = 2**28  # numbers updated between two looks at the progress, and so at Ctrl-C
+RUNAWAY = 1e100
 
 Progress = Callable[[int], None]
 
@@ -65,14 +66,16 @@ def step_team(
     for done in range(checkpoints[-1] + 1):
         actions = team.act(observations)
         following, rewards, terminations, truncations, _ = env.step(actions)
-        if done in wanted:
+        ran_away = min(rewards.values()) < -RUNAWAY  # stop before an overflow is refused as bad input
+        if done in wanted or ran_away:
             variables = _recorded({name: np.array([x]) for name, x in team.state.items()}, record) if record else {}
             sent, notes = getattr(team, "floats_sent", np.nan), getattr(team, "notes", ())
             yield Snapshot(np.array([team.estimate], np.float64), variables, sent, env, notes)
-        if done < checkpoints[-1]:
-            team.observe(observations, actions, rewards, following, terminations, truncations)
-            observations = following if env.agents else env.reset()[0]
-            progress(1)
+        if done == checkpoints[-1] or ran_away:
+            return
+        team.observe(observations, actions, rewards, following, terminations, truncations)
+        observations = following if env.agents else env.reset()[0]
+        progress(1)
 
 
 def _recorded(variables: dict[str, np.ndarray], record: Sequence[str]) -> dict[str, np.ndarray]:

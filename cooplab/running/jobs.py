@@ -50,9 +50,7 @@ class Job:
                 scores = scorer.score(estimate, snapshot.env)
                 sent = np.full(len(self.seeds), snapshot.floats_sent)
                 rows.append({**scores, "floats_sent": sent, **{RECORDED + name: x for name, x in variables.items()}})
-                if self.engine == "env" and not all(score < 1e100 for score in scores.values()):
-                    break  # before a team or an environment refuses an overflow as bad input
-        rows += [rows[-1]] * (len(self.checkpoints) - len(rows))
+        rows += [rows[-1]] * (len(self.checkpoints) - len(rows))  # a fleet that ran away was stopped
         outcome = {name: np.stack([row[name] for row in rows], axis=1) for name in rows[0]}
         for name in scores:  # NaN would vanish from a mean
             outcome[name][np.isnan(outcome[name])] = np.inf

@@ -85,15 +85,17 @@ def _load(path: Path) -> ModuleType:
         raise PluginError(f"{path}: there is no such file")
     module = ModuleType(f"cooplab_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__, sys.modules[module.__name__] = str(path), module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    sys.path.insert(0, str(path.parent))  # as for a script
     try:
         helpers = imported_files(path)
         for name in helpers:  # an earlier version may be loaded
-            sys.modules.pop(name, None)
+            if is_users(getattr(sys.modules.get(name), "__file__", None) or "<none>"):
+                del sys.modules[name]
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise PluginError(located(error)) from error
+    finally:  # last from now on: imports inside its functions still work, and no library is shadowed
+        sys.path[:] = [*(entry for entry in sys.path if entry != str(path.parent)), str(path.parent)]
     for name in (module.__name__, *helpers):
         if name in sys.modules:
             cloudpickle.register_pickle_by_value(sys.modules[name])

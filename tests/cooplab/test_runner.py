@@ -173,6 +173,13 @@ def test_a_fleets_simulated_errors_match_the_closed_form_within_four_standard_er
     assert_allclose(results["tracking_error"], error, rtol=0.01)  # the input cancels the estimate
 
 
+def test_a_fleet_that_runs_away_is_a_diverged_seed():
+    fleet = ilc_env.Fleet(n_agents=1, real_plants=[lambda inputs: -1000 * inputs])
+    results = cooplab.run(fleet, learners.NormOptimalILC(), 1000, seeds=2)
+    assert results["diverged"].all()
+    assert results["tracking_error"].isel(step=-1).min() > 1e50
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

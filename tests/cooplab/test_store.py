@@ -1,6 +1,7 @@
 """Sweeps that lose nothing, and never reuse what is stale."""
 
 import errno
+import shutil
 import signal
 import subprocess
 import sys
@@ -76,6 +77,15 @@ def test_only_what_changed_is_run_again(folder, file, old, new, steps):
     assert work_done(folder) == 40
     (folder / file).write_text((folder / file).read_text().replace(old, new))
     assert work_done(folder) == steps
+
+
+def test_a_plugin_imports_the_module_beside_it(folder, tmp_path_factory):
+    other = shutil.copytree(folder, tmp_path_factory.mktemp("other"), dirs_exist_ok=True)
+    (other / "constants.py").write_text("SCALE = 0")
+    moved = [
+        cooplab.Study(place / "study.toml").run()["estimate"].sel(learner="mine").any() for place in (folder, other)
+    ]
+    assert moved == [True, False]
 
 
 def test_a_damaged_job_is_done_again(folder):

@@ -40,7 +40,7 @@ def exact_value(problem, weights):
     return problem.start @ oracle.value_function(problem.with_policy(np.stack([1 - works, works], axis=-1)))
 
 
-def train(problem, steps=5000, step_size=0.2, seed=0):
+def train(problem, steps=5000, step_size=0.1, seed=0):
     """Yield the exact value of the agents' policies, at the start and after every thousand steps."""
     env = mamdp_env.parallel_env(problem)
     critic = learners.DistributedTDv2().start(env.briefing, seed=seed)
@@ -57,7 +57,7 @@ def train(problem, steps=5000, step_size=0.2, seed=0):
 
 
 if __name__ == "__main__":
-    farm = problems.server_farm(nx.cycle_graph(4))
+    farm = problems.server_farm(nx.cycle_graph(4), delay=4)
     for thousands, value in enumerate(train(farm)):
         print(f"{1000 * thousands:5} steps: exact value {value:.3f}")
     print(f"the best joint policy: {farm.start @ oracle.optimal_value(farm):.3f}")

@@ -1,4 +1,4 @@
-"""TorchRL's PPO, with one network shared by all agents and the team's reward, on both environments."""
+"""TorchRL's PPO, with one network shared by all agents, on both environments."""
 
 # ruff: noqa: E402
 
@@ -33,7 +33,7 @@ def make_actor(env):
     return ProbabilisticActor(module, keys, [KEYS["action"]], distribution_class=distribution, return_log_prob=True)
 
 
-def train(parallel_env, discount, batches=8, seed=0):
+def train(parallel_env, discount, team_reward=False, batches=8, seed=0):
     """Yield each batch of 200 steps, with its advantages and value targets, after learning from it."""
     env = PettingZooWrapper(parallel_env, categorical_actions=True)
     check_env_specs(env)
@@ -49,8 +49,9 @@ def train(parallel_env, discount, batches=8, seed=0):
         env, actor, frames_per_batch=200, total_frames=200 * batches, auto_register_policy_transforms=False
     )
     for batch in collector:
-        rewards = batch["next", "agent", "reward"]  # (steps, agents, 1)
-        rewards[:] = rewards.mean(dim=1, keepdim=True)
+        if team_reward:
+            rewards = batch["next", "agent", "reward"]  # (steps, agents, 1)
+            rewards[:] = rewards.mean(dim=1, keepdim=True)
         with torch.no_grad():
             loss.value_estimator(batch)
         for _ in range(10):
@@ -63,7 +64,11 @@ def train(parallel_env, discount, batches=8, seed=0):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    environments = {"server farm": mamdp_env.parallel_env(max_cycles=50), "fleet": ilc_env.parallel_env(max_cycles=10)}
-    for name, env in environments.items():
-        rewards = [batch["next", "agent", "reward"].mean() for batch in train(env, discount=0.9)]
-        print(f"{name}, mean reward by batch:", *(f"{reward:.2f}" for reward in rewards))
+    runs = {
+        "server farm": train(mamdp_env.parallel_env(max_cycles=50), discount=0.9, team_reward=True),
+        "fleet": train(ilc_env.parallel_env(max_cycles=10), discount=0.9),  # no agent's input affects another
+    }
+    for name, batches in runs.items():
+        print(
+            f"{name}, mean reward by batch:", *(f"{batch['next', 'agent', 'reward'].mean():.2f}" for batch in batches)
+        )

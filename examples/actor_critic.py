@@ -57,7 +57,7 @@ def train(problem, steps=5000, step_size=0.1, seed=0):
 
 
 if __name__ == "__main__":
-    farm = problems.server_farm(nx.cycle_graph(4), delay=4)
+    farm = problems.server_farm(nx.cycle_graph(4))
     for thousands, value in enumerate(train(farm)):
         print(f"{1000 * thousands:5} steps: exact value {value:.3f}")
     print(f"the best joint policy: {farm.start @ oracle.optimal_value(farm):.3f}")

@@ -39,7 +39,7 @@ def server_farm(
     capacity: int = 7,
     arrival: float = 0.4,
     energy: float = 1.0,
-    delay: float = 2.0,
+    delay: float = 4.0,
     discount: float = 0.9,
     seed: int = 0,
 ) -> Problem:

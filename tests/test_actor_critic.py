@@ -85,7 +85,7 @@ def test_an_agents_step_reads_nothing_of_the_others():
 
 
 def test_the_exact_value_rises():
-    farm = problems.server_farm(nx.cycle_graph(4), delay=4)
+    farm = problems.server_farm(nx.cycle_graph(4))
     uniform, *_, learned = EXAMPLE["train"](farm)
     # At this price of delay, never working and always working are both worse than the uniform policy.
     assert 0.5 < (learned - uniform) / (farm.start @ oracle.optimal_value(farm) - uniform) <= 1

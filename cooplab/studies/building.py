@@ -11,7 +11,8 @@ import networkx as nx
 import ilc_env
 from cooplab.fleet.plant_file import plant_from_table
 from cooplab.messages import raised_by_user, unknown
-from cooplab.studies.datafiles import read_arrays, read_edges
+from cooplab.studies.datafiles import read_arrays
+from cooplab.studies.edges import read_edges
 from cooplab.studies.plugins import Plugins
 from mamdp_env import Network, Problem, problems
 

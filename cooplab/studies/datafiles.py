@@ -1,20 +1,15 @@
-"""The files that a study may name: edge lists, and arrays from NumPy or MATLAB."""
+"""Reads users' text files, and their arrays from NumPy or MATLAB."""
 
-import csv
 import json
-import re
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import scipy.io
 
 from mamdp_env import inputs
-
-HEADINGS = {"source", "target", "from", "to", "src", "dst", "sender", "receiver", "node1", "node2", "agent1", "agent2"}
 
 
 def read_text(path: Path) -> str:
@@ -23,54 +18,6 @@ def read_text(path: Path) -> str:
         return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-
-
-def read_edges(path: Path, directed: bool) -> nx.Graph:
-    """Read a link a line: two nodes, apart by commas, semicolons, tabs or spaces. Further columns are ignored.
-
-    Numbered nodes are put in their order, and named ones in the order in which they first appear.
-    """
-    lines = enumerate(map(_cells, read_text(path).splitlines()), start=1)
-    rows = _below_headings([(number, cells) for number, cells in lines if cells])
-    numbered, edges = any(_numbered(cells) for _, cells in rows), []
-    for number, cells in rows:
-        if len(cells) < 2 or not all(cells[:2]) or len(cells) != len(rows[0][1]):
-            raise ValueError(f"{path}, line {number}: expected a link between two nodes like the others, got {cells}")
-        if numbered and not _numbered(cells):
-            raise ValueError(f"{path}, line {number}: got {cells[:2]}; give every node a number, or every node a name")
-        edges.append([int(re.split("[.,]", cell)[0]) if numbered else cell for cell in cells[:2]])
-    if not edges:
-        raise ValueError(f"{path} lists no links")
-    if len(rows) > 2 and all(len(cells) == len(rows) and set(cells) <= {"0", "1"} for _, cells in rows):
-        raise ValueError(f"{path} looks like an adjacency matrix; list one link a line, or put the matrix in the study")
-    graph = nx.DiGraph() if directed else nx.Graph()
-    graph.add_nodes_from(sorted({node for edge in edges for node in edge}) if numbered else ())
-    graph.add_edges_from(edges)
-    return graph
-
-
-def _numbered(cells: list[str]) -> bool:
-    return len(cells) > 1 and all(re.fullmatch(r"\d+([.,]0*)?", cell) for cell in cells[:2])
-
-
-def _below_headings(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
-    """Drop a title and a heading. Above numbered links any words will do; above named ones, only the usual headings."""
-    for place, (_, cells) in enumerate(rows):
-        if len(cells) > 1 and {re.sub("[ _]", "", cell.lower()) for cell in cells[:2]} <= HEADINGS:
-            return rows[place + 1 :]
-        if _numbered(cells):
-            nodes = {node for _, link in rows[place:] for node in link[:2]}
-            return rows if any(nodes.intersection(above[:2]) for _, above in rows[:place]) else rows[place:]
-    return rows
-
-
-def _cells(line: str) -> list[str]:
-    line = re.sub(r"(^|\s)[#%].*", "", line).removesuffix(" {}").strip(" ")
-    delimiter = next((mark for mark in "\t;," if mark in line), " ")
-    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
 
 
 def read_arrays(path: Path, wanted: Collection[str]) -> dict[str, Any]:

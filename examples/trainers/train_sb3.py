@@ -51,7 +51,7 @@ def train_fleet(fleet, steps=20_000, seed=0):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    farm = problems.server_farm(nx.cycle_graph(4), delay=4)
+    farm = problems.server_farm(nx.cycle_graph(4))
     uniform, best = farm.start @ oracle.value_function(farm), farm.start @ oracle.optimal_value(farm)
     print(f"server farm, exact values: uniform {uniform:.3f}, PPO {train_farm(farm):.3f}, best {best:.3f}")
     first, last = train_fleet(ilc_env.Fleet(n_agents=4))

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import cooplab
 import learners
-from cooplab.studies.datafiles import read_edges
+from cooplab.studies.edges import read_edges
 from mamdp_env import Network, Problem, problems
 
 STUDIES = Path(__file__).parents[2] / "examples" / "studies"
@@ -96,6 +96,7 @@ def test_array_files_are_never_unpickled_or_guessed_at(tmp_path):
         b"2 10 {}\n\n1   2 {} # the first\n",
         b"\xef\xbb\xbfSource,Target\r\n1,2\r\n2,10\r\n,\r\n",
         b'Our network\n"u";"v";"w"\n1;2;0,5\n2;10;1,5\n',
+        b"weight,to,from\n7,2,1\n,10,2\n",
         b"1.0\t2.0\n2.0\t10.0",
         "from, to\nrobot a, robot b\nrobot b, robot c\n".encode("utf-16"),
     ],
@@ -111,6 +112,7 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("0 1\n1 2\n2\n", "line 3"),
         ("0 1\n1 2\n2 O\n", "line 3"),
         ("O 1\n1 2", "line 1"),
+        ("a b\nB c", "is 'B' the node 'b'"),
         ("", "no links"),
         ("0 1 1\n1 0 0\n1 0 0", "adjacency"),
     ],

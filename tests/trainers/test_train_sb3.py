@@ -9,7 +9,7 @@ from mamdp_env import oracle, problems
 
 pytestmark = [pytest.mark.extras, pytest.mark.usefixtures("torch")]
 both = pytest.mark.parametrize("package", [mamdp_env, ilc_env])
-FARM = problems.server_farm(nx.cycle_graph(4), delay=4)  # never working and always working both lose to uniform
+FARM = problems.server_farm(nx.cycle_graph(4))  # never working and always working both lose to uniform
 
 
 def gap_closed(value):

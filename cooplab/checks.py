@@ -121,8 +121,8 @@ class _Checker:
                 return (
                     f"its estimate is {estimate.dtype} {estimate.shape}; return float64 {shape}, a row for each agent"
                 )
-        if not isinstance(team.state, dict) or not all(isinstance(x, np.ndarray) for x in team.state.values()):
-            return "its state is not a dict of arrays; return {name: array}"
+        if not isinstance(team.state, dict) or any(np.asarray(x).dtype.kind not in "biuf" for x in team.state.values()):
+            return "its state is not a dict of numbers and arrays; return {name: array}"
         return None
 
     def tracing(self) -> str | None:
@@ -204,6 +204,8 @@ class _Checker:
         names = (*self.start().state, "estimate")
         self.outcome = Job(self.task, self.learner, engine, (0,), checkpoints, names).run()
         for name in names:
+            if self.outcome[RECORDED + name].dtype.kind != "f":
+                continue  # a counter
             path = self.outcome[RECORDED + name][0].reshape(len(checkpoints), -1).astype(np.float64)
             blank = np.isnan(path) & np.isnan(path[0])  # NaN from the start marks a slot that is not in use
             sizes = np.abs(path).max(axis=1, initial=0, where=~blank)

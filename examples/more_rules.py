@@ -78,4 +78,5 @@ class Polyak(learners.TDLearner):
 
 if __name__ == "__main__":
     problem = problems.garnet(n_states=20, n_features=4, network=nx.cycle_graph(6), discount=0.7)
-    print(cooplab.table(cooplab.run(problem, [ExactDiffusion(), AdamTD(), GTD2(), Polyak()], steps=50_000, seeds=4)))
+    results = cooplab.run(problem, [ExactDiffusion(), AdamTD(), GTD2(), Polyak()], steps=50_000, seeds=4)
+    print(cooplab.table(results).to_string())

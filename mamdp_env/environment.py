@@ -170,8 +170,12 @@ class NetworkedMDP(ParallelEnv):
             chosen = [operator.index(actions[agent]) for agent in self.possible_agents]
             if min(chosen) >= 0 and all(map(operator.lt, chosen, self._n_actions)):
                 return chosen
-        except (KeyError, TypeError):
+        except (LookupError, TypeError):
             pass
+        if not isinstance(actions, Mapping):
+            raise ValueError(
+                f"actions: expected a dict from each agent's name to its action, got {type(actions).__name__}"
+            )
         for agent, space in self.action_spaces.items():
             if agent not in actions:
                 raise ValueError(f"actions: {agent} has none; every agent acts in every step")

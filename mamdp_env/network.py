@@ -13,6 +13,9 @@ from scipy.sparse.linalg import eigsh
 from mamdp_env import inputs
 from mamdp_env.streams import FAILURES, LOSSES, stream
 
+FAULTS = ("link_failure", "message_loss", "period")
+FLAWS = (*FAULTS, "directed", "disconnected")
+
 Mixing = Literal["laplacian", "mixed", "pushed"]
 
 

@@ -1,7 +1,7 @@
 """A user's policy, in any of its forms, as tables over the states."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from mamdp_env.observations import Layout
 from mamdp_env.problem import Problem
 
 PROBES = 8  # for each state and each part of an observation that the state does not fix
+REPEATS = 4  # calls for one observation, which show up a function that draws random numbers
 READS = {
     "its neighbours' last actions": "if they were blank in training, pass show_actions=False, as to parallel_env",
     "its neighbours' messages": "train with message_size=0",
@@ -25,6 +26,8 @@ def tabulate(problem: Problem, policy: Any, show_actions: bool, message_size: in
             "policy: no agent has a choice here, since the policy is part of the chain; use Problem.from_tables, "
             "or replace(policy=...) on a problem from Gymnasium"
         )
+    if isinstance(policy, Mapping):
+        policy = [policy[name] for name in map("agent_{}".format, range(problem.n_agents)) if name in policy]
     if callable(policy):
         policy = [policy] * problem.n_agents
     elif not isinstance(policy, Sequence) or not any(callable(entry) or np.ndim(entry) == 2 for entry in policy):
@@ -53,7 +56,10 @@ def _ask(problem: Problem, functions: Sequence[Callable], layout: Layout, probes
         key = id(functions[agent]), n_actions[agent], observation.tobytes()
         if key not in answers:
             name = f"policy (agent_{agent} in state {state})"
-            chances = inputs.shaped(name, functions[agent](observation), (n_actions[agent],), "(actions,)")
+            shape, asked = (n_actions[agent],), (functions[agent](observation.copy()) for _ in range(REPEATS))
+            chances, *again = (inputs.shaped(name, x, shape, "of probabilities, (actions,)") for x in asked)
+            if np.abs(again - chances).max() > inputs.ROW_TOLERANCE:
+                raise ValueError(f"{name}: its answer changes between calls; return the probabilities, not a sample")
             answers[key] = inputs.distributions(name, chances)
         return answers[key]
 

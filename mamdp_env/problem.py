@@ -145,7 +145,7 @@ class Problem:
         """Return the problem under another policy, with the same start distribution, for the oracles to score.
 
         `policy` is a table `(states, actions)`, a function from one agent's observation to its action probabilities
-        `(actions,)`, or a list with one such for each agent. A function is called now, on the observations of
+        `(actions,)`, or a list or dict of one for each agent. A function is called now, on the observations of
         `parallel_env(problem, ...)` with these same keywords. It is refused if its answer is seen to depend on the
         neighbours' slots or the link mask, since the state then no longer decides what follows.
         """

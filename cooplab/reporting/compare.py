@@ -61,16 +61,15 @@ def differences(results: xr.Dataset, baseline: str | None = None, metric: str | 
     if baseline not in names:
         raise unknown("baseline", baseline, names)
     rows = []
-    with np.errstate(all="ignore"):
-        paired = last.assign(gap=error - error.sel(learner=baseline, drop=True))
-        paired["diverged"] = last["diverged"] | last["diverged"].sel(learner=baseline, drop=True)
-        for name, settings, case in cases(paired.drop_sel(learner=baseline), also=baseline):
-            gap = case["gap"].values
-            low, high = gap.mean() + np.array([-1, 1]) * _margin(gap)
-            verdict = (
-                "diverged" if case["diverged"].any() else "worse" if low > 0 else "better" if high < 0 else "unclear"
-            )
-            rows.append((name, settings, baseline, gap.mean(), low, high, verdict))
+    for name, settings, case in cases(last.drop_sel(learner=baseline)):
+        alike = {axis: case[axis].item() for axis in swept(last, "problem.", "learners.*.")}
+        for _, its_settings, rival in cases(last.sel({"learner": baseline, **alike}).drop_vars(alike)):
+            with np.errstate(all="ignore"):
+                gap = case[error.name].values - rival[error.name].values
+                mean, low, high = gap.mean() + np.array([0, -_margin(gap), _margin(gap)])
+            verdict = "worse" if low > 0 else "better" if high < 0 else "unclear"
+            verdict = "diverged" if case["diverged"].any() or rival["diverged"].any() else verdict
+            rows.append((name, settings, labelled(baseline, its_settings), mean, low, high, verdict))
     columns = ["learner", "settings", "baseline", "difference", "low", "high", "verdict"]
     return _without_blank_columns(pd.DataFrame(rows, columns=columns))
 
@@ -96,18 +95,34 @@ def swept(results: xr.Dataset, *owners: str) -> list[str]:
     return [str(dim) for dim in results.dims if str(dim).startswith(owners)]
 
 
-def cases(results: xr.Dataset, also: str | None = None) -> Iterator[tuple[str, str, xr.Dataset]]:
+def cases(results: xr.Dataset) -> Iterator[tuple[str, str, xr.Dataset]]:
     """Yield each learner's name, its settings in words, and its results, once for each point that matters to it."""
     if "learner" not in results.dims:
         results = results.expand_dims("learner")
     for name in results["learner"].values.tolist():
-        owners = ("problem.", "learners.*.", f"learners.{name}.", f"learners.{also}.")
+        owners = ("problem.", "learners.*.", f"learners.{name}.")
         mine = results.sel(learner=name)
         axes = swept(mine, "problem.", "learners.")
         for point in itertools.product(*(range(mine.sizes[axis] if axis.startswith(owners) else 1) for axis in axes)):
             case = mine.isel(dict(zip(axes, point, strict=True)))
-            keys = [str(key) for key in case.coords if str(key).startswith(owners)]
-            yield name, ", ".join(f"{key.rpartition('.')[2]}={case[key].item()}" for key in keys), case
+            yield name, in_words(case, [str(key) for key in case.coords if str(key).startswith(owners)]), case
+
+
+def problems(results: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
+    """Yield the settings of each swept problem in words, and its results."""
+    axes = swept(results, "problem.")
+    for point in np.ndindex(*(results.sizes[axis] for axis in axes)):
+        part = results.isel(dict(zip(axes, point, strict=True)))
+        yield in_words(part, axes), part.drop_vars(axes)
+
+
+def in_words(case: xr.Dataset, keys: list[str]) -> str:
+    values = [(key.rpartition(".")[2], case[key].item()) for key in keys]
+    return ", ".join(f"{name}={x:.4g}" if isinstance(x, float) else f"{name}={x}" for name, x in values)
+
+
+def labelled(name: str, settings: str) -> str:
+    return f"{name} ({settings})" if settings else name
 
 
 def notes(results: xr.Dataset) -> list[str]:
@@ -116,7 +131,7 @@ def notes(results: xr.Dataset) -> list[str]:
     if "notes" in results and results["notes"].values.astype(bool).any():
         for name, settings, case in cases(results[["notes"]]):
             for note in case["notes"].item().splitlines():
-                found.setdefault((name, note), f"{name} ({settings}): {note}" if settings else f"{name}: {note}")
+                found.setdefault((name, note), f"{labelled(name, settings)}: {note}")
     return list(found.values())
 
 

@@ -12,34 +12,51 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cooplab.messages import unknown
-from cooplab.reporting.compare import cases, interval, metric_of
-from cooplab.reporting.page import COLOURS, literal, new_axes
+from cooplab.reporting.compare import cases, interval, labelled, metric_of, problems, swept
+from cooplab.reporting.page import COLOURS, literal, new_axes, new_panels
 
-MAX_LINES = 24
-MAX_DRAWN_AGENTS = 300
+MAX_LINES, MAX_PANELS, MAX_DRAWN_AGENTS = 24, 12, 300
+AXIS_LABELS = {"step": "step", "floats_sent": "numbers sent by an average agent"}
+EXACT: dict[str, dict[str, Any]] = {
+    "predicted_error": {
+        "label": "exact expectation",
+        "ls": "",
+        "marker": "o",
+        "ms": 3.5,
+        "mfc": "white",
+        "markevery": 2,
+    },
+    "ode_error": {"label": "ODE", "ls": "--", "linewidth": 1},
+}
 
 
 def plot(results: xr.Dataset, metric: str | None = None, against: str = "step") -> Figure:
     """Draw each learner's mean error, with its 95% confidence band, against "step", "floats_sent" or a swept key.
 
-    The exact curves are laid over it where the results have them. `figure.savefig("errors.pdf")` saves it.
+    Each swept problem gets a panel, and the exact curves are laid over them where the results have them.
+    `figure.savefig("errors.pdf")` saves the figure.
     """
-    metric = metric_of(results, metric)
-    choices = ["step", "floats_sent", *(str(dim) for dim in results.dims if "." in str(dim))]
+    metric, choices = metric_of(results, metric), [*AXIS_LABELS, *swept(results, "problem.", "learners.")]
     if against not in choices:
         raise unknown("against", against, choices)
-    fleet = "tracking_error" in results
-    xlabel = {"step": "trial" if fleet else "step", "floats_sent": "numbers sent by an average agent"}
-    estimated = " (against an estimate)" * (results.attrs.get("reference") == "estimate")
-    figure, axes = new_axes(
-        literal(xlabel.get(against, against.rpartition(".")[2])), metric.replace("_", " ") + estimated
-    )
-    if against in ("step", "floats_sent"):
-        _curves(axes, results, metric, against, fleet)
-    else:
-        _sweep(axes, results.isel(step=-1), metric, against)
-    _legend(figure, axes)
+    if not drawable(results, against):
+        raise ValueError(f"results: more than {MAX_LINES} curves or {MAX_PANELS} panels; narrow them with best or .sel")
+    xlabel = AXIS_LABELS.get(against, against.rpartition(".")[2])
+    xlabel = "trial" if against == "step" and "tracking_error" in results else xlabel
+    ylabel = metric.replace("_", " ") + " (against an estimate)" * (results.attrs.get("reference") == "estimate")
+    parts = list(problems(_along(results, against)))
+    figure, panels = new_panels(len(parts), literal(xlabel), ylabel)
+    for axes, (settings, part) in zip(panels, parts, strict=True):
+        axes.set_title(literal(settings), fontsize=10)
+        (_curves if against in AXIS_LABELS else _sweep)(axes, part, metric, against)
+    _legend(figure)
     return figure
+
+
+def drawable(results: xr.Dataset, against: str = "step") -> bool:
+    """Whether `plot` would have few enough panels and curves to read."""
+    parts = list(itertools.islice(problems(_along(results, against)), MAX_PANELS + 1))
+    return len(parts) <= MAX_PANELS and next(itertools.islice(cases(parts[0][1]), MAX_LINES, None), None) is None
 
 
 def performance_index(results: xr.Dataset, baseline: str) -> Figure:
@@ -53,7 +70,7 @@ def performance_index(results: xr.Dataset, baseline: str) -> Figure:
         axes.plot(case["step"], exact.fillna(ratio), label=label, **style)
         axes.plot(case["step"], ratio.where(exact.notnull()), "o", color=style["color"], markersize=3.5)
     axes.set(xscale="log")
-    _legend(figure, axes)
+    _legend(figure)
     return figure
 
 
@@ -67,7 +84,7 @@ def agreement(case: xr.Dataset) -> Figure:
         axes.axhline(case["target"][feature].item(), color=colour, linestyle="--", linewidth=1.2)
     axes.plot([], [], "--", color="0.3", label="θ*")
     axes.set(xscale="log")
-    _legend(figure, axes)
+    _legend(figure)
     return figure
 
 
@@ -94,98 +111,86 @@ def network(results: xr.Dataset) -> Figure:
     return figure
 
 
-def _curves(axes: Axes, results: xr.Dataset, metric: str, against: str, fleet: bool) -> None:
-    exact: list[tuple[Any, Any, str, str]] = []
+def _along(results: xr.Dataset, against: str) -> xr.Dataset:
+    """Set a swept key apart from the others, as the dimension "x"."""
+    if against in AXIS_LABELS:
+        return results
+    varying = [name for name in results.coords if against in results[name].dims]
+    return results.drop_vars(varying).rename_dims({against: "x"}).assign_coords(x=results[against].values)
+
+
+def _curves(axes: Axes, results: xr.Dataset, metric: str, against: str) -> None:
     sound: list[np.ndarray] = []
     for label, case, style in _styled(results.sel(step=slice(1, None))):
-        x, colour = case[against].values, style["color"]
+        x, errors, colour = case[against].values, np.atleast_2d(case[metric].values), style["color"]
         if not (x > 0).any():
+            axes.plot([], [], " ", label=f"{label}: {'not counted' if np.isnan(x).any() else 'sends nothing'}")
             continue
-        errors = np.atleast_2d(case[metric].values)
         mean, low, high = (np.minimum(y, 1e150) for y in interval(errors))
         diverged = int(case["diverged"].sum()) if "diverged" in case else 0
         label += f" ({diverged} of {len(errors)} seeds diverged)" if diverged else ""
         sound.append(mean[:1] * [1, 1e3] if diverged else mean)
-        names = {"value_error": ("predicted_error", "ode_error"), "disturbance_error": ("predicted_error",)}.get(
-            metric, ()
-        )
-        known = [name for name in names if name in case and case[name].notnull().any() and against == "step"]
-        if fleet and known:
+        predictable = against == "step" and metric in ("value_error", "disturbance_error")
+        exact = [name for name in EXACT if predictable and name in case and case[name].notnull().any()]
+        if exact and metric == "disturbance_error":
             axes.plot(x, case["predicted_error"], label=label, **style)
             axes.plot(x, mean, "o", color=colour, markersize=3.5)
             continue
         axes.plot(x, mean, label=label, **style)
         axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
-        exact += [(x, case[name].values, name, colour) for name in known]
-    looks: dict[str, dict[str, Any]] = {
-        "predicted_error": {
-            "linestyle": "",
-            "marker": "o",
-            "markersize": 3.5,
-            "markerfacecolor": "white",
-            "markevery": 2,
-        },
-        "ode_error": {"linestyle": "--", "linewidth": 1},
-    }
-    for x, y, name, colour in exact:
-        axes.plot(x, y, color=colour, **looks[name])
-    for name in dict.fromkeys(name for _, _, name, _ in exact):
-        axes.plot(
-            [], [], color="0.3", label={"predicted_error": "exact expectation", "ode_error": "ODE"}[name], **looks[name]
-        )
+        for name in exact:
+            axes.plot(x, case[name], color=colour, **EXACT[name] | {"label": None})
+            axes.plot([], [], color="0.3", **EXACT[name])
     _log_scale(axes, np.concatenate([[], *sound]))
     if sound:
         axes.set_xscale("log")
 
 
-def _sweep(axes: Axes, last: xr.Dataset, metric: str, key: str) -> None:
-    values, sound = last[key].values, []
-    x = values if values.dtype.kind in "iuf" else np.array([literal(textwrap.fill(str(value), 18)) for value in values])
-    order = np.argsort(x) if values.dtype.kind in "iuf" else np.arange(len(x))
-    others = [name for name in last.coords if "." in str(name) and key in last[name].dims]
-    for label, case, style in _styled(last.drop_vars(others).rename_dims({key: "value"}).isel(value=order)):
-        if key.startswith(("problem.", "learners.*.", f"learners.{case['learner'].item()}.")):
-            mean, low, high = interval(case[metric].transpose("seed", ...).values)
-            diverged = case["diverged"].any("seed").values
-            sound.append(mean[~diverged])
-            mean = np.where(diverged, np.nan, mean)
-            axes.errorbar(x[order], mean, [mean - low, high - mean], marker="o", markersize=4, label=label, **style)
-            top = axes.get_xaxis_transform()
-            axes.plot(x[order][diverged], [1] * diverged.sum(), "x", color=style["color"], transform=top, clip_on=False)
+def _sweep(axes: Axes, results: xr.Dataset, metric: str, key: str) -> None:
+    numeric = results["x"].dtype.kind in "iuf"
+    last, sound = (results.sortby("x") if numeric else results).isel(step=-1), []
+    x = last["x"].values if numeric else np.array([literal(textwrap.fill(str(x), 18)) for x in last["x"].values])
+    for label, case, style in _styled(last):
+        diverged = case["diverged"].any("seed").values
+        mean, low, high = np.where(diverged, np.nan, interval(case[metric].transpose("seed", ...).values))
+        sound += [mean, low, high]
+        marker = "o" if key.startswith(("problem.", "learners.*.", f"learners.{case['learner'].item()}.")) else ""
+        axes.plot(x, mean, marker=marker, markersize=4, label=label, **style)
+        axes.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
+        top = axes.get_xaxis_transform()
+        axes.plot(x[diverged], [1] * diverged.sum(), "x", color=style["color"], transform=top, clip_on=False)
     if last["diverged"].any():
         axes.plot([], [], "x", color="0.3", label="diverged")
-    _log_scale(axes, np.concatenate(sound), margin=2)
-    if values.dtype.kind in "iuf" and values.min() > 0 and values.max() > 8 * values.min():
+    _log_scale(axes, np.concatenate(sound))
+    if numeric and x[0] > 0 and x[-1] > 8 * x[0]:
         axes.set_xscale("log")
 
 
-def _log_scale(axes: Axes, errors: np.ndarray, margin: float = 1.5) -> None:
+def _log_scale(axes: Axes, errors: np.ndarray) -> None:
     """Fit the axis to these errors, so that neither a diverged run nor an ODE that falls for ever flattens the rest."""
     errors = errors[np.isfinite(errors) & (errors > 0)]
     if len(errors):
-        axes.set(ylim=(max(errors.min(), errors.max() * 1e-16) / margin, errors.max() * margin), yscale="log")
+        axes.set(ylim=(max(errors.min(), errors.max() * 1e-16) / 1.5, errors.max() * 1.5), yscale="log")
 
 
 def _styled(results: xr.Dataset) -> Iterator[tuple[str, xr.Dataset, dict[str, Any]]]:
     found = list(cases(results))
-    if len(found) > MAX_LINES:
-        raise ValueError(f"results: {len(found)} curves are too many to read; narrow them with cooplab.best or .sel")
     repeated = len({name for name, _, _ in found}) < len(found)
-    for (name, settings, case), (line, colour) in zip(
-        found, itertools.product(["-", "-.", ":"], COLOURS), strict=False
-    ):
-        yield (
-            literal(f"{name} ({settings})" if repeated and settings else name),
-            case,
-            {"color": colour, "linestyle": line},
-        )
+    for place, (name, settings, case) in enumerate(found):
+        line, colour = divmod(place, len(COLOURS))
+        style = {"color": COLOURS[colour], "linestyle": ("-", "-.", ":")[line % 3]}
+        yield literal(labelled(name, settings * repeated)), case, style
 
 
-def _legend(figure: Figure, axes: Axes) -> None:
-    """Put the legend below the axes, where it hides no curve, and make room for it."""
-    handles, labels = axes.get_legend_handles_labels()
-    if labels:
-        labels = [textwrap.fill(label, 70) for label in labels]
-        columns = min(max(1, 76 // (max(map(len, labels)) + 7)), len(labels))
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
-        figure.set_figheight(3.6 + 0.2 * -(-len(labels) // columns))
+def _legend(figure: Figure) -> None:
+    """Put one legend below the panels, where it hides no curve, and make room for it."""
+    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+    labels = sorted(
+        (label for label in lines if not label.startswith("_")), key=lambda x: lines[x].get_color() == "0.3"
+    )
+    texts = [textwrap.fill(label, 70) for label in labels]
+    columns = max(1, int(13.5 * figure.get_figwidth()) // (max(map(len, texts)) + 7))
+    figure.legend(
+        [lines[x] for x in labels], texts, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+    )
+    figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(labels) // columns))

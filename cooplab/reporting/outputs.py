@@ -1,5 +1,7 @@
 """What `cooplab run` writes into its folder."""
 
+import itertools
+
 import xarray as xr
 
 from cooplab.folder import Folder
@@ -22,13 +24,15 @@ def write_all(results: xr.Dataset, folder: Folder, title: str) -> None:
     with folder.writing("report.html") as draft:
         reports.report(results, draft, title)
     shown = reports.tuned(results)
-    for name, table in zip(TABLES, (compare.table(shown), compare.differences(shown)), strict=True):
-        for suffix, formatted in FORMATS.items():
-            with folder.writing(name + suffix) as draft:
-                draft.write_text(formatted(table), "utf-8")
+    tables = {"table": compare.table(shown)} | (
+        {"differences": compare.differences(shown)} if reports.paired(shown) else {}
+    )
+    for name in NAMES[2:]:
+        folder.remove_ours(name)
+    for (name, table), (suffix, formatted) in itertools.product(tables.items(), FORMATS.items()):
+        with folder.writing(name + suffix) as draft:
+            draft.write_text(formatted(table), "utf-8")
     for name, against in FIGURES.items():
-        if reports.drawable(shown) and (shown[against] > 0).any():
+        if figures.drawable(shown) and (shown[against] > 0).any():
             with folder.writing(name) as draft:
                 figures.plot(shown, against=against).savefig(draft, format="pdf")
-        else:
-            folder.remove_ours(name)

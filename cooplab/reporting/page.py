@@ -31,14 +31,22 @@ class Section:
 
 def new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     """Return a figure in the house style, made without pyplot so that no window or global state is involved."""
-    figure = Figure(figsize=(5.6, 3.9), layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlabel=xlabel, ylabel=ylabel)
-    axes.set_prop_cycle(color=COLOURS)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="0.92")
-    axes.set_axisbelow(True)
+    figure, [axes] = new_panels(1, xlabel, ylabel)
     return figure, axes
+
+
+def new_panels(count: int, xlabel: str, ylabel: str) -> tuple[Figure, list[Axes]]:
+    """Return such a figure with several panels, in rows of up to three."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(1.8 + 3.8 * columns, 0.6 + 3.1 * rows), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, place + 1, xlabel=xlabel, ylabel=ylabel) for place in range(count)]
+    for axes in panels:
+        axes.set_prop_cycle(color=COLOURS)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.92")
+        axes.set_axisbelow(True)
+    return figure, panels
 
 
 def literal(name: object) -> str:

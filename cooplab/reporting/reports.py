@@ -26,81 +26,77 @@ def tuned(results: xr.Dataset) -> xr.Dataset:
     return compare.best(results) if results.sizes.get("seed", 0) > 1 else results
 
 
+def notes(results: xr.Dataset) -> list[str]:
+    """Return the notes on the tuned learners, and one on any other settings that diverged."""
+    found = compare.notes(tuned(results))
+    if compare.swept(results, "learners.") and results["diverged"].any():
+        failed = [
+            compare.labelled(name, settings)
+            for name, settings, case in compare.cases(results[["diverged"]])
+            if case["diverged"].any()
+        ]
+        found.append(f"{len(failed)} swept setting(s) diverged: {'; '.join(failed[:5])}{' ...' * (len(failed) > 5)}")
+    return found
+
+
+def paired(results: xr.Dataset) -> bool:
+    """Whether there are differences to show."""
+    return results.sizes.get("learner", 0) > 1 and results.sizes.get("seed", 0) > 1
+
+
 def sections(results: xr.Dataset, title: str) -> Iterator[Section]:
-    shown = tuned(results)
-    text = [
-        f"{results.attrs.get('problem', 'Results')}. The errors are those after {results['step'][-1].item():,} steps."
-    ]
+    shown, steps = tuned(results), results["step"][-1].item()
+    text, tables = [f"{results.attrs.get('problem', 'Results')}; errors after {steps:,} steps."], [compare.table(shown)]
     if "tuning_seeds" in shown.attrs:
         text.append(f"Settings were tuned on the first {shown.attrs['tuning_seeds']} seeds; these are the other seeds.")
-    warnings = [*results.attrs.get("failures", "").splitlines(), *compare.notes(shown)]
-    tables = [compare.table(shown)]
-    if shown.sizes.get("learner", 0) > 1 and shown.sizes.get("seed", 0) > 1:
+    if paired(shown):
         text.append("The second table gives the differences from the best learner, paired seed by seed.")
         tables.append(compare.differences(shown))
-    yield Section(title, text, warnings, tables, [*_curves(shown), *_team(shown)])
-    if axes := compare.swept(results, "problem.", "learners."):
-        drawn = [
-            (figure, f"Final error against {key}.") for key in axes if (figure := _sensitivity(results, shown, key))
-        ]
-        yield Section("The whole sweep", ["Every setting, on all seeds."], (), [compare.table(results)], drawn)
-
-
-def problems_of(results: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
-    """Yield the results for each of the first swept problems, with its settings in words."""
-    axes = compare.swept(results, "problem.")
-    for point in itertools.islice(itertools.product(*(results[axis].values for axis in axes)), MAX_SETTINGS):
-        chosen = dict(zip(axes, point, strict=True))
-        part = results.sel(chosen, drop=True)
-        if drawable(part):
-            yield ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in chosen.items()), part
-
-
-def drawable(results: xr.Dataset) -> bool:
-    return len(list(itertools.islice(compare.cases(results), figures.MAX_LINES + 1))) <= figures.MAX_LINES
-
-
-def _curves(results: xr.Dataset) -> Iterator[Captioned]:
-    for settings, part in problems_of(results):
+    drawn = []
+    for settings, part in itertools.islice(compare.problems(shown), MAX_SETTINGS):
+        curves = _td_curves if "value_error" in part else _fleet_curves
         where = f" With {settings}." if settings else ""
-        if "value_error" in part:
-            overlaid = " Circles are exact; dashes follow the ODE, which has no noise." * ("ode_error" in part)
-            yield figures.plot(part), f"Value error. {BANDS}{overlaid}{where}"
-            if (part["floats_sent"] > 0).any():
-                yield (
-                    figures.plot(part, against="floats_sent"),
-                    f"The same against communication, for those that talk.{where}",
-                )
-            continue
-        exact = " Where there are points, they are simulated and their line is the closed form." * (
-            "predicted_error" in part
-        )
-        yield figures.plot(part, "disturbance_error"), f"Mean square error of the estimated disturbance.{exact}{where}"
-        alone = part["learner"].values[part["kind"].values == "IndependentKalman"]
-        if len(alone) and part.sizes["learner"] > 1 and not compare.swept(part, "learners."):
-            caption = "Independent estimation's error over each learner's: without process noise, the performance "
-            caption += f"index R. Above 1, pooling pays.{exact}{where}"
-            yield figures.performance_index(part, alone[0]), caption
-        yield figures.plot(part), f"Mean square of the true deviation from the task. {BANDS}{where}"
+        drawn += [(figure, caption + where) for figure, caption in curves(part)] if figures.drawable(part) else []
+    warnings = [*results.attrs.get("failures", "").splitlines(), *notes(results)]
+    yield Section(title, text, warnings, tables, [*drawn, *_team(shown)])
+    if compare.swept(results, "problem.", "learners."):
+        text = ["The table has every setting, on all seeds."]
+        yield Section("The whole sweep", text, (), [compare.table(results)], list(_sensitivities(results, shown)))
+
+
+def _td_curves(results: xr.Dataset) -> Iterator[Captioned]:
+    overlays = {"predicted_error": " Circles are exact.", "ode_error": " Dashes follow the ODE, which has no noise."}
+    drawn = "".join(words for name, words in overlays.items() if name in results and results[name].notnull().any())
+    yield figures.plot(results), f"Value error. {BANDS}{drawn}"
+    if (results["floats_sent"] > 0).any():
+        yield figures.plot(results, against="floats_sent"), "The same against communication."
+
+
+def _fleet_curves(results: xr.Dataset) -> Iterator[Captioned]:
+    points = " Points are simulated, and their lines are closed forms." if "predicted_error" in results else ""
+    yield figures.plot(results, "disturbance_error"), f"Mean square error of the estimated disturbance.{points}"
+    alone = results["learner"].values[results["kind"].values == "IndependentKalman"]
+    if len(alone) and results.sizes["learner"] > 1 and not compare.swept(results, "learners."):
+        caption = "Independent estimation's error over each learner's: without process noise, the performance index R."
+        yield figures.performance_index(results, alone[0]), f"{caption} Above 1, pooling pays.{points}"
+    yield figures.plot(results), f"Mean square of the true deviation from the task. {BANDS}"
 
 
 def _team(results: xr.Dataset) -> Iterator[Captioned]:
     if "trajectory" in results and "target" in results:
-        talking = (
-            found for found in compare.cases(results) if found[2]["floats_sent"].any() and not found[2]["diverged"][0]
-        )
-        for name, _, case in itertools.islice(talking, 3):
+        sound = ((name, case) for name, _, case in compare.cases(results) if not case["diverged"][0])
+        for name, case in itertools.islice(((name, case) for name, case in sound if case["floats_sent"].any()), 3):
             yield figures.agreement(case), f"{name}: each line is one agent's estimate, in the first seed."
     if "links" in results and 1 < results.sizes["agent"] <= figures.MAX_DRAWN_AGENTS:
         yield figures.network(results), "The network."
 
 
-def _sensitivity(results: xr.Dataset, shown: xr.Dataset, key: str) -> Figure | None:
-    """Against a problem's setting the learners are tuned; against a learner's, only its owner is drawn."""
-    if key.startswith("problem."):
-        results = shown
-    elif not key.startswith("learners.*."):
-        results = results.sel(
-            learner=[name for name in results["learner"].values if key.startswith(f"learners.{name}.")]
-        )
-    return figures.plot(results, against=key) if results.sizes["learner"] and drawable(results.isel({key: 0})) else None
+def _sensitivities(results: xr.Dataset, shown: xr.Dataset) -> Iterator[Captioned]:
+    for key in compare.swept(results, "problem."):
+        if figures.drawable(shown, key):
+            yield figures.plot(shown, against=key), f"Final error against {key}."
+    for key in compare.swept(results, "learners."):
+        for settings, part in itertools.islice(compare.problems(results), MAX_SETTINGS):
+            if figures.drawable(part, key):
+                where = f" With {settings}." if settings else ""
+                yield figures.plot(part, against=key), f"Final error against {key}.{where}"

@@ -26,7 +26,7 @@ def show(results: xr.Dataset, metric: str | None = None) -> None:
     console.width = console.width if console.is_terminal else 200
     print(f"{results.attrs['problem']}, after {results['step'][-1].item():,} steps:")
     console.print(table)
-    for note in compare.notes(shown):
+    for note in reports.notes(results):
         print(f"note: {note}")
 
 

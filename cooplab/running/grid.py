@@ -24,7 +24,10 @@ class Grid:
         for key, values in (sweep or {}).items():
             owners = ["problem.", "learners.*.", *(f"learners.{name}." for name in names)]
             if not key.startswith(tuple(owners)):
-                raise unknown("sweep: the key", key, (owner + key.rpartition(".")[2] for owner in owners))
+                options = [owner + key.rpartition(".")[2] for owner in owners]
+                raise ValueError(
+                    f"sweep: the key {key!r} must say whose setting it is, as in {' or '.join(options[::-1])}"
+                )
             if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not (listed := list(values)):
                 raise ValueError(f"sweep: {key!r} needs a list of values, got {values!r}")
             self.axes[key] = [x.item() if isinstance(x, np.generic) else x for x in listed]
@@ -76,10 +79,19 @@ def _replaced(target: Any, changes: Mapping[str, Any]) -> Any:
     elif dataclasses.is_dataclass(target):
         settings = {field.name: getattr(target, field.name) for field in dataclasses.fields(target) if field.init}
     else:
-        raise ValueError(f"sweep: {next(iter(changes))!r} cannot be set on {target!r}, which is not a dataclass")
+        remedy = (
+            "give that setting a value first, such as step_size=RobbinsMonro(0.1)"
+            if target is None
+            else "make it a dataclass"
+        )
+        raise ValueError(f"sweep: {next(iter(changes))!r} cannot be set on {target!r}; {remedy}")
     new = {}
     for name in dict.fromkeys(path.partition(".")[0] for path in changes):
         if name not in settings and not isinstance(target, Mapping):
+            if hasattr(type(target), name):
+                raise ValueError(
+                    f"sweep: {name!r} is not a field; decorate the class with @dataclass, and write `{name}: float = ...`"
+                )
             raise unknown("sweep: the setting", name, settings)
         inner = {path.partition(".")[2]: x for path, x in changes.items() if path.startswith(f"{name}.")}
         new[name] = _replaced(changes.get(name, settings.get(name, {})), inner)

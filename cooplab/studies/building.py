@@ -15,6 +15,7 @@ from cooplab.studies.datafiles import read_arrays
 from cooplab.studies.edges import read_edges
 from cooplab.studies.plugins import Plugins
 from mamdp_env import Network, Problem, problems
+from mamdp_env.network import FAULTS
 
 PROBLEMS: dict[str, Callable] = {
     **{name: getattr(problems, name) for name in ("garnet", "server_farm", "boyan_chain", "random_walk")},
@@ -22,7 +23,6 @@ PROBLEMS: dict[str, Callable] = {
     "arrays": Problem.from_tables,
     "fleet": ilc_env.Fleet,
 }
-FAULTS = ("link_failure", "message_loss", "period")
 MAX_NODES, MAX_EDGES = 10**6, 10**7
 # These generators take time or memory that grows with the square of the nodes.
 QUADRATIC = ("complete_graph", "erdos_renyi_graph", "gnp_random_graph", "binomial_graph", "dense_gnm_random_graph")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cooplab.running.cases import named
 from cooplab.tasks import ProblemTask
 from cooplab.theory.linear import LinearRule, NotExact
 from mamdp_env import Problem, inputs
@@ -33,6 +34,7 @@ def analyze(problem: Problem, learner: Any, step: int = 0) -> Analysis:
     """
     if not isinstance(problem, Problem):
         raise NotExact("analyze takes a Problem; for a fleet, use ilc_env.oracle")
+    [learner] = named([learner]).values()
     return _MeanDynamics(
         ProblemTask(problem, independent=True), learner, inputs.count("step", step, least=0)
     ).analysis()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from learners.td.centralized_lstd import LSTD
-from learners.td.learner import FAULTS
 from mamdp_env.briefing import Briefing
+from mamdp_env.network import FAULTS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,6 @@ from learners.td.schedules import RobbinsMonro, Schedule, require_positive
 from learners.td.team import TDTeam
 from mamdp_env.briefing import Briefing
 
-FAULTS = ("link_failure", "message_loss", "period")
-
 
 class Target(NamedTuple):
     """What a learner converges to. The default is TD(0)'s fixed point for the mean reward."""

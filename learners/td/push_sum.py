@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from learners.td.learner import FAULTS, TDLearner, feature_energy
+from learners.td.learner import TDLearner, feature_energy
 from learners.td.operations import dot, td_error
 from learners.td.schedules import RobbinsMonro
 from mamdp_env.briefing import Briefing
+from mamdp_env.network import FAULTS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from learners.td.schedules import PerAgent, RobbinsMonro, Schedule, values_of
 from learners.td.symbols import Recorder, Symbol
 from learners.td.tape import MATRIX, MIXINGS, SCALAR, VECTOR, Node, Tape
 from mamdp_env.briefing import Briefing, Samples
-from mamdp_env.network import Network, Weights
+from mamdp_env.network import FLAWS, Network, Weights
 
 MAX_STATE = 10**8  # numbers in one team's variables
 COPING = "PushSumTD and ConsensusLSTD cope"
@@ -189,6 +189,10 @@ class Rule:
 
     def _check_network(self) -> str | None:
         """Refuse a graph on which the learner cannot work, and return a caveat about faults that it may not survive."""
+        if not set(self.learner.tolerates) <= set(FLAWS):
+            raise ValueError(
+                f"{self.name}.tolerates: expected a tuple of some of {FLAWS}, got {self.learner.tolerates!r}"
+            )
         flaws = sorted(self.network.flaws - set(self.learner.tolerates)) if self.mixings else []
         if "directed" in flaws:
             raise ValueError(f"network: it is directed, and {self.name} needs links that work both ways; {COPING}")

@@ -40,6 +40,21 @@ def test_differences_are_students_paired_interval():
     assert [row["low"], row["high"]] == pytest.approx(stats.ttest_rel(b, a).confidence_interval())
 
 
+def test_differences_name_the_baselines_own_settings():
+    results = made_up([[[3, 3, 0, 0], [2, 2, 9, 8], [4, 4, 0, 0]], [[5, 5, 6, 7]] * 3])
+    row = cooplab.differences(cooplab.best(results), baseline="a").iloc[0]
+    assert (row["learner"], row["baseline"], row["difference"]) == ("b", "a (gain=2)", -2)
+    assert cooplab.differences(results, baseline="a")["baseline"].tolist() == [f"a (gain={gain})" for gain in (1, 2, 3)]
+
+
+def test_each_swept_problem_has_a_panel_and_a_sweep_is_drawn_with_its_baselines():
+    results = made_up([[[1, 2], [2, 3], [3, 4]], [[5, 6]] * 3]).expand_dims({"problem.discount": [0.5, 0.9]})
+    panels = cooplab.plot(results, against=KEY).axes
+    assert [axes.get_title() for axes in panels] == ["discount=0.5", "discount=0.9"]
+    drawn = {line.get_label(): list(line.get_ydata()) for line in panels[0].lines}
+    assert (drawn["a"], drawn["b"]) == ([1.5, 2.5, 3.5], [5.5] * 3)
+
+
 def test_a_diverged_seed_is_counted_and_never_averaged_away():
     results = made_up([[[1, np.inf, 1]] * 3, [[2, 2, 3]] * 3]).isel({KEY: 0}, drop=True)
     assert cooplab.table(results)[["value_error", "diverged"]].values.tolist()[0] == [np.inf, 1]

@@ -158,3 +158,11 @@ def test_an_undiscounted_optimum_must_be_finite():
     np.testing.assert_allclose(oracle.optimal_value(staying_pays(-1)), [-3, 0])
     with pytest.raises(ValueError, match="discount: at 1 there is no best value"):
         oracle.optimal_value(staying_pays(1))
+
+
+def test_a_function_that_samples_its_action_is_refused_and_a_dict_by_agent_is_taken():
+    farm, rng = problems.server_farm(nx.path_graph(2)), np.random.default_rng(0)
+    with pytest.raises(ValueError, match="return the probabilities, not a sample"):
+        farm.with_policy(lambda _: np.eye(2)[rng.integers(2)])
+    scored = farm.with_policy({"agent_1": lambda _: [0, 1], "agent_0": lambda _: [1, 0]})
+    assert scored.policies[:, 0].tolist() == [[1, 0], [0, 1]]

@@ -9,6 +9,7 @@ from ilc_env.trials import Trials
 from ilc_env.variances import MAX_CORRELATION, effective_samples, mean, median
 
 LEAST_PAIRS = 5
+LEAST_FOR_GAIN = 20  # samples; with fewer, a fitted gain swallows much of the noise
 STANDARD_ERRORS = 3  # a correlation or a drift that the data do not show this clearly is taken to be 0
 
 
@@ -17,7 +18,27 @@ class TooFewTrials(ValueError):
 
 
 def residuals(trials: Trials | ArrayLike, plant: Plant | None) -> np.ndarray:
-    """Return y − Fu as `(agent, trial, time, channel)`: the outputs as they would have been with no learned input."""
+    """Return y − Fu as `(agent, trial, time, channel)`, less what an error in each agent's gain moves between trials.
+
+    That movement would pass for noise, and a filter that expects much noise is slow to follow the latest trial.
+    """
+    outputs, response = signals(trials, plant)
+    errors = outputs - response
+    if not np.nan_to_num(response).any():
+        return errors
+    response = response + 0 * errors
+    steps, changes = (np.diff(packed(x), axis=1) for x in (errors, response))
+    # A small change of input echoes the last trial's noise, and a large step is a fault: neither tells the gain.
+    telling = (mean(changes**2, axis=2) > 4 * mean(steps**2, axis=2))[:, :, None] & ~np.isnan(steps)
+    product, square, samples = (
+        np.sum(x, axis=(1, 2), where=telling, keepdims=True) for x in (steps * changes, changes**2, telling)
+    )
+    slope = np.divide(product, square, out=np.zeros_like(product), where=samples >= LEAST_FOR_GAIN)
+    return errors - slope * (response - mean(response, axis=1)[:, None])
+
+
+def signals(trials: Trials | ArrayLike, plant: Plant | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the outputs y and the model's response Fu, both `(agent, trial, time, channel)`."""
     outputs, inputs = (trials.outputs, trials.inputs) if isinstance(trials, Trials) else (np.asarray(trials), None)
     if outputs.ndim not in (3, 4) or outputs.dtype.kind not in "iuf" or np.isinf(outputs).any():
         raise ValueError("trials must come from read_trials, or be numbers (agent, trial, time) or with channels last")
@@ -27,15 +48,16 @@ def residuals(trials: Trials | ArrayLike, plant: Plant | None) -> np.ndarray:
             f"plant has (samples, outputs) {plant.horizon, plant.n_outputs}, but the trials have {outputs.shape[2:]}; "
             "change its horizon, or name the log's outputs"
         )
+    response = np.zeros_like(outputs)
     if inputs is not None and np.nan_to_num(inputs).any():
         if plant is None:
             raise ValueError("the trials hold inputs, whose effect only a model can tell: supply the plant")
         if (plant.matrix.shape[1], plant.n_inputs) != (inputs[0, 0].size, inputs.shape[3]):
             raise ValueError(f"plant has {plant.n_inputs} input(s), but the trials have {inputs.shape[2:]}; name them")
-        outputs -= plant(inputs.reshape(*inputs.shape[:2], -1)).reshape(outputs.shape)
-    if (empty := np.isnan(outputs).all(axis=(0, 1, 2))).any():
+        response = plant(inputs.reshape(*inputs.shape[:2], -1)).reshape(outputs.shape)
+    if (empty := np.isnan(outputs - response).all(axis=(0, 1, 2))).any():
         raise ValueError(f"trials: output {empty.argmax()} has no sample with a known input; leave it out")
-    return outputs
+    return outputs, response
 
 
 def fit_channel(errors: np.ndarray, noise: float | None) -> dict[str, float]:

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +13,23 @@ import pandas as pd
 MAX_BYTES = 256 * 2**20
 MAX_TITLE_LINES = 200
 MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
+UNIT = re.compile(r"\s*[(\[]([^()\[\]]*[^()\[\]\d])[)\]]$")
 
 
 def key(name: str) -> str:
     """Return a column's name without its letter case, its padding and a unit in brackets."""
-    return re.sub(r"\s*[(\[][^()\[\]]*[^()\[\]\d][)\]]$", "", name.strip().lstrip("# ")).casefold()
+    return UNIT.sub("", name.strip().lstrip("# ")).casefold()
 
 
-def read_table(path: Path, labels: Sequence[str], time: str) -> pd.DataFrame:
-    """Return the rows below the header, indexed by line number. The header is the first line that names the columns.
+def unit(name: str) -> str:
+    """Return the unit in brackets that ends a column's name, or ""."""
+    return match[1].strip() if (match := UNIT.search(name)) else ""
 
-    `labels` are the keys of the columns that stay text.
+
+def read_table(path: Path, needed: Mapping[str, str]) -> tuple[pd.DataFrame, str]:
+    """Return the rows below the header, indexed by line number, and the separator.
+
+    The header is the first line with the `needed` columns, which are keys by role. All but the time stay text.
     """
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB; split it into a file for each machine")
@@ -32,11 +38,12 @@ def read_table(path: Path, labels: Sequence[str], time: str) -> pd.DataFrame:
         lines = io.StringIO(raw.decode(json.detect_encoding(raw)), newline=None)
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 or UTF-16 text; save it as 'CSV UTF-8'") from None
-    line, separator, names = _header(path, lines, [*labels, time])
+    line, separator, names = _header(path, lines, needed)
     keys = [key(name) for name in names]
     if repeated := [name for name in names if name and keys.count(key(name)) > 1]:
         raise ValueError(f"{path}, row {line}: the columns {repeated} have the same name; rename one")
     width = len(names) + 8  # room to see cells beyond the header
+    labels = [name for role, name in needed.items() if role != "time"]
     text = [index for index, name in enumerate(keys) if name in labels]
     try:
         table = pd.read_csv(
@@ -63,7 +70,7 @@ def read_table(path: Path, labels: Sequence[str], time: str) -> pd.DataFrame:
             "if the numbers have decimal commas, save the file with semicolons"
         )
     table = table.rename(columns=dict(enumerate(names)))[[name for name in names if name]]
-    return table.dropna(how="all")
+    return table.dropna(how="all"), separator
 
 
 def numbers(path: Path, column: pd.Series) -> np.ndarray:
@@ -88,19 +95,19 @@ def _refuse(path: Path, column: pd.Series, wrong: pd.Series, cause: str) -> None
         raise ValueError(f"{path}, row {row}, column {column.name!r}: {str(column[row])!r} {cause}")
 
 
-def _header(path: Path, lines: io.StringIO, needed: list[str]) -> tuple[int, str, list[str]]:
+def _header(path: Path, lines: io.StringIO, needed: Mapping[str, str]) -> tuple[int, str, list[str]]:
     """Read up to the header, and return its line number, its separator and its names."""
     nearest: tuple[int, list[str]] = (0, [])
     for number in range(1, MAX_TITLE_LINES + 1):
         line = lines.readline()[: csv.field_size_limit()]
         for separator in ",;\t|":
             names = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-            found = len({*needed} & {*map(key, names)})
+            found = len({*needed.values()} & {*map(key, names)})
             if found == len(needed) and len(names) > found:
                 return number, separator, names
             if (found, len(names)) > (nearest[0], len(nearest[1])):
                 nearest = found, names
-    raise ValueError(
-        f"{path} has no header row with the columns {', '.join(needed)} and an output; "
-        f"the nearest is {str(nearest[1])[:200]}. Rename the columns, or give their names"
-    )
+    missing = {role: name for role, name in needed.items() if name not in map(key, nearest[1])}
+    lack = f"no column {' or '.join(map(repr, missing.values()))}" if missing else "no column for an output"
+    remedy = f" Say which to use with {', '.join(f'--{role} NAME' for role in missing)}." if missing else ""
+    raise ValueError(f"{path} has {lack}; the nearest to a header row is {str(nearest[1])[:200]}.{remedy}")

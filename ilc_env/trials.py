@@ -3,20 +3,23 @@
 import glob
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from os import PathLike
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from ilc_env.tables import key, numbers, read_table
+from ilc_env.tables import key, numbers, read_table, unit
 
 MAX_VALUES = 50_000_000
 CLOCK_TOLERANCE = 0.1  # of a sampling period
 INPUT = re.compile(r"(?<![a-z])(u|ff|inputs?|feedforward)(?![a-z])")
-REFERENCE = re.compile(r"(?<![a-z])(ref|reference|desired|setpoint)(?![a-z])")
+REFERENCE = re.compile(r"(?<![a-z])(ref|reference|desired|set[ _-]?point|target|goal)(?![a-z])")
+COMMAND = re.compile(r"(?<![a-z])(cmd|command(ed)?|demand)(?![a-z])")  # said of references and of inputs alike
+ERROR = re.compile(r"(?<![a-z])(err|errors?|deviation)(?![a-z])")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,12 @@ class Trials:
     """The learned inputs that were applied, or None if the log has none."""
     output_names: list[str]
     input_names: list[str]
+    reference_names: Sequence[str] = ()
+    unused_names: Sequence[str] = ()
+    """The columns of numbers that were given no role."""
+    time_name: str = "time"
+    separator: str = ","
+    decimal: str = "."
 
 
 def read_trials(
@@ -48,14 +57,18 @@ def read_trials(
     """Read one table of all trials, or a file for each, named by a pattern such as `"logs/{agent}/run{trial}.csv"`.
 
     The other arguments name columns, in any letter case. `reference` gives one column for each output, to subtract
-    from it. By default, a column with the word u, ff, input or feedforward in its name is an input, one with ref,
-    reference, desired or setpoint is a reference, and every other column of numbers is an output.
+    from it, and `[]` says that there is none. By default, a column with the word u, ff, input or feedforward in its
+    name is an input, one with ref, reference, desired, setpoint, target or goal is a reference, and every other column
+    of numbers is an output.
     """
     files = _files(str(path))
     keys = {"agent": key(agent), "trial": key(trial), "time": key(time)}
-    parts, roles = [], None
+    if len({*keys.values()}) < len(keys):
+        raise ValueError(f"agent, trial and time must be three different columns, not {agent!r}, {trial!r}, {time!r}")
+    parts, roles, decimal = [], None, "."
+    unused: dict[str, str] = {}
     for number, (file, labels) in enumerate(files):
-        table = read_table(file, [keys[name] for name in ("agent", "trial") if name not in labels], keys["time"])
+        table, separator = read_table(file, {role: name for role, name in keys.items() if role not in labels})
         columns = {key(name): table[name] for name in table}
         others = [name for name in table if key(name) not in keys.values() and not _is_remark(table[name])]
         found = _roles(others, outputs, inputs, reference)
@@ -69,8 +82,19 @@ def read_trials(
         part |= {"time": numbers(file, columns[keys["time"]]), "file": number, "row": table.index}
         signals = {index: numbers(file, columns[key(name)]) for index, name in enumerate(wanted)}
         parts.append(pd.DataFrame({**part, **signals}, index=table.index))
+        used = [columns[key(name)] for name in (time, *wanted)]
+        unused |= {key(name): name for name in others if table[name].notna().any()}
+        if any(x.dtype.kind not in "iuf" and x.astype(str).str.contains(",").any() for x in used):
+            decimal = ","
     assert roles
-    return _Rows(pd.concat(parts, ignore_index=True), [file for file, _ in files]).as_trials(*roles)
+    return replace(
+        _Rows(pd.concat(parts, ignore_index=True), [file for file, _ in files]).as_trials(*roles),
+        reference_names=roles[2],
+        unused_names=[name for name in unused.values() if key(name) not in map(key, wanted)],
+        time_name=str(used[0].name).lstrip("# "),
+        separator=separator,
+        decimal=decimal,
+    )
 
 
 def _is_remark(column: pd.Series) -> bool:
@@ -79,8 +103,8 @@ def _is_remark(column: pd.Series) -> bool:
 
 
 def _tidy(labels: pd.Series) -> pd.Series:
-    """Make one plain space of any run of spaces, so that what looks like one name is one."""
-    return labels.map({label: " ".join(label.split()) for label in labels.dropna().unique()})
+    """Even out spaces, NUL padding and the spelling of accents, so that what looks like one name is one."""
+    return labels.map({x: " ".join(normalize("NFC", x).replace("\0", " ").split()) for x in labels.dropna().unique()})
 
 
 def _files(pattern: str) -> list[tuple[Path, dict[str, str]]]:
@@ -105,23 +129,49 @@ def _files(pattern: str) -> list[tuple[Path, dict[str, str]]]:
 
 def _roles(names: list[str], *given: Sequence[str] | None) -> tuple[list[str], list[str], list[str]]:
     """Return the columns of the outputs, the inputs and the references."""
-    outputs, inputs, reference = (None if x is None else [x] if isinstance(x, str) else list(x) for x in given)
-    taken = {key(name) for role in (outputs, inputs, reference) for name in role or ()}
-    free = [name for name in names if key(name) not in taken]
+    headings = {key(name): name for name in names}
+    outputs, inputs, reference = (
+        None if x is None else [headings.get(key(name), name) for name in ([x] if isinstance(x, str) else x)]
+        for x in given
+    )
+    free = [name for name in names if name not in chain(outputs or (), inputs or (), reference or ())]
     found = [name for name in free if REFERENCE.search(key(name))] if reference is None else []
     if inputs is None:
         inputs = [name for name in free if INPUT.search(key(name)) and name not in found]
-    outputs = outputs or [name for name in free if name not in inputs + found]
+    free = [name for name in free if name not in inputs + found]
+    if reference is None and not found:
+        # A command is a reference if it names an output, or has an output's unit while the input is another column.
+        measured = outputs or [name for name in free if not COMMAND.search(key(name))]
+        units = {*map(unit, measured)} - {""} if inputs else set()
+        commands = [name for name in free if COMMAND.search(key(name))]
+        found = [name for name in commands if _owner(name) in map(key, measured) or unit(name) in units]
+    outputs = outputs or [name for name in free if name not in found]
     if not outputs:
-        raise ValueError(f"outputs: none of the columns {names} looks like an output; name them")
+        raise ValueError(f"none of the columns {names} looks like an output; name them with --outputs")
     if reference is None:
-        owners = {REFERENCE.sub("", key(name)).strip("_-. "): name for name in found}
+        owners = {_owner(name): name for name in found}
         reference = [owners[key(name)] for name in outputs if key(name) in owners]
         if len(found) == len(outputs) == 1:
             reference = found
+        for output, name in zip(outputs, reference, strict=False):
+            if len(reference) == len(outputs) and (
+                ERROR.search(key(output)) or len({unit(output), unit(name)} - {""}) > 1
+            ):
+                raise ValueError(
+                    f"{name!r} looks like a reference, but {output!r} has another unit or is an error already. "
+                    "To subtract it all the same, name it with --reference; if not, give --outputs and --reference none"
+                )
     if (reference or found) and len(reference) != len(outputs):
-        raise ValueError(f"reference: name one column for each of the outputs {outputs}, or name other outputs")
+        raise ValueError(
+            f"the outputs {outputs} need one reference each, but there are {found or reference}. "
+            "Say what each column is with --outputs, --reference and --inputs"
+        )
     return outputs, inputs, reference
+
+
+def _owner(reference: str) -> str:
+    """Return the key of the output that a name such as `ref_y` points to."""
+    return COMMAND.sub("", REFERENCE.sub("", key(reference))).strip("_-. ")
 
 
 class _Rows:

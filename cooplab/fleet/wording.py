@@ -7,20 +7,25 @@ from scipy.special import stdtrit
 
 from cooplab.fleet.analysis import Analysis
 from ilc_env import Fleet, oracle
-from ilc_env.fitting import residuals
+from ilc_env.fitting import signals
 
 MAX_NAMES = 10
 NEGLIGIBLE = 1e-3
+MUCH = 0.2  # of an input's samples
 
 
 def findings(analysis: Analysis) -> list[str]:
     """Return what was read, and whether pooling helps with each output."""
     trials, runs = analysis.trials, runs_by_machine(analysis)
     inputs = _listed(trials.input_names) or "none logged, so taken as zero"
+    reference = _listed(trials.reference_names) or "none, so the outputs are taken as errors"
+    unused = f" Not used: {_listed(trials.unused_names)}." if trials.unused_names else ""
     lines = [
         f"Read {runs.sum()} trials of {len(runs)} machine(s), with {len(trials.time)} samples each. "
-        f"Outputs: {_listed(trials.output_names)}. Inputs: {inputs}."
+        f"Outputs: {_listed(trials.output_names)}. Reference: {reference}. Inputs: {inputs}.{unused}"
     ]
+    if analysis.refused.all():
+        return [*lines, "The model does not fit the logs, so the estimates cannot be trusted."]
     if len(runs) == 1:
         return [*lines, "With one machine there is nothing to pool."]
     for channel, name in enumerate(trials.output_names):
@@ -30,7 +35,7 @@ def findings(analysis: Analysis) -> list[str]:
 
 
 def warnings(analysis: Analysis) -> list[str]:
-    """Return the trials and the machines that were left out."""
+    """Return the trials and the machines that were left out, and the inputs that their limits hold back."""
     trials, team, lines = analysis.trials, analysis.team, []
     if team.flagged_trials:
         names = (f"{trials.agents[agent]} (trial {trials.numbers[trial]})" for agent, trial in team.flagged_trials)
@@ -41,20 +46,40 @@ def warnings(analysis: Analysis) -> list[str]:
     if team.restarts:
         names = (f"{trials.agents[agent]} (from trial {trials.numbers[k]})" for agent, k in team.restarts.items())
         lines.append(f"Changed for good, and learned anew: {_listed(names)}.")
-    if lost := np.sum(np.isnan(residuals(trials, analysis.fleet.plant)) & ~np.isnan(trials.outputs)):
+    if lost := np.sum(np.isnan(signals(trials, analysis.fleet.plant)[1]) & ~np.isnan(trials.outputs)):
         lines.append(
             f"{lost} samples follow an empty input cell, and were not used. Write 0 where no input was applied."
         )
+    if analysis.next_inputs is not None:
+        held = team.on_limits(analysis.next_inputs.reshape(len(trials.agents), -1))
+        shares = held.reshape(analysis.next_inputs.shape).mean(axis=1).max(axis=1)
+        if len(agents := np.flatnonzero((shares > MUCH) & ~analysis.refused)):
+            names = (f"{trials.agents[agent]} ({shares[agent]:.0%} of samples)" for agent in agents)
+            lines.append(
+                f"Much of the next input sits on a limit: {_listed(names)}. "
+                "Before you send it, check the limits, and that the model has the log's units."
+            )
     return lines
 
 
-def sign_error(analysis: Analysis) -> str:
+def refusals(analysis: Analysis) -> list[str]:
     """Return why some machines got no input."""
-    names = _listed(analysis.trials.agents[agent] for agent in np.flatnonzero(analysis.opposite))
-    return (
-        f"The logs of {names} respond opposite to the model, so they got no next input. Check the sign: "
-        "an output is measured minus desired, and an input must act in the model's direction."
-    )
+    agents, lines = np.array(analysis.trials.agents, dtype=object), []
+    if analysis.opposite.any():
+        lines.append(
+            f"The logs of {_listed(agents[analysis.opposite])} respond opposite to the model, so they got no next "
+            "input. Check the sign: an output is measured minus desired, and an input must act in the model's "
+            "direction."
+        )
+    for name, gains in zip(analysis.trials.output_names, analysis.wrong_gain.T, strict=True):
+        for wrong in (gains > 1, gains < 1):
+            if wrong.any():
+                lines.append(
+                    f"In the logs of {_listed(agents[wrong])}, {name} responds about {np.median(gains[wrong]):.4g} "
+                    "times as much as in the model, so they got no next input. Check the units of the model and the "
+                    "log, and that the logged input was applied."
+                )
+    return lines
 
 
 def runs_by_machine(analysis: Analysis) -> np.ndarray:
@@ -63,8 +88,6 @@ def runs_by_machine(analysis: Analysis) -> np.ndarray:
 
 
 def _verdict(analysis: Analysis, channel: int) -> str:
-    if analysis.opposite.all():
-        return "That figure and the estimates rest on a wrong sign."
     alone, pooled = (analysis.held_out[name][:, channel] for name in ("each alone", "pooled"))
     gaps = (alone - pooled)[~np.isnan(alone)]
     if len(gaps) < 2:

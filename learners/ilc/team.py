@@ -95,6 +95,10 @@ class ILCTeam(ABC):
         """Return the input for each agent's next trial, `(agents, lifted inputs)`."""
         return self._plan(self.estimate, self._variables["inputs"])
 
+    def on_limits(self, inputs: np.ndarray) -> np.ndarray:
+        """Return which samples of `inputs` `(agents, lifted inputs)` sit on `input_limits`."""
+        return np.isclose(inputs, self._plan.low, atol=0) | np.isclose(inputs, self._plan.high, atol=0)
+
     def act(self, observations: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Return `next_inputs` by agent."""
         return dict(zip(self._agents, self.next_inputs(), strict=True))

@@ -52,6 +52,15 @@ def test_a_log_taken_while_learning():
         Fleet.fit(log, Plant(np.eye(3)))
 
 
+def test_a_wrong_gain_is_not_taken_for_noise():
+    rng, gains = np.random.default_rng(0), np.reshape([0.9, 1, 1.15], (3, 1, 1, 1))
+    inputs = np.sin(np.arange(400) / 30)[:, None] * np.reshape([0, 2], (2, 1, 1)) * np.ones_like(gains)
+    outputs = gains * inputs - inputs[:, 1:] + 0.01 * rng.standard_normal(inputs.shape)
+    fit = Fleet.fit(Trials(list("abc"), [1, 2], np.arange(400), outputs, inputs, ["y"], ["u"]), Plant(np.eye(400)))
+    assert_allclose(fit.measurement_variance, 0.01**2, rtol=4 * np.sqrt(2 / 1200))
+    assert fit.noise_correlation == 0
+
+
 def test_drift_is_told_from_noise():
     fit = Fleet.fit(free_outputs(Fleet(20, 1.0, horizon=300, drift_variance=0.5), 6))
     assert_allclose([fit.drift_variance[0], fit.measurement_variance[0]], [0.5, 1], atol=0.12)

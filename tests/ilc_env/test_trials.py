@@ -58,10 +58,30 @@ def test_empty_cells_and_absent_rows_are_missing(read):
     assert_array_equal(read(text).outputs, expected)
 
 
+def test_names_that_look_alike_are_one_machine(read):
+    assert read("agent,trial,time,y\nSüd,1,0,1\nSu\u0308d,2,0,1\nSüd\0,3,0,1").agents == ["Süd"]
+
+
 def test_references_find_their_outputs_by_name(read):
     trials = read("agent,trial,time,y,z,ref_z,y_ref\na,1,0,10,20,2,1")
     assert (trials.output_names, trials.inputs) == (["y", "z"], None)
     assert_array_equal(trials.outputs.ravel(), [9, 18])
+
+
+@pytest.mark.parametrize(
+    ("columns", "reference"),
+    [
+        ("y (mm),Target (mm),u", ["Target (mm)"]),
+        ("y,Set point,u", ["Set point"]),
+        ("y,y_cmd,volts", ["y_cmd"]),
+        ("y (mm),Command (mm),u", ["Command (mm)"]),
+        ("y (mm),Command (V),u", []),
+        ("y (V),Command (V),load", []),  # it may be the input
+    ],
+)
+def test_a_reference_is_recognised_only_where_it_is_plain(read, columns, reference):
+    trials = read(f"agent,trial,time,{columns}\na,1,0,10,3,1", outputs=["Y"])
+    assert (trials.reference_names, trials.outputs.item()) == (reference, 7 if reference else 10)
 
 
 def test_a_file_for_each_run(tmp_path):
@@ -77,7 +97,7 @@ def test_a_file_for_each_run(tmp_path):
     assert_array_equal(trials.inputs, EXPECTED / 4)
     (tmp_path / "[logs]/press 10/run10.csv").write_text("t,goal,pos\n0,1,1")  # the first file, by name
     with pytest.raises(ValueError, match="has no column 'volts', as"):
-        read_trials(pattern, time="t")
+        read_trials(pattern, time="t", reference=[])
     with pytest.raises(ValueError, match="is a folder; name its files"):
         read_trials(tmp_path)
     with pytest.raises(FileNotFoundError, match="no file matches"):
@@ -97,12 +117,14 @@ def test_a_file_for_each_run(tmp_path):
         (CLEAN.replace("NA,10,", "NA,1/2/2026,"), "row 11: the trial is not a whole number"),
         (CLEAN.replace(".", ","), "row 2 has a cell under no heading"),
         (CLEAN.replace(",11.5,", ',"1,500",'), "row 6.*decimal comma or a thousands separator"),
-        (CLEAN.replace("agent", "machine"), "no header row with the columns agent, trial, time.*'machine'"),
+        (CLEAN.replace("agent", "machine"), "no column 'agent';.*'machine'.*with --agent NAME.$"),
         (CLEAN.replace(",u", ",Y"), "have the same name"),
         (CLEAN.replace("NA", "Süd").encode("cp1252"), "save it as 'CSV UTF-8'"),
         (HEADER, "no measurements"),
-        ("", "no header row"),
-        ("agent,trial,time,y,z,ref\na,1,0,1,2,3", "reference: name one column for each"),
+        ("", "--agent NAME, --trial NAME, --time NAME"),
+        ("agent,trial,time,y,z,ref\na,1,0,1,2,3", r"\['y', 'z'\].*\['ref'\].*--reference and --inputs"),
+        ("agent,trial,time,y (mm),target (m)\na,1,0,1,2", "has another unit"),
+        ("agent,trial,time,error,target\na,1,0,1,2", "is an error already"),
     ],
 )
 def test_a_bad_log_is_refused_with_its_row(read, content, message):

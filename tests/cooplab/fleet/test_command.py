@@ -7,7 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from cooplab.fleet import report
+from cooplab.fleet.analysis import analyse
 from cooplab.fleet.command import fleet
+from ilc_env import Plant, Trials, read_trials
 
 TIME = np.arange(60) / 10
 MATRIX = np.tril(0.5 ** np.abs(np.subtract.outer(range(60), range(60))))  # z/(z − 0.5)
@@ -87,8 +89,10 @@ def test_the_first_day_works_from_a_stated_noise(run):
 
 def test_limits_come_from_the_plant_file(run, folder):
     (folder / "plant.toml").write_text(PLANT + "[next_input]\ninput_limits = [-0.5, 0.25]")
-    run(learning_log(trials=2)[0])
-    assert pd.read_csv("next_input_m0.csv")["u"].agg(["min", "max"]).tolist() == pytest.approx([-0.5, 0.25], abs=1e-15)
+    printed = run(learning_log(trials=2)[0])
+    inputs = pd.read_csv("next_input_m0.csv")["u"]
+    assert inputs.agg(["min", "max"]).tolist() == pytest.approx([-0.5, 0.25], abs=1e-15)
+    assert f"sits on a limit: m0 ({inputs.round(7).isin([-0.5, 0.25]).mean():.0%} of samples)" in printed
 
 
 def test_the_wrong_sign_gets_no_input_and_leaves_no_old_one(run, folder):
@@ -100,6 +104,56 @@ def test_the_wrong_sign_gets_no_input_and_leaves_no_old_one(run, folder):
     with pytest.raises(ValueError, match="logs of m0 respond opposite"):
         run(learning_log(gains=[-1] + [1] * 7)[0])
     assert sorted(path.stem[-2:] for path in folder.glob("next_input_*")) == NAMES[1:]
+
+
+@pytest.mark.parametrize("gain", [1000, 0.001])
+def test_other_units_get_no_input_even_on_a_machine_that_ran_once(run, folder, gain):
+    log = learning_log(trials=2)[0].query("agent != 'm7' or trial == 1")
+    with pytest.raises(ValueError, match="Check the units") as error:
+        run(log.assign(u=log.u / gain))
+    assert float(str(error.value).split("about ")[1].split()[0]) == pytest.approx(gain, rel=0.1)
+    assert not list(folder.glob("next_input_*"))
+
+
+def test_inputs_that_only_chase_noise_are_no_sign_of_a_wrong_gain():
+    noise = np.random.default_rng(0).standard_normal((3, 2, 200, 1))
+    inputs = np.stack([0 * noise[:, 0], -0.1 * noise[:, 0]], axis=1)  # the slope is then 1 + 1/0.1
+    trials = Trials(list("abc"), [1, 2], np.arange(200), inputs + noise, inputs, ["y"], ["u"])
+    assert not analyse(trials, Plant(np.eye(200)), None, {}).refused.any()
+
+
+def test_no_input_comes_from_a_guess_about_the_columns(run, folder):
+    log = learning_log(trials=2)[0].rename(columns={"u": "volts"}).assign(path=0.0)
+    with pytest.raises(ValueError, match=r"\['y', 'volts', 'path'\].*--reference and --inputs"):
+        run(log)
+    with pytest.raises(ValueError, match=r"no reference, while the columns \['path'\].*--reference none"):
+        run(log, outputs=["y"], inputs=["volts"])
+    with pytest.raises(ValueError, match=r"no inputs, while the columns \['volts'\].*--inputs none"):
+        run(log, outputs=["y"], reference=["path"])
+    assert not list(folder.glob("next_input_*"))
+    printed = run(log, outputs=["y"], inputs=["volts"], reference=["none"])
+    assert "Reference: none, so the outputs are taken as errors. Inputs: volts. Not used: path." in printed
+
+
+def test_results_are_saved_as_the_log_was(run, folder):
+    log = learning_log(trials=2)[0].rename(columns={"time": "Time (s)"})
+    run(log)
+    log.to_csv("excel.csv", index=False, sep=";", decimal=",")
+    fleet("excel.csv", plant=folder / "plant.toml", out=folder / "excel")
+    for name in ("estimates.csv", "next_input_m0.csv"):
+        table = pd.read_csv(folder / "excel" / name, sep=";", decimal=",")
+        pd.testing.assert_frame_equal(table, pd.read_csv(name))
+        assert_allclose(table["Time (s)"][:60], TIME)
+
+
+def test_a_few_machines_are_told_apart_in_the_figures():
+    learning_log(trials=2, names=NAMES[:3])[0].rename(columns={"time": "time (s)"}).to_csv("log.csv", index=False)
+    parts = report.sections(analyse(read_trials("log.csv"), Plant(MATRIX), None, {}), {0: "a.csv", 2: "c.csv"})
+    errors, inputs = (part.figures[0][0].axes[0] for part in parts[1:3])
+    assert (errors.get_xlabel(), errors.get_ylabel()) == ("time (s)", "error in y")
+    colours = {line.get_label(): line.get_color() for line in errors.lines}
+    assert len({*colours.values()}) == 4
+    assert {line.get_label(): line.get_color() for line in inputs.lines} == {x: colours[x] for x in ("m0", "m2")}
 
 
 def test_what_is_lacking_is_named(run):

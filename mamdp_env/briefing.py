@@ -45,7 +45,7 @@ class Briefing:
     """The network, the number of features and the discount; and, for the dict API, how to read and act.
 
     `feature_norm` bounds the length of a feature vector, and the default step sizes respect it. Without it, a team
-    goes by the longest vector that it has met so far.
+    goes by the longest vector that it has met so far, or by 1 if that is more.
     """
 
     network: Network

@@ -19,6 +19,11 @@ def refuse_huge(name: str, shape: tuple[int, ...], remedy: str = "use a smaller 
         raise ValueError(f"{name}: about 1e{math.log10(size):.0f} numbers, past the limit of 1e8; {remedy}")
 
 
+def refuse_wide(name: str, n_features: int) -> None:
+    if n_features > MAX_FEATURES:
+        raise ValueError(f"{name}: {n_features:,} features, past the limit of {MAX_FEATURES:,}")
+
+
 def count(name: str, value: Any, least: int = 1) -> int:
     """Return a whole number of at least `least`."""
     if not _is_number(value) or value % 1 != 0 or value < least:

@@ -1,5 +1,6 @@
 """A policy-evaluation problem for a team of agents on a network."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -27,7 +28,12 @@ def builder(build: Callable[P, "Problem"]) -> Callable[P, "Problem"]:
         call.apply_defaults()
         call.arguments["network"] = Network.of(call.arguments["network"])
         problem = build(*call.args, **call.kwargs)
-        problem.__dict__.update(settings=dict(call.arguments), _builder=remembering)
+        # Copies, so that later changes to the user's arrays reach no problem that is built again.
+        settings = {
+            name: copy.deepcopy(x) if isinstance(x, np.ndarray | list) or sparse.issparse(x) else x
+            for name, x in call.arguments.items()
+        }
+        problem.__dict__.update(settings=settings, _builder=remembering)
         return problem
 
     return remembering
@@ -129,7 +135,7 @@ class Problem:
         model, start = tables.toy_text_model(env, policy, shares / shares.mean())
         end = model.n_states - 1
         if features is None:
-            inputs.refuse_huge("features", (end, end), "pass fewer features than one for each state")
+            inputs.refuse_wide("features: one for each state", end)
         features = np.eye(end) if features is None else inputs.finite("features", features)
         if features.ndim == 2 and len(features) == end:
             features = np.pad(features, ((0, 1), (0, 0)))
@@ -238,8 +244,7 @@ class Problem:
             raise ValueError(
                 f"features: expected shape (states, features) = ({self.n_states}, q), got {features.shape}"
             )
-        if features.shape[1] > inputs.MAX_FEATURES:
-            raise ValueError(f"features: {features.shape[1]} columns, past the limit of {inputs.MAX_FEATURES}")
+        inputs.refuse_wide("features", features.shape[1])
         return features
 
     def _checked_policies(self) -> np.ndarray:

@@ -20,6 +20,7 @@ def garnet(n_states: int, n_features: int, network: Any, discount: float = 0.9, 
     scaled so that the longest feature vector has length 1. The chain and the features do not depend on the network.
     """
     n_states, n_features = inputs.count("n_states", n_states), inputs.count("n_features", n_features)
+    inputs.refuse_wide("n_features", n_features)
     inputs.refuse_huge("n_states", (n_states, max(n_features, network.n_agents, 10 * BRANCHING)))
     rng = np.random.default_rng(inputs.count("seed", seed, least=0))
     successors = rng.integers(n_states, size=(n_states, BRANCHING))
@@ -51,7 +52,8 @@ def server_farm(
     """
     n_agents, n_states = network.n_agents, inputs.count("capacity", capacity) + 1
     arrival = inputs.fraction("arrival", arrival)
-    inputs.refuse_huge("capacity", (n_states, max(n_states, 20 * n_agents)))
+    inputs.refuse_wide("capacity", n_states)
+    inputs.refuse_huge("capacity", (n_states, 20 * n_agents))
     backlog, working = np.divmod(np.arange(n_states * (n_agents + 1)), n_agents + 1)
     served = working / n_agents
     down, up = served * (1 - arrival), arrival * (1 - served)
@@ -62,10 +64,10 @@ def server_farm(
     prices = np.random.default_rng(inputs.count("seed", seed, least=0)).uniform(0.5, 1.5, size=(2, n_agents))
     model = Model.from_rows(
         table,
-        rewards=-np.outer(np.linspace(0, 1, n_states), inputs.finite("delay", delay) * prices[0]),
+        rewards=-np.outer(np.linspace(0, 1, n_states), inputs.shaped("delay", delay, (), "of a number") * prices[0]),
         reward_row=backlog[rows_of(table.indptr)],
         n_actions=np.full(n_agents, 2),
-        action_rewards=-np.outer(inputs.finite("energy", energy) * prices[1], [0, 1]),
+        action_rewards=-np.outer(inputs.shaped("energy", energy, (), "of a number") * prices[1], [0, 1]),
     )
     return Problem(model=model, features=np.eye(n_states), discount=discount, network=network)
 
@@ -88,7 +90,8 @@ def random_walk(network: Any, n_states: int = 5) -> Problem:
     The walk's states come first. Leaving on either side leads to one added, last state.
     """
     end = inputs.count("n_states", n_states)
-    inputs.refuse_huge("n_states", (end, max(end, network.n_agents)))
+    inputs.refuse_wide("n_states", end)
+    inputs.refuse_huge("n_states", (end, network.n_agents))
     states = np.arange(end)
     following = np.column_stack([(states - 1) % (end + 1), states + 1]).ravel()
     outcomes = (

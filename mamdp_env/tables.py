@@ -52,6 +52,8 @@ def joint_action_model(transitions: Any, rewards: Any, policies: Any, terminal: 
 
 def toy_text_model(env: Any, policy: Any, shares: np.ndarray) -> tuple[Model, np.ndarray]:
     """Return the chain that `policy` makes of a Gymnasium table, with one added terminal state, and its start."""
+    if not isinstance(env, str | gymnasium.Env):
+        raise ValueError(f"env: expected a Gymnasium environment or its id, got {env!r}")
     try:
         env = (gymnasium.make(env) if isinstance(env, str) else env).unwrapped
     except gymnasium.error.Error as error:

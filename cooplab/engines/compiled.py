@@ -8,7 +8,6 @@ from cooplab.engines.kernel import Layout, compile_kernel
 from learners.td.rule import Block, Rule
 from learners.td.stepper import Stepper
 
-CHECKED_STEPS = 3
 MOST_UNROLLED_LINKS = 6
 _COMPILING = threading.Lock()
 
@@ -39,14 +38,13 @@ class CompiledStepper(Stepper):
         self._point(**{f"per_agent {name}": x for name, x in rule.per_agent.items()})
         self._point(**{f"constant {key}": self._padded(x) for key, x in enumerate(rule.update.constants)})
         self._block: Block | None = None
-        self._unchecked = CHECKED_STEPS
 
     def advance(self, block: Block, start: int, stop: int) -> None:
         if block is not self._block:
+            unchecked = self._block is None
             self._load(block)
-        while self._unchecked and start < stop:
-            self._advance_checked(block, start)
-            start, self._unchecked = start + 1, self._unchecked - 1
+            if unchecked:
+                self._check(block, start)
         self._run(start, stop)
 
     def _run(self, start: int, stop: int) -> None:
@@ -58,19 +56,17 @@ class CompiledStepper(Stepper):
             self._views.reverse()
         self.values = self._views[0]
 
-    def _advance_checked(self, block: Block, step: int) -> None:
-        """Take one step both ways, so that a fault in the compiler cannot pass for a result."""
+    def _check(self, block: Block, step: int) -> None:
+        """Take the first step both ways, from arbitrary values, so that a compiler's fault cannot pass for a result."""
+        kept, rng = self._buffers[0].copy(), np.random.default_rng(0)
+        rng.random(out=self._buffers[0])
         super().advance(block, step, step + 1)
         expected = self.values
         self._run(step, step + 1)
-        scale = max(np.abs(x).max() for x in expected.values())
-        if np.isfinite(scale) and not all(
-            np.abs(self.values[name] - x).max() <= 1e-6 * scale for name, x in expected.items()
-        ):
-            raise ArithmeticError(
-                f"{self.rule.name}: the compiled rule and NumPy disagree, which happens where a rule magnifies "
-                'rounding error; run it with engine="numpy"'
-            )
+        for name, x in expected.items():
+            if not np.allclose(self.values[name], x, 1e-6, 1e-9 * np.abs(x).max(initial=1, where=np.isfinite(x)), True):
+                raise ArithmeticError(f'{self.rule.name}: the compiled rule and NumPy disagree; use engine="numpy"')
+        self._buffers[0][:] = kept
 
     def _load(self, block: Block) -> None:
         arrays = block.samples._asdict()

@@ -59,8 +59,7 @@ class _Writer:
         self.memory: dict[int, Value] = {}  # where the inputs, and the vectors that had to be stored, lie
         self.personal: set[int] = set()  # the nodes that differ between agents
         for index, node in enumerate(tape.nodes):
-            mine = node.op in ("own", "per_agent", *MIXINGS) or (node.op, node.key) == ("sample", "reward")
-            if mine or self.personal.intersection(node.args):
+            if node.carries_state or node.op == "per_agent" or self.personal.intersection(node.args):
                 self.personal.add(index)
 
     def write(self) -> Code:

@@ -17,16 +17,10 @@ from cooplab.reporting.page import COLOURS, literal, new_axes, new_panels
 
 MAX_LINES, MAX_PANELS, MAX_DRAWN_AGENTS = 24, 12, 300
 AXIS_LABELS = {"step": "step", "floats_sent": "numbers sent by an average agent"}
+EXACT_LABELS = {"predicted_error": "exact expectation", "ode_error": "ODE"}
 EXACT: dict[str, dict[str, Any]] = {
-    "predicted_error": {
-        "label": "exact expectation",
-        "ls": "",
-        "marker": "o",
-        "ms": 3.5,
-        "mfc": "white",
-        "markevery": 2,
-    },
-    "ode_error": {"label": "ODE", "ls": "--", "linewidth": 1},
+    "predicted_error": {"linestyle": "", "marker": "o", "markersize": 3.5, "markerfacecolor": "white", "markevery": 2},
+    "ode_error": {"linestyle": "--", "linewidth": 1},
 }
 
 
@@ -139,8 +133,8 @@ def _curves(axes: Axes, results: xr.Dataset, metric: str, against: str) -> None:
         axes.plot(x, mean, label=label, **style)
         axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
         for name in exact:
-            axes.plot(x, case[name], color=colour, **EXACT[name] | {"label": None})
-            axes.plot([], [], color="0.3", **EXACT[name])
+            axes.plot(x, case[name], color=colour, **EXACT[name])
+            axes.plot([], [], color="0.3", label=EXACT_LABELS[name], **EXACT[name])
     _log_scale(axes, np.concatenate([[], *sound]))
     if sound:
         axes.set_xscale("log")

@@ -42,7 +42,7 @@ def _stable_step(case: Case, seed: int, steps: int) -> str:
     if case.rule is None:
         return ""
     steps = TRIAL_STEPS if case.rule.update and isinstance(case.task, ProblemTask) else min(steps, TRIAL_STEPS)
-    step = min(case.rule.learner.default_step(case.task.briefing)(0), case.rule.timed(np.arange(1))[0, 1] / 2 or np.inf)
+    step = min(case.rule.first_default_step(case.task.briefing), case.rule.timed(np.arange(1))[0, 1] / 2 or np.inf)
     for step in (float(f"{0.95 * step / 4**cut:.2g}") for cut in range(6)):
         try:
             learner = dataclasses.replace(case.learner, step_size=step)
@@ -84,7 +84,7 @@ def _too_short(case: Case, task: ProblemTask, outcome: Outcome, steps: int) -> I
         rate = _central_rate(task)
     else:
         first, last = outcome["value_error"][:, [0, -1]].mean(axis=0)
-        if last > first / 2 and not learner.target.own_reward:
+        if last > first / 2 > 1e-12 * task.scale and not learner.target.own_reward:
             yield f"Its error went from {first:.3g} to {last:.3g}: the run is too short, or the rule misses its target."
         return
     reach = rate * elapsed(case.rule, [steps])[0]

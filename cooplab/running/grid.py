@@ -28,6 +28,13 @@ class Grid:
                 raise ValueError(
                     f"sweep: the key {key!r} must say whose setting it is, as in {' or '.join(options[::-1])}"
                 )
+            if "/" in key or sum(key.startswith(owner) for owner in owners) > 1:
+                raise ValueError(
+                    f"sweep: the key {key!r} is ambiguous or has a slash; give that learner a plainer name"
+                )
+            for name in names:
+                if key.startswith(f"learners.{name}.") and key.replace(f".{name}.", ".*.", 1) in (sweep or ()):
+                    raise ValueError(f"sweep: {key!r} is also swept for every learner; drop one of the two keys")
             if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not (listed := list(values)):
                 raise ValueError(f"sweep: {key!r} needs a list of values, got {values!r}")
             self.axes[key] = [x.item() if isinstance(x, np.generic) else x for x in listed]
@@ -79,22 +86,17 @@ def _replaced(target: Any, changes: Mapping[str, Any]) -> Any:
     elif dataclasses.is_dataclass(target):
         settings = {field.name: getattr(target, field.name) for field in dataclasses.fields(target) if field.init}
     else:
-        remedy = (
-            "give that setting a value first, such as step_size=RobbinsMonro(0.1)"
-            if target is None
-            else "make it a dataclass"
-        )
-        raise ValueError(f"sweep: {next(iter(changes))!r} cannot be set on {target!r}; {remedy}")
+        raise ValueError(f"sweep: {next(iter(changes))!r} cannot be set on {target!r}, which is not a dataclass")
     new = {}
     for name in dict.fromkeys(path.partition(".")[0] for path in changes):
         if name not in settings and not isinstance(target, Mapping):
             if hasattr(type(target), name):
-                raise ValueError(
-                    f"sweep: {name!r} is not a field; decorate the class with @dataclass, and write `{name}: float = ...`"
-                )
+                raise ValueError(f"sweep: {name!r} is not a field; annotate it, in a class decorated with @dataclass")
             raise unknown("sweep: the setting", name, settings)
         inner = {path.partition(".")[2]: x for path, x in changes.items() if path.startswith(f"{name}.")}
-        new[name] = _replaced(changes.get(name, settings.get(name, {})), inner)
+        if (value := changes.get(name, settings.get(name))) is None and inner:
+            raise ValueError(f"sweep: {name} has no value in which to set {next(iter(inner))!r}; give it one first")
+        new[name] = _replaced(value, inner)
     if isinstance(target, Mapping):
         return {**target, **new}
     return target.replace(**new) if isinstance(target, Problem) else dataclasses.replace(target, **new)

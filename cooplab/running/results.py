@@ -100,9 +100,10 @@ def refuse_huge(cases: Sequence[Case], grid: Grid, n_seeds: int, n_checkpoints: 
         known = {"estimate", *(name for case in cases if case.rule for name in case.rule.names)}
         for name in sorted(set(record) - known)[:1]:
             raise unknown("record: the variable", name, sorted(known))
+    n_learners = len({case.name for case in cases})
     for case in cases:
         n_agents, width = estimate_shape(case.task)
         widths = [case.rule.initial[name].size if case.rule and name in case.rule.names else width for name in record]
         per_seed = n_agents * (width + n_checkpoints * sum(widths)) + 4 * n_checkpoints
-        shape = (len({case.name for case in cases}), *grid.shape, n_seeds, per_seed)
+        shape = (n_learners, *grid.shape, n_seeds, per_seed)
         inputs.refuse_huge("results", shape, "use fewer seeds or swept values, or record less")

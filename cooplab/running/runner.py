@@ -91,7 +91,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         self._seeds, self._checkpoints = seed_list(self.seeds), log_grid(self.steps)
-        self._record = (self.record,) if isinstance(self.record, str) else tuple(self.record)
+        self._record = (self.record,) if isinstance(self.record, str) else tuple(map(str, self.record))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._threads = cores if self.threads is None else inputs.count("threads", self.threads)
 
@@ -147,13 +147,16 @@ class Plan:
                         raise
                     case.failure = str(error) if isinstance(error, Failure) else located(error)
                 if store and not case.failure:
-                    case.key = store.key(
-                        problems[setting], learner, [self._checkpoints, self.sampling, self.engine, self._record]
-                    )
+                    # A problem may come from more than its table, as from a registered Gymnasium environment.
+                    content = case.task.digest if isinstance(case.task, ProblemTask) else None
+                    how = [self._checkpoints, self.sampling, self.engine, self._record, content]
+                    case.key = store.key(problems[setting], learner, how)
         return cases
 
     def _prepare(self, case: Case, learner: Any) -> None:
         task = case.task
+        if not callable(getattr(learner, "start", None)):
+            raise ValueError(f"learners: {case.name!r} is a {type(learner).__name__}, which has no method `start`")
         if getattr(learner, "family", task.family) != task.family:
             needs = "a Fleet" if task.family == "td" else "a Problem"
             raise ValueError(f"learners: {type(learner).__name__} runs on {needs}, and cannot run on this")

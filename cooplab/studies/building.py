@@ -13,6 +13,7 @@ from cooplab.fleet.plant_file import plant_from_table
 from cooplab.messages import raised_by_user, unknown
 from cooplab.studies.datafiles import read_arrays
 from cooplab.studies.edges import read_edges
+from cooplab.studies.generators import generator_for
 from cooplab.studies.plugins import Plugins
 from mamdp_env import Network, Problem, problems
 from mamdp_env.network import FAULTS
@@ -23,9 +24,6 @@ PROBLEMS: dict[str, Callable] = {
     "arrays": Problem.from_tables,
     "fleet": ilc_env.Fleet,
 }
-MAX_NODES, MAX_EDGES = 10**6, 10**7
-# These generators take time or memory that grows with the square of the nodes.
-QUADRATIC = ("complete_graph", "erdos_renyi_graph", "gnp_random_graph", "binomial_graph", "dense_gnm_random_graph")
 
 
 def call(where: str, function: Callable, table: Mapping[str, Any]) -> Any:
@@ -88,15 +86,13 @@ def network_from(given: Any, folder: Path) -> Network:
     generator: Callable = from_file
     if "file" not in table:
         kind, table = _kind_of(where, table)
-        generators = [name for name in dir(nx.generators) if name.endswith(("_graph", "_tree"))]
-        if kind not in generators:
-            raise unknown(f"{where}: the kind", kind, generators)
-        generator = getattr(nx, kind)
-        _refuse_huge_graph(kind, table)
+        generator = generator_for(kind, table)
         if "seed" in inspect.signature(generator).parameters:
             table.setdefault("seed", 0)  # a study gives the same numbers every time
-        if table.get("directed") and "directed" not in inspect.signature(generator).parameters:
-            table["create_using"] = table.pop("directed") and nx.DiGraph
+        if not isinstance(table.get("directed", False), bool):
+            raise ValueError(f"{where}.directed: write true or false, without quotes")
+        if "directed" not in inspect.signature(generator).parameters and table.pop("directed", False):
+            table["create_using"] = nx.DiGraph
     for key in table.keys() - inspect.signature(generator).parameters.keys():
         raise unknown(f"{where}: the key", key, [*inspect.signature(generator).parameters, *FAULTS, "directed"])
     return call(where, Network, {"graph": call(where, generator, table), **faults})
@@ -114,6 +110,9 @@ def learner_from(where: str, table: Any, plugins: Plugins) -> Any:
         maker = plugins.find(kind)
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from error
+    for key, parameter in inspect.signature(maker).parameters.items():
+        if "Path" in str(parameter.annotation) and isinstance(settings.get(key), str):
+            settings[key] = (plugins.folder / settings[key]).resolve()
     return call(where, maker, settings)
 
 
@@ -123,18 +122,3 @@ def _kind_of(where: str, table: Any) -> tuple[str, dict[str, Any]]:
     if not isinstance(table.get("kind"), str):
         raise ValueError(f"{where}: the key 'kind' is missing; this table has {', '.join(table) or 'no keys'}")
     return table["kind"], {key: value for key, value in table.items() if key != "kind"}
-
-
-def _refuse_huge_graph(kind: str, table: Mapping[str, Any]) -> None:
-    n, m, d, k, r, h = (x if isinstance(x := table.get(key), int) else 1 for key in "nmdkrh")
-    exponential = {
-        "hypercube_graph": 2 ** min(n, 64),
-        "binomial_tree": 2 ** min(n, 64),
-        "balanced_tree": r ** min(h, 64),
-    }
-    nodes = exponential.get(kind, n * m if "grid" in kind or "lattice" in kind else n)
-    edges = n * (n - 1) // 2 if kind in QUADRATIC else m if "gnm" in kind else n * max(d, k, m) // 2
-    if nodes > MAX_NODES or edges > MAX_EDGES:
-        raise ValueError(
-            f"problem.network: this {kind} is past the limit of {MAX_NODES:,} nodes or {MAX_EDGES:,} edges"
-        )

@@ -3,7 +3,9 @@
 import csv
 import re
 import unicodedata
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import networkx as nx
 
@@ -11,7 +13,6 @@ from cooplab.studies.datafiles import read_text
 
 SOURCES = {"source", "from", "src", "sender", "node1", "agent1"}
 TARGETS = {"target", "to", "dst", "destination", "receiver", "node2", "agent2"}
-NUMBER = re.compile(r"(\d+)([.,]0*)?")
 
 Rows = list[tuple[int, list[str]]]  # each line's number and cells
 
@@ -25,7 +26,7 @@ def read_edges(path: Path, directed: bool) -> nx.Graph:
     rows = _below_headings([(number, cells) for number, cells in lines if cells])
     if not rows:
         raise ValueError(f"{path} lists no links")
-    if len(rows) > 2 and all(len(cells) == len(rows) and set(cells) <= {"0", "1"} for _, cells in rows):
+    if len(rows) > 2 and all(len(cells) == len(rows) and set(map(_number, cells)) <= {0, 1} for _, cells in rows):
         raise ValueError(f"{path} looks like an adjacency matrix; list one link a line, or put the matrix in the study")
     numbered, spellings = any(_numbered(cells) for _, cells in rows), dict[str, str]()
     for number, cells in rows:
@@ -38,15 +39,23 @@ def read_edges(path: Path, directed: bool) -> nx.Graph:
                 raise ValueError(
                     f"{path}, line {number}: is {name!r} the node {first!r}? Spell them alike, or further apart"
                 )
-    edges = [[int(re.split("[.,]", cell)[0]) if numbered else cell for cell in cells[:2]] for _, cells in rows]
+    edges = [[_number(cell) if numbered else cell for cell in cells[:2]] for _, cells in rows]
     graph = nx.DiGraph() if directed else nx.Graph()
     graph.add_nodes_from(sorted({node for edge in edges for node in edge}) if numbered else ())
     graph.add_edges_from(edges)
     return graph
 
 
+def _number(cell: str) -> Any:
+    """Return a whole number in any notation, such as `3`, `3,0` or NumPy's `3.000e+00`, and else None."""
+    if re.fullmatch(r"[-+]?\d+([.,]\d*)?(e[-+]?\d+)?", cell, re.IGNORECASE):
+        number = Decimal(cell.replace(",", "."))
+        return number if number == number.to_integral() else None
+    return None
+
+
 def _numbered(cells: list[str]) -> bool:
-    return len(cells) > 1 and all(map(NUMBER.fullmatch, cells[:2]))
+    return len(cells) > 1 and None not in map(_number, cells[:2])
 
 
 def _below_headings(rows: Rows) -> Rows:

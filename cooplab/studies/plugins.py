@@ -3,7 +3,9 @@
 import ast
 import hashlib
 import importlib.machinery
+import importlib.util
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,7 +24,7 @@ class Plugins:
     """Loads each file once. What it defines travels to other processes by value, with the modules beside it."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._modules: dict[Path, ModuleType] = {}
 
     def find(self, kind: str) -> Any:
@@ -34,7 +36,7 @@ class Plugins:
             if name not in learners.__all__:
                 raise unknown("kind", name, learners.__all__)
             return getattr(learners, name)
-        path = (self._folder / file).resolve()
+        path = (self.folder / file).resolve()
         if path not in self._modules:
             self._modules[path] = _load(path)
         known = [name for name, value in vars(self._modules[path]).items() if callable(value)]
@@ -88,7 +90,9 @@ def _load(path: Path) -> ModuleType:
     sys.path.insert(0, str(path.parent))  # as for a script
     try:
         helpers = imported_files(path)
-        for name in helpers:  # an earlier version may be loaded
+        for name, file in helpers.items():  # an earlier version may be loaded, or cached within the same second
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(str(file))).unlink()
             if is_users(getattr(sys.modules.get(name), "__file__", None) or "<none>"):
                 del sys.modules[name]
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))

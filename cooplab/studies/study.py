@@ -1,6 +1,7 @@
 """Study files: a problem, some learners and perhaps a sweep, written as TOML."""
 
 import functools
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
@@ -45,6 +46,8 @@ class Study:
         self._problem, self._learners = table.pop("problem", None), table.pop("learners", None)
         if not isinstance(self._learners, dict) or not self._learners or "kind" in self._learners:
             raise ValueError(f"{path}: give each learner a table of its own, under a heading such as [learners.v2]")
+        if isinstance(self._problem, dict) and isinstance(self._problem.get("network"), str):
+            self._problem["network"] = {"file": self._problem["network"]}
         self._settings: dict[str, Any] = DEFAULTS | table
         for key, kind in (("record", list), ("theory", bool), ("sweep", dict)):
             if not isinstance(self._settings[key], kind):
@@ -77,10 +80,10 @@ class Study:
 
         @functools.cache
         def digests(text: str) -> list[str]:
-            path = folder / (text.rpartition(":")[0] if ".py:" in text else text)
-            if len(text) > 1000 or not path.is_file():
-                return []
-            return [digest_of(file) for file in (path, *(imported_files(path).values() if ".py:" in text else ()))]
+            if ".py:" in text and (path := folder / text.rpartition(":")[0]).is_file():
+                return [digest_of(file) for file in (path, *imported_files(path).values())]
+            # A plugin that opens a file by itself looks in the working folder.
+            return [digest_of(Path(path)) for path in (folder / text, text) if os.path.isfile(path)]  # noqa: PTH113
 
         store = None if out is None else Store(Path(out), digests, _software())
         plan = Plan(**{**self._settings, "engine": engine or self.engine}, threads=threads)

@@ -14,7 +14,7 @@ from cooplab.tasks.scores import Scorer, ValueErrors
 from learners import Target
 from mamdp_env import Briefing, inputs
 from mamdp_env.briefing import Samples, Transition
-from mamdp_env.oracle.values import Projection
+from mamdp_env.oracle.values import Projection, principal_axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +64,7 @@ class ForeignTask:
         [seed], declared = seeds, getattr(learner, "target", Target())
         samples = self._rollouts[seed]
         phi, next_phi = np.split(samples.features, 2)
-        _, scales, directions = np.linalg.svd(phi / np.sqrt(steps), full_matrices=False)
-        kept = scales > scales[0] * max(phi.shape) * np.finfo(float).eps
-        basis, scales, discounts = directions[kept].T, scales[kept], samples.discount[0]
+        (basis, scales), discounts = principal_axes(phi, np.full(steps, 1 / steps)), samples.discount[0]
         traces, slopes = phi @ basis / scales, (discounts[:, None] * next_phi - phi) @ basis / scales
         for step in np.flatnonzero(samples.first[0] == 0) if declared.trace_decay else ():
             traces[step] += declared.trace_decay * discounts[step - 1] * traces[step - 1]

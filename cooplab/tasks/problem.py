@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,16 @@ class ProblemTask:
     def briefing(self) -> Briefing:
         known = {name: getattr(self.problem, name) for name in ("network", "n_features", "discount", "feature_norm")}
         return Briefing(**known)
+
+    @cached_property
+    def digest(self) -> str:
+        """It changes with any number in the problem."""
+        problem, digest = self.problem, hashlib.sha256()
+        parts = [getattr(problem.model, field.name) for field in dataclasses.fields(problem.model)]
+        parts += [problem.features, problem.policies, problem.start, problem.terminal, problem.discount]
+        for part in [*parts, problem.network.senders, problem.network.degrees]:
+            digest.update(np.ascontiguousarray(0 if part is None else part).data)
+        return digest.hexdigest()
 
     @cached_property
     def projection(self) -> Projection:

@@ -46,7 +46,7 @@ class _MeanDynamics(LinearRule):
         if any(node.key == 0 for node in self.tape.reads("timed")):
             raise NotExact(f"{self.rule.name} reads sample.step, so it has no fixed dynamics; use cooplab.predict")
         self._timed = self.rule.timed(np.array([step]))[0]
-        self._safe = self.rule.learner.default_step(task.briefing)(0)
+        self._safe = self.rule.first_default_step(task.briefing)
         # What is conserved is counted where that is plain to see: in the mean, and in the mode that mixes fastest.
         # In a slow mode, rounding could not tell a conserved direction from one that barely moves.
         changes, _ = self._at(self._safe)

@@ -6,11 +6,10 @@ import numpy as np
 
 from cooplab.running.jobs import rule_of
 from cooplab.tasks import ProblemTask, ValueErrors
-from learners.td.tape import MIXINGS, Node, Tape
+from learners.td.tape import BILINEAR, Tape
+from mamdp_env.oracle.odes import MAX_AGENTS
 
-MAX_AGENTS = 5000
 MAX_ENTRIES = 3 * 10**7
-_BILINEAR = ("multiply", "dot", "vector_matrix", "outer")
 
 
 class NotExact(ValueError):
@@ -146,19 +145,14 @@ def refuse_huge(*sizes: int) -> None:
         raise NotExact(f"the theory would need {max(sizes):,} numbers, past its limit of {MAX_ENTRIES:,}")
 
 
-def carries_state(node: Node) -> bool:
-    """Whether a node is an input in which a linear rule is linear."""
-    return node.op in ("own", *MIXINGS) or (node.op, node.key) == ("sample", "reward")
-
-
 def is_affine(tape: Tape) -> bool:
     """Whether the outputs are linear in the variables and the reward, but for a constant."""
     varies: list[bool] = []
     for node in tape.nodes:
         args = [varies[arg] for arg in node.args]
-        allowed = {"add": True, "subtract": True, "negative": True, **dict.fromkeys(_BILINEAR, not all(args))}
+        allowed = {"add": True, "subtract": True, "negative": True, **dict.fromkeys(BILINEAR, not all(args))}
         allowed.update(divide=args[1:] != [True], where=args[:1] != [True])
         if any(args) and not allowed.get(node.op, False):
             return False
-        varies.append(any(args) or carries_state(node))
+        varies.append(any(args) or node.carries_state)
     return True

@@ -10,6 +10,7 @@ from scipy.linalg import qr
 from cooplab.running.cases import log_grid, named
 from cooplab.tasks import ProblemTask
 from cooplab.theory.linear import LinearRule, NotExact, refuse_huge
+from learners.td.tape import BILINEAR
 from mamdp_env import Problem
 
 BLOCK = 2048  # steps that share their anchors
@@ -112,9 +113,7 @@ class Moments(LinearRule):
                 basis = value.reshape(len(timed), -1)
             elif node.op in ("add", "subtract", "negative") or (node.op == "where" and args[0] is constant):
                 basis = np.hstack(args)
-            elif node.op in ("multiply", "dot", "vector_matrix", "outer") or (
-                node.op == "divide" and args[1] is constant
-            ):
+            elif node.op in BILINEAR or (node.op == "divide" and args[1] is constant):
                 basis = _products(*args)
             elif node.op == "divide" and timely[node.args[1]]:
                 basis = _products(args[0], 1 / values[node.args[1]].reshape(len(timed), -1))

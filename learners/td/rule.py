@@ -3,17 +3,15 @@
 import copy
 import dataclasses
 import re
-import traceback
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from learners.td.schedules import PerAgent, RobbinsMonro, Schedule, values_of
-from learners.td.symbols import Recorder, Symbol
-from learners.td.tape import MATRIX, MIXINGS, SCALAR, VECTOR, Node, Tape
+from learners.td.tape import MATRIX, MIXINGS, VECTOR
+from learners.td.tracing import Input, trace
 from mamdp_env.briefing import Briefing, Samples
 from mamdp_env.network import FLAWS, Network, Weights
 
@@ -49,14 +47,11 @@ class Rule:
         self.size = self.network.n_agents * sum(value.size for value in self.initial.values())
         if self.size > MAX_STATE:
             raise ValueError(f"{self.name}: its variables hold {self.size:,} numbers, past the limit of 1e8")
-        default = learner.step_size is None
-        self.schedules: dict[str, Schedule] = {
-            "step_size": learner.default_step(briefing) if default else learner.step_size
-        }
+        self.schedules: dict[str, Schedule] = {"step_size": learner.step_size or learner.default_step(briefing)}
         self.per_agent: dict[str, np.ndarray] = {}
         with_settings(learner, self._register)
-        self.update, self.obstacle = self._trace(self._call_update)
-        self.readout, _ = self._trace(lambda learner, symbols: [self.checked_estimate(learner, symbols("own"))])
+        self.update, self.obstacle = trace(self._traced_update, self.n_features, learner)
+        self.readout, _ = trace(self.call_estimate, self.n_features, learner)
         self._steady_weights = {mixing: self.network.weights(mixing) for mixing in self.mixings}
         self.caveat = self._check_network()
 
@@ -93,22 +88,23 @@ class Rule:
             }
         return Block(samples, self.timed(steps), weights)
 
+    def first_default_step(self, briefing: Briefing) -> float:
+        return float(values_of("step_size", self.learner.default_step(briefing), np.arange(1))[0])
+
     def timed(self, steps: np.ndarray) -> np.ndarray:
         """Return the step's number and each schedule's value, as `(steps, 1 + schedules)`."""
         return np.column_stack(
             [steps, *(values_of(name, schedule, steps) for name, schedule in self.schedules.items())]
         )
 
-    def settled(self, read: Callable[[str, Any], Any]) -> Any:
-        """Return the learner as its rule sees it, with `read(source, key)` for each schedule and per-agent setting."""
-        columns = {name: column for column, name in enumerate(self.schedules, start=1)}
-        return with_settings(
-            self.learner, lambda name, _: read("timed", columns[name]) if name in columns else read("per_agent", name)
+    def call_update(self, read: Input, peers: Peers) -> Sequence[Any]:
+        """Call the learner's `update` for the one agent whose inputs `read` gives, and check what it returns."""
+        sample = Sample(
+            **{name: read("sample", name, VECTOR) for name in ("phi", "next_phi")},
+            **{name: read("sample", name) for name in ("reward", "discount", "first")},
+            step=read("timed", 0),
         )
-
-    def checked_update(self, learner: Any, own: Any, peers: Any, sample: Sample, alpha: Any) -> Sequence[Any]:
-        """Call the learner's `update`, and check what it returns."""
-        new = learner.update(own, peers, sample, alpha)
+        new = self._settled(read).update(self._variables(read), peers, sample, read("timed", 1))
         new = new if isinstance(new, tuple | list) else (new,)
         if len(new) != len(self.names):
             raise ValueError(f"{self.name}.update returned {len(new)} values; return one for each of {self.names}")
@@ -121,12 +117,19 @@ class Rule:
                 )
         return new
 
-    def checked_estimate(self, learner: Any, own: Any) -> Any:
-        """Call the learner's `estimate`, and check what it returns."""
-        estimate = learner.estimate(own)
+    def call_estimate(self, read: Input) -> Sequence[Any]:
+        """Call its `estimate` in the same way."""
+        estimate = self._settled(read).estimate(self._variables(read))
         if np.shape(estimate) != (self.n_features,):
             raise ValueError(f"{self.name}.estimate has shape {np.shape(estimate)}; return one entry for each feature")
-        return estimate
+        return [estimate]
+
+    def _settled(self, read: Input) -> Any:
+        """Return the learner as its rule sees it, with the current value of each schedule and per-agent setting."""
+        columns = {name: column for column, name in enumerate(self.schedules, start=1)}
+        return with_settings(
+            self.learner, lambda name, _: read("timed", columns[name]) if name in columns else read("per_agent", name)
+        )
 
     def _initial(self) -> dict[str, np.ndarray]:
         given = self.learner.initial(self.n_features)
@@ -156,36 +159,11 @@ class Rule:
             self.per_agent[name] = np.array(value)
         return value
 
-    def _call_update(self, learner: Any, symbols: Callable) -> Sequence[Any]:
-        sample = Sample(
-            **{name: symbols("sample", name, VECTOR) for name in ("phi", "next_phi")},
-            **{name: symbols("sample", name) for name in ("reward", "discount", "first")},
-            step=symbols("timed", 0),
-        )
-        return self.checked_update(learner, symbols("own"), Peers(*map(symbols, MIXINGS)), sample, symbols("timed", 1))
+    def _variables(self, read: Input, source: str = "own") -> Any:
+        return self.Variables(*(read(source, name, value.ndim) for name, value in self.initial.items()))
 
-    def _trace(self, call: Callable[[Any, Callable], Sequence[Any]]) -> tuple[Tape | None, str | None]:
-        """Trace twice: a rule that draws random numbers or counts its calls would otherwise be frozen unnoticed."""
-        try:
-            tape, again = self._record(call), self._record(call)
-        except Exception as error:  # a true fault shows again, and plainly, when the rule is called on numbers
-            return None, f"{users_line(error)}: {error}"
-        if tape != again or not all(
-            a.tobytes() == b.tobytes() for a, b in zip(tape.constants, again.constants, strict=True)
-        ):
-            return None, "two calls did different things; draw no random numbers, and keep all state in `variables`"
-        return tape, None
-
-    def _record(self, call: Callable[[Any, Callable], Sequence[Any]]) -> Tape:
-        recorder = Recorder(self.n_features)
-
-        def symbols(source: str, key: Any = None, rank: int = SCALAR) -> Any:
-            if key is None:
-                return self.Variables(*(symbols(source, name, value.ndim) for name, value in self.initial.items()))
-            return recorder.add(Node(source, rank, key=key), boolean=(source, key) == ("sample", "first"))
-
-        outputs: list[Symbol] = [recorder.symbol(value) for value in call(self.settled(symbols), symbols)]
-        return Tape.pruned(list(recorder.nodes), [output.index for output in outputs], recorder.constants)
+    def _traced_update(self, read: Input) -> Sequence[Any]:
+        return self.call_update(read, Peers(*(self._variables(read, mixing) for mixing in MIXINGS)))
 
     def _check_network(self) -> str | None:
         """Refuse a graph on which the learner cannot work, and return a caveat about faults that it may not survive."""
@@ -218,11 +196,3 @@ def with_settings(learner: Any, convert: Callable[[str, Any], Any], prefix: str 
         elif isinstance(value, PerAgent) or (callable(value) and not helper):
             object.__setattr__(converted, field.name, convert(name, value))
     return converted
-
-
-def users_line(error: BaseException) -> str:
-    """Return the place in the rule's own source that led to an error in tracing."""
-    ours = {Path(__file__).with_name(name) for name in ("rule.py", "symbols.py", "operations.py")}
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [f for f in frames if Path(f.filename) not in ours and "numpy" not in Path(f.filename).parts]
-    return f"{theirs[-1].filename}, line {theirs[-1].lineno}, `{theirs[-1].line}`" if theirs else "its result"

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from learners.td.rule import Block, Peers, Rule, Sample
-from learners.td.tape import MIXINGS
+from learners.td.rule import Block, Peers, Rule
+from learners.td.tape import MIXINGS, SCALAR
 
 Read = Callable[[str, Any], np.ndarray]
 
@@ -54,7 +54,7 @@ class Stepper:
             return self.rule.timed(np.array([step]))[:, key, None] if source == "timed" else self._read_own(source, key)
 
         [estimate] = (
-            self.rule.readout.run(read) if self.rule.readout else self._agent_by_agent(self._estimate_one, read)
+            self.rule.readout.run(read) if self.rule.readout else self._agent_by_agent(self.rule.call_estimate, read)
         )
         return np.array(np.broadcast_to(estimate, (*self._batch, 1, self.rule.n_features))[:, :, 0], order="C")
 
@@ -89,34 +89,27 @@ class Stepper:
         """Show the learner one agent's values at a time, as read-only copies that lead to no other agent's."""
         inputs: dict[tuple[str, Any], np.ndarray] = {}
 
-        def read_one(place: tuple[int, ...], source: str, key: Any, shape: tuple[int, ...] = ()) -> Any:
+        def read_one(place: tuple[int, ...], source: str, key: Any, rank: int = SCALAR) -> Any:
             if (source, key) not in inputs:
                 whole = np.atleast_2d(read(source, key))
                 inputs[source, key] = np.broadcast_to(whole, self._batch + whole.shape[-2:])
-            value = inputs[source, key][place].reshape(shape).copy()
+            value = inputs[source, key][place].reshape((self.rule.n_features,) * rank).copy()
             value.flags.writeable = False
-            return value[()]
+            return (
+                int(value)
+                if (source, key) == ("timed", 0)
+                else value > 0
+                if (source, key) == ("sample", "first")
+                else value[()]
+            )
 
         results = [
             [np.array(x, np.float64, ndmin=2) for x in call(partial(read_one, at))] for at in np.ndindex(self._batch)
         ]
         return [np.reshape(parts, self._batch + parts[0].shape) for parts in zip(*results, strict=True)]
 
-    def _own(self, read: Callable) -> Any:
-        return self.rule.Variables(*(read("own", name, x.shape) for name, x in self.rule.initial.items()))
-
-    def _estimate_one(self, read: Callable) -> Any:
-        return [self.rule.checked_estimate(self.rule.settled(read), self._own(read))]
-
     def _update_one(self, read: Callable) -> Any:
-        sample = Sample(
-            **{name: read("sample", name, (self.rule.n_features,)) for name in ("phi", "next_phi")},
-            **{name: read("sample", name) for name in ("reward", "discount")},
-            step=int(read("timed", 0)),
-            first=read("sample", "first") > 0,
-        )
-        peers = Peers(*(_Heard(self.rule.initial, partial(read, mixing)) for mixing in MIXINGS))
-        return self.rule.checked_update(self.rule.settled(read), self._own(read), peers, sample, read("timed", 1))
+        return self.rule.call_update(read, Peers(*(_Heard(self.rule.initial, partial(read, way)) for way in MIXINGS)))
 
 
 class _Heard:
@@ -128,7 +121,7 @@ class _Heard:
     def __getattr__(self, name: str) -> Any:
         if name not in self._initial:
             raise AttributeError(f"there is no variable {name!r}; `variables` has {tuple(self._initial)}")
-        return self._read(name, self._initial[name].shape)
+        return self._read(name, self._initial[name].ndim)
 
     def __getitem__(self, place: int) -> Any:
         return getattr(self, list(self._initial)[place])

@@ -90,10 +90,7 @@ class Symbol(NDArrayOperatorsMixin):
             _refuse_in_place()
         if method != "__call__" or options:
             raise Untraceable(f"np.{name} with options or as a reduction cannot be recorded; {_TOTAL}")
-        logical = all(
-            value.boolean if isinstance(value, Symbol) else np.asarray(value).dtype == bool for value in values
-        )
-        if logical and name in _ON_TRUTH_VALUES:
+        if name in _ON_TRUTH_VALUES and all(map(_is_truth, values)):
             return _ON_TRUTH_VALUES[name](*values)
         if name == "power" and isinstance(values[1], int | float) and values[1] in (2, 0.5):
             return self * self if values[1] == 2 else np.sqrt(self)
@@ -132,6 +129,14 @@ def _refuse_in_place() -> NoReturn:
     raise Untraceable("a change in place, such as x += y, cannot be recorded; write x = x + y")
 
 
+def _refuse_sum_of_truths(*_: Any) -> NoReturn:
+    raise Untraceable("True + True is 2 in Python and True in NumPy; write a | b, or 1.0 * a + b")
+
+
+def _is_truth(value: Any) -> bool:
+    return value.boolean if isinstance(value, Symbol) else np.asarray(value).dtype == bool
+
+
 def _rewrite(name: str, *values: Any, **options: Any) -> Any:
     if name not in _REWRITES:
         raise Untraceable(f"np.{name} cannot be recorded; {REMEDIES.get(name, _USE_OTHERS)}")
@@ -155,7 +160,7 @@ def _remainder(x: Any, y: Any) -> Any:
 
 _USE_OTHERS = "use arithmetic, NumPy's element-wise functions, learners.dot and learners.outer"
 _REWRITES: dict[str, Callable] = {
-    "where": lambda condition, a, b: record("where", condition, a, b),
+    "where": lambda condition, a, b: record("where", condition, a, b, boolean=_is_truth(a) and _is_truth(b)),
     "clip": _clip,
     **dict.fromkeys(("dot", "matmul"), lambda a, b: record("dot", a, b)),
     "outer": lambda a, b: record("outer", a, b),
@@ -181,5 +186,6 @@ _ON_TRUTH_VALUES: dict[str, Callable] = {
     "invert": np.logical_not,
     "bitwise_xor": np.logical_xor,
     **dict.fromkeys(("bitwise_and", "multiply"), np.logical_and),
-    **dict.fromkeys(("bitwise_or", "add"), np.logical_or),
+    "bitwise_or": np.logical_or,
+    "add": _refuse_sum_of_truths,
 }

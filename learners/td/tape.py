@@ -20,6 +20,7 @@ FUNCTIONS = (
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arctanh"),
     *("floor", "ceil", "trunc", "rint"),
 )
+BILINEAR = ("multiply", "dot", "vector_matrix", "outer")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
@@ -52,6 +53,11 @@ class Node(NamedTuple):
     rank: int
     args: tuple[int, ...] = ()
     key: Any = None
+
+    @property
+    def carries_state(self) -> bool:
+        """Whether it is a variable or the reward: what differs between agents, and what a linear rule is linear in."""
+        return self.op in ("own", *MIXINGS) or (self.op, self.key) == ("sample", "reward")
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class TDTeam:
         self._seed, self._rng = int(seed), briefing.action_stream(seed)
         #: How many updates the team has made.
         self.steps = 0
-        self._first, self._longest = True, briefing.feature_norm or 0.0
+        self._first, self._longest = True, briefing.feature_norm or 1.0
         self._restore({name: self._starting_value(name, value) for name, value in (state or {}).items()})
 
     @property

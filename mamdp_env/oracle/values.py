@@ -25,9 +25,7 @@ class Projection(NamedTuple):
         """For TD(λ), A = ΦᵀD(I − λγP)⁻¹(γP − I)Φ and b = ΦᵀD(I − λγP)⁻¹R."""
         phi, d = problem.features, problem.visit_frequencies
         visited = d > 0
-        _, scales, directions = np.linalg.svd(np.sqrt(d[visited, None]) * phi[visited], full_matrices=False)
-        kept = scales > scales[0] * max(phi.shape) * np.finfo(float).eps
-        basis, scales = directions[kept].T, scales[kept]
+        basis, scales = principal_axes(phi[visited], d[visited])
         white = (phi @ (basis / scales))[visited]
         step, traces = discounted(problem)[visited][:, visited], d[visited, None] * white
         if trace_decay:
@@ -38,6 +36,21 @@ class Projection(NamedTuple):
     def solve(self, forcing: np.ndarray) -> np.ndarray:
         """Return the shortest θ with Aθ + b = 0, for each `b` in `(..., rank)`."""
         return (np.linalg.solve(self.drift, -forcing.T).T / self.scales) @ self.basis.T
+
+
+def principal_axes(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the orthonormal directions of θ that change some value, and the D-norm of each."""
+    weighted, rounding = np.sqrt(weights[:, None]) * features, max(features.shape) * np.finfo(float).eps
+    triangle = np.linalg.qr(weighted, mode="r")
+    # Features that are dependent but were rounded to float32 are still dependent, whatever each one's unit.
+    coarse = np.array_equal(features, features.astype(np.float32))
+    lengths = np.linalg.norm(triangle, axis=0)
+    _, singular, directions = np.linalg.svd(triangle / np.where(lengths > 0, lengths, 1), full_matrices=False)
+    independent = directions[singular > singular[0] * (4 * np.finfo(np.float32).eps if coarse else rounding)]
+    span = np.linalg.qr((independent * lengths).T)[0]
+    _, scales, directions = np.linalg.svd(triangle @ span, full_matrices=False)
+    kept = scales > scales.max(initial=0) * rounding
+    return span @ directions[kept].T, scales[kept]
 
 
 def discounted(problem: Problem) -> sparse.csr_array:
@@ -73,8 +86,9 @@ def fixed_point(problem: Problem, trace_decay: float = 0.0) -> np.ndarray:
 def msbe_minimizer(problem: Problem) -> np.ndarray:
     """Return the shortest θ that minimises the mean-square Bellman error (1). In general it is not `fixed_point`."""
     root = np.sqrt(problem.visit_frequencies)
-    slope = problem.features - discounted(problem) @ problem.features
-    return np.linalg.lstsq(root[:, None] * slope, root * problem.rewards.mean(axis=0))[0]
+    basis, _ = principal_axes(problem.features, problem.visit_frequencies)
+    slope = (problem.features - discounted(problem) @ problem.features) @ basis
+    return basis @ np.linalg.lstsq(root[:, None] * slope, root * problem.rewards.mean(axis=0))[0]
 
 
 def mspbe(problem: Problem, theta: Any) -> np.ndarray:

@@ -190,6 +190,8 @@ def test_a_fleet_that_runs_away_is_a_diverged_seed():
         ({"record": ["theat"]}, "did you mean 'theta'"),
         ({"sweep": {"learners.DistributedTDv1.copling": [1]}}, "did you mean 'coupling'"),
         ({"sweep": {"learners.v1.coupling": [1]}}, "sweep: the key"),
+        ({"sweep": {"learners.*.bound": [1], "learners.DistributedTDv1.bound": [2]}}, "also swept"),
+        ({"sweep": {"learners.*.step_size.start": [1]}}, "give it one first"),
         ({"sweep": {"learners.*.coupling": [-1]}}, "coupling: expected a positive"),
         ({"seeds": 10**5, "steps": 10**9, "record": ["theta"]}, "results: .* past the limit"),
         ({"learners": learners.JointKalman()}, "runs on a Fleet"),

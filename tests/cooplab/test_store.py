@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from gymnasium.envs.toy_text import frozen_lake
 
 import cooplab
 from cooplab.folder import Folder
@@ -69,7 +70,7 @@ def work_done(folder):
         ("study.toml", "coupling = 1.0", "coupling = 0.5", 20),
         ("study.toml", "theory", 'sampling = "markov"\ntheory', 40),
         ("mine.py", "return 0.1", "return 0.2", 20),
-        ("constants.py", "1", "0.5", 20),
+        ("constants.py", "1", "2", 20),
         ("edges.txt", "1 2", "0 2", 40),
     ],
 )
@@ -86,6 +87,27 @@ def test_a_plugin_imports_the_module_beside_it(folder, tmp_path_factory):
         cooplab.Study(place / "study.toml").run()["estimate"].sel(learner="mine").any() for place in (folder, other)
     ]
     assert moved == [True, False]
+
+
+def test_a_problem_that_changes_behind_its_table_is_run_again(folder, monkeypatch):
+    (folder / "study.toml").write_text(
+        STUDY.replace('"boyan_chain"', '"gymnasium", env = "FrozenLake-v1", discount = 0.9')
+    )
+    work_done(folder)
+    monkeypatch.setitem(frozen_lake.MAPS, "4x4", ["SG", "FH"])
+    assert work_done(folder) == 40
+
+
+def test_a_file_that_a_setting_names_is_found_beside_the_study_and_watched(folder):
+    (folder / "mine.py").write_text(
+        PLUGIN + "\ndef made(step_size: Path):\n    return Mine(step_size=float(step_size.read_text()))\n"
+    )
+    (folder / "study.toml").write_text(
+        STUDY.replace("mine.py:Mine", "mine.py:made").replace("mine.py:waiting_step", "step.txt")
+    )
+    for step, steps in (("0.1", 40), ("0.2", 20)):
+        (folder / "step.txt").write_text(step)
+        assert work_done(folder) == steps
 
 
 def test_a_damaged_job_is_done_again(folder):

@@ -84,6 +84,9 @@ def test_array_files_are_never_unpickled_or_guessed_at(tmp_path):
     np.savez(tmp_path / "mine.npz", transitions=np.array([{}]))
     with pytest.raises(ValueError, match=r"mine\.npz: Object arrays cannot be loaded"):
         run(tmp_path, text.replace("SUFFIX", "npz"))
+    np.savez(tmp_path / "mine.npz", terminals=[2])
+    with pytest.raises(ValueError, match="'terminals' is unknown; did you mean 'terminal'"):
+        run(tmp_path, text.replace("SUFFIX", "npz"))
     scipy.io.savemat(tmp_path / "mine.mat", {"terminal": 3})
     with pytest.raises(ValueError, match="terminal: MATLAB counts from 1"):
         run(tmp_path, text.replace("SUFFIX", "mat"))
@@ -97,6 +100,7 @@ def test_array_files_are_never_unpickled_or_guessed_at(tmp_path):
         b"\xef\xbb\xbfSource,Target\r\n1,2\r\n2,10\r\n,\r\n",
         b'Our network\n"u";"v";"w"\n1;2;0,5\n2;10;1,5\n',
         b"weight,to,from\n7,2,1\n,10,2\n",
+        b"2.000e+00 1.000e+01\n1.000e+00 2.000e+00\n",
         b"1.0\t2.0\n2.0\t10.0",
         "from, to\nrobot a, robot b\nrobot b, robot c\n".encode("utf-16"),
     ],
@@ -114,7 +118,7 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("O 1\n1 2", "line 1"),
         ("a b\nB c", "is 'B' the node 'b'"),
         ("", "no links"),
-        ("0 1 1\n1 0 0\n1 0 0", "adjacency"),
+        ("0.0 1.0 1.0\n1.0 0.0 0.0\n1.0 0.0 0.0", "adjacency"),
     ],
 )
 def test_doubtful_edge_lists_are_refused(tmp_path, content, message):
@@ -134,6 +138,10 @@ def test_doubtful_edge_lists_are_refused(tmp_path, content, message):
         ("n = 3", "n = 3, link_failures = 0.1", "did you mean 'link_failure'"),
         ("n = 3", "n = 3, directed = true", "it is directed"),
         ('"cycle_graph", n = 3', '"complete_graph", n = 100_000', "past the limit"),
+        ('"cycle_graph", n = 3', '"barbell_graph", m1 = 20_000, m2 = 0', "past the limit"),
+        ('"cycle_graph", n = 3', '"hypercube_graph", n = 40', "past the limit"),
+        ("n = 3", 'n = 3, directed = "false"', "without quotes"),
+        ('"DistributedTDv2"', '"RobbinsMonro"\nstart = 1', "has no method `start`"),
         ('"DistributedTDv2"', '"DistributedTD2"', "did you mean 'DistributedTDv2'"),
         ('TDv2"', 'TDv2"\ncopling = 2', "learners.v2: the key 'copling' is unknown; did you mean 'coupling'"),
         ('TDv2"', 'TDv2"\ncoupling = "2"', "without quotes"),

@@ -170,3 +170,12 @@ def test_propositions_5_and_6_version_2_converges_to_12_and_13(random_problem):
 def test_the_odes_refuse_networks_on_which_they_do_not_hold(random_problem, network):
     with pytest.raises(ValueError, match="network: the ODEs hold on a connected, undirected graph"):
         oracle.v2_ode(random_problem(network))
+
+
+def test_dependent_features_stay_dependent_when_rounded_to_float32(random_problem):
+    problem = random_problem(GRAPH)
+    features = np.column_stack([problem.features, problem.features[:, 1] + problem.features[:, 2]])
+    rounded, (_, a, b) = problem.replace(features=features.astype(np.float32)), dense(problem)
+    shortest = np.linalg.lstsq(features, problem.features @ np.linalg.solve(a, -b.mean(0)))[0]
+    assert_allclose(oracle.fixed_point(rounded), shortest, rtol=1e-5)
+    assert np.abs(oracle.msbe_minimizer(rounded)).max() < 100

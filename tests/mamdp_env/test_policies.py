@@ -49,7 +49,7 @@ def test_every_form_gives_the_same_policy(policy):
 
 
 def test_the_value_is_what_the_function_earns_in_the_environment():
-    farm = FARM.replace(discount=0.5)
+    farm = FARM.replace(discount=0.5, delay=2)
     env, rng = mamdp_env.parallel_env(farm, max_cycles=16, show_actions=False), np.random.default_rng(0)
 
     def policy(observation):  # the middle agent, which alone has two neighbours, works less

@@ -89,7 +89,7 @@ def test_a_problem_is_built_again_with_other_arguments_and_keeps_no_reference_to
     features = np.eye(2)
     problem = Problem.from_chain(**CHAIN | {"features": features})
     features[:] = 7
-    assert problem.features.max() == 1
+    assert problem.features.max() == problem.replace(discount=0.5).features.max() == 1
     assert pickle.loads(pickle.dumps(problem)).replace(discount=0.5).discount == 0.5
 
 

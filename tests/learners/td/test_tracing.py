@@ -1,6 +1,7 @@
 """A rule means what it would mean for one agent, whether it traces or not, and on every engine."""
 
 import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,10 +15,10 @@ import learners
 from learners import dot, outer, td_error
 from learners.td.rule import Rule
 from learners.td.tape import FUNCTIONS
-from mamdp_env import Briefing, problems
+from mamdp_env import Briefing, Problem, problems
 from mamdp_env.sampling import Sampler
 
-GRAPH = nx.path_graph(3)
+GRAPH, RNG = nx.path_graph(3), np.random.default_rng(0)
 
 pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 
@@ -56,7 +57,7 @@ def elementwise(g, sample):
 def logical(g, sample):
     even, small = sample.step % 2 == 0, (g < 0.5) & ~(g <= -0.5)
     picked = (
-        np.where((small | sample.first) ^ even, g, np.clip(g, -0.2, 0.3)) + (g > 0) * (g >= 1) + ((g > 0) + (g != 1))
+        np.where((small | sample.first) ^ even, g, np.clip(g, -0.2, 0.3)) + (g > 0) * (g >= 1) + ((g > 0) | (g != 1))
     )
     return picked * np.isfinite(g) + np.isnan(g) + g // 0.37 + np.maximum(g, sample.reward) + np.minimum(0.1, g)
 
@@ -102,6 +103,7 @@ def in_place(g, sample):
         (lambda g, sample: 2 * g if sample.first else g, "np.where"),
         (lambda g, sample: g * math.exp(-sample.reward), "np.exp"),
         (lambda g, sample: g * g[0], "indexing"),
+        (lambda g, sample: g * 0.1 ** ((sample.step >= 3) + (sample.step >= 6)), "1.0 * a + b"),
         (in_place, "x = x + y"),
     ],
 )
@@ -122,9 +124,29 @@ def test_a_rule_cannot_write_to_its_inputs_or_reach_other_agents_through_them():
         cooplab.run(problems.boyan_chain(GRAPH), Shaped(shape=vandal), steps=1)
 
 
-def test_random_numbers_are_not_frozen_into_a_tape():
-    rng, briefing = np.random.default_rng(0), Briefing(network=GRAPH, n_features=2, discount=0.9)
-    assert "two calls did different things" in Rule(Shaped(shape=lambda g, _: g + rng.normal()), briefing).obstacle
+@pytest.mark.parametrize(
+    ("shape", "obstacle"),
+    [
+        (lambda g, _: g + np.random.default_rng().normal(), "another on numbers"),
+        (lambda g, sample: g if np.isscalar(sample.reward) else 2 * g, "another on numbers"),
+        (lambda g, _: g if RNG.random() < 1 - 1e-9 else 0 * g, "draws random numbers"),
+        (lambda g, _: g if random.random() < 1 - 1e-9 else 0 * g, "draws random numbers"),
+    ],
+)
+def test_what_a_tape_would_silently_freeze_is_not_traced(shape, obstacle):
+    assert obstacle in Rule(Shaped(shape=shape), Briefing(network=GRAPH, n_features=2, discount=0.9)).obstacle
+
+
+def test_a_rule_that_jumps_on_rounding_error_still_compiles():
+    class Signed(learners.TDLearner):
+        def update(self, own, peers, sample, alpha):
+            return own.theta + alpha * (
+                td_error(own.theta, sample) * sample.phi + np.sign(peers.mixed.theta - own.theta)
+            )
+
+    alike = Problem.from_chain([[1]], np.ones((5, 1)), [[0.3, 0.7]], 0.5, nx.complete_graph(5))
+    error = cooplab.run(alike, Signed(step_size=0.01), 3000, seeds=1, engine="compiled")["value_error"][0, 0]
+    assert error[-1] < 0.01 * error[0]
 
 
 @pytest.mark.parametrize("traces", [True, False])

@@ -50,11 +50,12 @@ def stepping(env):
 
 def in_a_new_process(label, network, steps, seeds):
     code = f"""
-import resource, time, warnings, networkx as nx, cooplab.running.runner, learners, mamdp_env
+import re, time, warnings, networkx as nx, cooplab.running.runner, learners, mamdp_env
 warnings.simplefilter("ignore")
 began = time.perf_counter()
 cooplab.run(mamdp_env.problems.garnet(100, 10, nx.{network}), learners.DistributedTDv2(), {steps}, {seeds})
-print(f"{{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f}} MiB, {{time.perf_counter() - began:.1f}} s")
+peak = int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
+print(f"{{peak / 1024:.0f}} MiB, {{time.perf_counter() - began:.1f}} s")
 """
     print(f"| {label} | {subprocess.check_output([sys.executable, '-c', code], text=True).strip()} |", flush=True)
 

@@ -26,7 +26,7 @@ from mamdp_env import problems
 jax.config.update("jax_enable_x64", True)
 
 HERE = Path(__file__).parent
-SIZES = {"tiny": (5, 2, 1, 5_000_000), "study": (20, 10, 64, 50_000), "large": (1000, 16, 2, 20_000)}
+SIZES = {"tiny": (5, 2, 1, 5_000_000), "study": (20, 10, 64, 100_000), "large": (1000, 16, 2, 50_000)}
 ALPHA = 0.05
 
 
@@ -77,7 +77,7 @@ def c_program(folder, n_agents, n_features, steps, tuning):
 def measure(n_agents, n_features, n_seeds, steps, folder):
     """Return each rival's nanoseconds for one agent's update."""
     problem = problems.garnet(100, n_features, nx.random_regular_graph(4, n_agents, seed=1))
-    few, loop_steps = steps // 20, 20_000 // n_agents
+    few, loop_steps = steps // 40, 20_000 // n_agents
     ways = itertools.product([False, True] if n_agents <= 20 else [False], [False, True], [1, 4])
     scans = {way: jax_scan(problem, n_seeds, few, *way) for way in ways}
     times = best_times(scans, rounds=1)

@@ -9,14 +9,19 @@ from mamdp_env.briefing import Samples
 from mamdp_env.problem import Problem
 from mamdp_env.streams import ACTIONS, TRANSITIONS, stream
 
+GUIDE_CELLS = 1024  # a table over this many equal parts of [0, 1) narrows the search for a start
+
 
 def pick(cumulative: Any, first: int, count: int, uniform: float) -> int:
-    """Return the place, among `count` from `first`, whose interval holds `uniform`: a bisection without branches."""
-    while count > 1:
+    """Return the place, among `count` from `first`, whose interval holds `uniform`."""
+    while count > 8:
         half = count >> 1
         first += half * (cumulative[first + half - 1] <= uniform)
         count -= half
-    return first
+    passed = 0
+    for place in range(first, first + count - 1):  # counting has no branch to mispredict
+        passed += cumulative[place] <= uniform
+    return first + passed
 
 
 def walk(tables: tuple, state: int, uniforms: np.ndarray, choices: np.ndarray, path: tuple) -> int:
@@ -25,13 +30,14 @@ def walk(tables: tuple, state: int, uniforms: np.ndarray, choices: np.ndarray, p
     `uniforms` is `(steps, 2)`, for a start and an outcome. `choices` is `(steps, agents that choose)`, and each of its
     uniforms is replaced by the action. This is plain Python that Numba can compile.
     """
-    starts, start_cumulative, policy_cumulative, strides, n_summaries = tables[:5]
-    row_starts, cumulative, next_state, reward_row, discount, ends = tables[5:]
+    starts, start_cumulative, guide, policy_cumulative, strides, n_summaries = tables[:6]
+    row_starts, cumulative, next_state, reward_row, discount, ends = tables[6:]
     states, next_states, reward_rows, discounts, firsts = path
     for step in range(len(uniforms)):
         firsts[step] = state < 0
         if state < 0:
-            state = starts[pick(start_cumulative, 0, len(starts), uniforms[step, 0])]
+            cell = int(uniforms[step, 0] * GUIDE_CELLS)
+            state = starts[pick(start_cumulative, guide[cell], guide[cell + 1] - guide[cell] + 1, uniforms[step, 0])]
         row = state * n_summaries
         for agent in range(choices.shape[1]):
             policy = policy_cumulative[agent, state % policy_cumulative.shape[1]]
@@ -67,8 +73,9 @@ class Sampler:
         self._streams = [(stream(seed, TRANSITIONS), stream(seed, ACTIONS)) for seed in seeds]
         self._states = [-1] * len(seeds)
         self._choosers = problem.n_agents if model.n_summaries > 1 else 0
+        starts, cumulative = cumulative_start(problem.visit_frequencies if independent else problem.start)
         self._tables = (
-            *cumulative_start(problem.visit_frequencies if independent else problem.start),
+            *(starts, cumulative, cumulative[:-1].searchsorted(np.linspace(0, 1, GUIDE_CELLS + 1), "right")),
             *(cumulative_policies(problem.policies), model.strides, model.n_summaries),
             *(model.row_starts, model.cumulative, model.next_state, model.reward_row),
             problem.discount * ~problem.terminal,

@@ -4,11 +4,12 @@ import threading
 
 import numpy as np
 
-from cooplab.engines.kernel import Layout, compile_kernel
+from cooplab.engines.kernel import AHEAD, Layout, Wiring, compile_kernel
 from learners.td.rule import Block, Rule
 from learners.td.stepper import Stepper
 
 MOST_UNROLLED_LINKS = 6
+CACHED_FLOATS = 2**15
 _COMPILING = threading.Lock()
 
 
@@ -21,20 +22,24 @@ class CompiledStepper(Stepper):
         network, degrees = rule.network, rule.network.degrees
         self._layout = layout = Layout.of({name: x.ndim for name, x in rule.initial.items()}, rule.n_features)
         degree = int(degrees[0]) if degrees.min() == degrees.max() <= MOST_UNROLLED_LINKS else None
+        wiring = Wiring(degree, network.steady, scattered=network.n_agents * layout.size > CACHED_FLOATS)
         with _COMPILING:
-            self._kernel, names = compile_kernel(rule.update, layout, degree)
+            self._kernel, names = compile_kernel(rule.update, layout, wiring)
         self._places = {name: place for place, name in enumerate(names)}
         self._arguments = np.zeros(len(names) + 1, np.int64)  # the last takes what the kernel does not read
         self._address = self._arguments.ctypes.data
         self._arrays: dict[str, np.ndarray] = {}  # keeps alive what the arguments point to
 
-        self._buffers = [_aligned((n_seeds, network.n_agents, layout.size)) for _ in range(2)]
+        self._buffers = list(_aligned((2, n_seeds, network.n_agents, layout.size)))
         self._views = [self._views_of(buffer) for buffer in self._buffers]
         for name, view in self._views[0].items():
             view[:] = self.values[name]
         self.values = self._views[0]
         self._set(seeds=n_seeds, agents=network.n_agents)
-        self._point(starts=network.incoming.indptr.astype(np.int64), senders=network.senders.astype(np.int64))
+        self._point(
+            starts=network.incoming.indptr.astype(np.int64),
+            senders=np.pad(network.senders.astype(np.int64), (0, AHEAD)),
+        )
         self._point(**{f"per_agent {name}": x for name, x in rule.per_agent.items()})
         self._point(**{f"constant {key}": self._padded(x) for key, x in enumerate(rule.update.constants)})
         self._block: Block | None = None
@@ -106,8 +111,10 @@ class CompiledStepper(Stepper):
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """Return zeros that start on a cache line."""
+    """Return zeros that start on a cache line; if they are many, on a huge page, which the cache holds more evenly."""
     size = int(np.prod(shape))
-    memory = np.zeros(size + 8)
-    skip = -memory.ctypes.data % 64 // 8
+    boundary = 2**18 if size > 2 * CACHED_FLOATS else 8
+    memory = np.empty(size + 2 * boundary)
+    skip = -memory.ctypes.data // 8 % boundary
+    memory[skip : skip + size] = 0
     return memory[skip : skip + size].reshape(shape)

@@ -1,17 +1,22 @@
 """Writes a traced rule as machine code that steps one agent at a time, with its features in SIMD lanes.
 
-A vector is cut into chunks that fit the registers. Element-wise operations on vectors and matrices are never stored:
-each is written out again, chunk by chunk, inside the loop that needs it. Most rules have a single chunk and no loop.
+A vector is cut into chunks of one register. An agent's element-wise operations are never stored: each is written out,
+chunk by chunk, inside the loop that needs it. What all agents share is computed once a step.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cooplab.engines.lanes import REGISTER, Code, Value
+from cooplab.engines.lanes import CHEAPEST, REGISTER, Code, Value
 from learners.td.tape import MATRIX, MIXINGS, SCALAR, VECTOR, Node, Tape
+
+MOST_UNROLLED = 32  # features
+AHEAD = 8  # links
+FETCHED = 16  # doubles that one prefetch brings in: a pair of cache lines
 
 
 class Layout(NamedTuple):
@@ -25,13 +30,21 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, ranks: dict[str, int], n_features: int) -> "Layout":
-        register = min(REGISTER, 1 << (n_features - 1).bit_length())
-        width = min(_round_up(n_features, register), 4 * register)
-        padded, offsets, size = _round_up(n_features, width), {}, 0
+        lanes = min(CHEAPEST if n_features <= MOST_UNROLLED else REGISTER, 1 << (n_features - 1).bit_length())
+        padded, offsets, size = _round_up(n_features, lanes), {}, 0
+        width = math.gcd(padded, REGISTER)
         for name in sorted(ranks, key=lambda name: ranks[name] == SCALAR):
             offsets[name] = size
             size += (1, padded, n_features * padded)[ranks[name]]
-        return cls(n_features, width, padded, tuple((name, offsets[name]) for name in ranks), _round_up(size, register))
+        return cls(n_features, width, padded, tuple((name, offsets[name]) for name in ranks), _round_up(size, width))
+
+
+class Wiring(NamedTuple):
+    """What the kernel may assume of the network."""
+
+    degree: int | None  # where all agents have the same, small one
+    steady: bool
+    scattered: bool  # whether the agents' variables outgrow the cache
 
 
 @dataclass
@@ -44,23 +57,28 @@ class Place:
 
 
 @functools.lru_cache(maxsize=64)
-def compile_kernel(tape: Tape, layout: Layout, degree: int | None) -> tuple[Callable[[int], None], list[str]]:
-    """Return the kernel and the names of its arguments. `degree` is given where all agents have the same, small one."""
-    code = _Writer(tape, layout, degree).write()
+def compile_kernel(tape: Tape, layout: Layout, wiring: Wiring) -> tuple[Callable[[int], None], list[str]]:
+    """Return the kernel and the names of its arguments."""
+    code = _Writer(tape, layout, wiring).write()
     return code.compile(), code.arguments
 
 
 class _Writer:
-    def __init__(self, tape: Tape, layout: Layout, degree: int | None) -> None:
-        self.tape, self.layout, self.degree, self.code = tape, layout, degree, Code(layout.width)
+    def __init__(self, tape: Tape, layout: Layout, wiring: Wiring) -> None:
+        self.tape, self.layout, self.wiring, self.code = tape, layout, wiring, Code(layout.width)
         self.offsets = dict(layout.offsets)
-        self.one_chunk = layout.padded == layout.width
         self.top = Place()
         self.memory: dict[int, Value] = {}  # where the inputs, and the vectors that had to be stored, lie
         self.personal: set[int] = set()  # the nodes that differ between agents
         for index, node in enumerate(tape.nodes):
             if node.carries_state or node.op == "per_agent" or self.personal.intersection(node.args):
                 self.personal.add(index)
+        self.reused = {
+            arg
+            for index, node in enumerate(tape.nodes)
+            if index in self.personal or node.rank == MATRIX
+            for arg in node.args
+        }
 
     def write(self) -> Code:
         code, size = self.code, self.layout.size
@@ -71,6 +89,8 @@ class _Writer:
                 self.rewards = self.row_of("rewards", self.sampled("reward_row"))
                 self.settle(personal=False)
                 with code.loop(0, code.argument("agents")) as self.agent:
+                    if self.wiring.scattered and self.layout.padded <= MOST_UNROLLED:
+                        self.for_each_link(self.fetch_ahead)
                     self.settle(personal=True)
                     self.store_outputs(code.at(new, self.agent, size))
                 code.write(buffers[0], new)
@@ -85,7 +105,7 @@ class _Writer:
 
     def weights(self, name: str, index: Value) -> Value:
         now = self.code.at(self.row_of(name, self.seed), self.step, self.code.argument(f"{name} step stride"))
-        return self.code.read(self.code.at(now, index))
+        return self.code.look_up(self.code.at(now, index))
 
     def locate(self, node: Node) -> Value:
         """Return the address of an input."""
@@ -117,16 +137,15 @@ class _Writer:
                 self.top.known[index] = self.dot(node, self.top)
             elif node.op in ("dot", "vector_matrix"):
                 self.memory[index] = self.matrix_product(node)
-            elif node.rank == SCALAR or (self.one_chunk and node.rank == VECTOR and not personal):
+            elif node.rank == SCALAR:
                 self.evaluate([index], self.top)
+            elif node.rank == VECTOR and not personal and index in self.reused:
+                self.keep(index)
 
     @contextmanager
     def chunks(self, place: Place) -> Iterator[Place]:
-        if self.one_chunk:
-            yield place
-        else:
-            with self.code.loop(0, self.layout.padded, self.layout.width) as column:
-                yield Place(dict(place.known), place.row, column)
+        with self.code.loop(0, self.layout.padded, self.layout.width, self.layout.padded <= MOST_UNROLLED) as column:
+            yield Place(dict(place.known), place.row, column)
 
     @contextmanager
     def rows(self, place: Place) -> Iterator[Place]:
@@ -211,7 +230,7 @@ class _Writer:
             if index in needed and index not in place.known and index not in self.memory:
                 needed.update(self.tape.nodes[index].args)
         heard = [index for index in sorted(needed - set(place.known)) if self.tape.nodes[index].op in MIXINGS]
-        if heard and self.degree is None:
+        if heard and self.wiring.degree is None:
             place.known.update(
                 zip(heard, self.combine([self.tape.nodes[index] for index in heard], place), strict=True)
             )
@@ -220,27 +239,40 @@ class _Writer:
         """Return weighted sums over an agent and its neighbours."""
         code = self.code
 
-        def term(node: Node, agent: Value, weight: Value) -> Value:
+        def term(node: Node, agent: Value) -> Value:
             variable = code.at(code.at(self.old, agent, self.layout.size), self.offsets[node.key])
-            return code.apply(
-                "multiply", weight, code.read(self.shift(variable, node.rank, place), node.rank != SCALAR)
-            )
+            return code.read(self.shift(variable, node.rank, place), node.rank != SCALAR)
 
         def add_link(link: Value) -> None:
-            sender = code.read(code.at(code.argument("senders", int), link))
+            sender = code.look_up(code.at(code.argument("senders", int), link))
             for node, total in zip(nodes, totals, strict=True):
-                heard = term(node, sender, self.weights(f"{node.op} link", link))
-                code.write(total, code.apply("add", code.read(total), heard))
+                if node.op == "laplacian" and self.wiring.steady:
+                    code.write(total, code.apply("subtract", code.read(total), term(node, sender)))
+                else:
+                    heard = code.apply("multiply", self.weights(f"{node.op} link", link), term(node, sender))
+                    code.write(total, code.apply("add", code.read(total), heard))
 
-        totals = [code.cell(term(node, self.agent, self.weights(f"{node.op} own", self.agent))) for node in nodes]
-        if self.degree is None:
-            starts = code.at(code.argument("starts", int), self.agent)
-            with code.loop(code.read(starts), code.read(code.at(starts, 1))) as link:
-                add_link(link)
-        else:
-            for slot in range(self.degree):
-                add_link(code.index(self.agent, self.degree, slot))
+        totals = [
+            code.cell(code.apply("multiply", self.weights(f"{node.op} own", self.agent), term(node, self.agent)))
+            for node in nodes
+        ]
+        self.for_each_link(add_link)
         return [code.read(total) for total in totals]
+
+    def for_each_link(self, visit: Callable[[Value], None]) -> None:
+        if self.wiring.degree is None:
+            starts = self.code.at(self.code.argument("starts", int), self.agent)
+            with self.code.loop(self.code.look_up(starts), self.code.look_up(self.code.at(starts, 1))) as link:
+                visit(link)
+        for slot in range(self.wiring.degree or 0):
+            visit(self.code.index(self.agent, self.wiring.degree or 0, slot))
+
+    def fetch_ahead(self, link: Value) -> None:
+        code = self.code
+        sender = code.look_up(code.at(code.at(code.argument("senders", int), link), AHEAD))
+        for name in sorted({node.key for node in self.tape.reads(*MIXINGS)}):
+            for column in range(0, self.layout.padded, FETCHED):
+                code.prefetch(code.at(code.at(self.old, sender, self.layout.size), self.offsets[name] + column))
 
 
 def _round_up(number: int, multiple: int) -> int:

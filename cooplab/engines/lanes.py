@@ -11,6 +11,8 @@ binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 _FEATURES = binding.get_host_cpu_features()
 REGISTER = 8 if _FEATURES.get("avx512f") else 4 if _FEATURES.get("avx") else 2  # doubles in a SIMD register
+# The lanes that cost no more than one. The first Zen works through a register in halves, so padding is not free there.
+CHEAPEST = 2 if binding.get_host_cpu_name() == "znver1" else REGISTER
 
 DOUBLE, INTEGER, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 _INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
@@ -65,11 +67,20 @@ class Code:
         kind = self._lanes.as_pointer() if lanes else pointer.type
         return self._builder.load(self._builder.bitcast(pointer, kind), align=8)
 
+    def look_up(self, pointer: Value, lanes: bool = False) -> Value:
+        """Read memory that the code never writes, so that LLVM may move the read or share it."""
+        value = self.read(pointer, lanes)
+        value.set_metadata("invariant.load", self._module.add_metadata([]))
+        return value
+
+    def prefetch(self, pointer: Value) -> None:
+        self._call("llvm.prefetch.p0", ir.VoidType(), [pointer, LANE(0), LANE(3), LANE(1)])  # to read, and keep close
+
     def write(self, pointer: Value, value: Value) -> None:
         self._builder.store(value, self._builder.bitcast(pointer, value.type.as_pointer()), align=8)
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, stride: int = 1) -> Iterator[Value]:
+    def loop(self, start: Value | int, stop: Value | int, stride: int = 1, unrolled: bool = False) -> Iterator[Value]:
         """Repeat the code written inside, as `for index in range(start, stop, stride)` would."""
         builder, counter = self._builder, self.cell(_integer(start))
         test, body, done = (builder.append_basic_block() for _ in range(3))
@@ -80,10 +91,10 @@ class Code:
         builder.position_at_end(body)
         yield index
         self.write(counter, builder.add(index, INTEGER(stride), flags=["nsw"]))
-        # Unrolling an agent's few links costs more in branches than it saves.
-        never = self._module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        # Unrolling an agent's few links, whose count varies, costs more in branches than it saves.
+        hint = self._module.add_metadata([f"llvm.loop.unroll.{'full' if unrolled else 'runtime.disable'}"])
         hints = ir.MDValue(self._module, [], name=str(len(self._module.metadata)))
-        hints.operands = (hints, never)
+        hints.operands = (hints, hint)
         builder.branch(test).set_metadata("llvm.loop", hints)
         builder.position_at_end(done)
 

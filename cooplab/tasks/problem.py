@@ -96,5 +96,5 @@ class ProblemTask:
 def _compiled_walk() -> Callable:
     import numba.extending
 
-    numba.extending.register_jitable(inline="always")(sampling.pick)
+    numba.extending.register_jitable(forceinline=True)(sampling.pick)
     return numba.njit(sampling.walk, nogil=True, cache=True)

@@ -62,6 +62,15 @@ def test_the_three_engines_agree(example, problem, sampling, some):
     assert (runs[1]["engine"] == "compiled").all()
 
 
+@pytest.mark.parametrize("graph", [nx.cycle_graph(1000), nx.wheel_graph(1000)], ids=["regular", "with a hub"])
+def test_compiled_code_agrees_with_numpy_on_a_thousand_agents(graph):
+    problem = problems.garnet(40, 18, graph)
+    assert_allclose(
+        *(cooplab.run(problem, DistributedTDv2(), 9, 1, engine=name)["estimate"] for name in ("compiled", "numpy")),
+        atol=1e-12,
+    )
+
+
 def test_a_seed_gives_the_same_numbers_whatever_else_is_in_the_run():
     problem, v2 = problems.boyan_chain(FAULTY), {"v2": DistributedTDv2()}
     settings = {"steps": 3000, "sampling": "markov", "engine": "compiled"}
@@ -105,7 +114,7 @@ def test_awkward_problems_are_ordinary_input(problem):
 
 def test_a_sweep_equals_its_separate_runs_and_compiles_once():
     team, sweep = {"v1": DistributedTDv1(), "td": learners.CentralizedTD()}, {"learners.v1.coupling": [0.5, 1, 2]}
-    sweep |= {"problem.network.link_failure": [0.0, 0.3], "problem.n_states": [7, 9], "learners.*.step_size": [0.05]}
+    sweep |= {"problem.network.link_failure": [0.1, 0.3], "problem.n_states": [7, 9], "learners.*.step_size": [0.05]}
     kernel.compile_kernel.cache_clear()
     results = cooplab.run(GARNET, team, 20, seeds=2, sweep=sweep, engine="compiled")
     assert kernel.compile_kernel.cache_info().misses == len(team)

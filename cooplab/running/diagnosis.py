@@ -33,7 +33,8 @@ def notes(case: Case, seeds: Sequence[int], checkpoints: Sequence[int]) -> list[
         advice = _stable_step(case, seeds[int(outcome["diverged"].argmax())], checkpoints[-1])
         return [*found, f"It diverged in {outcome['diverged'].sum()} of {len(seeds)} seeds.{advice}"]
     if rule and isinstance(case.task, ProblemTask):
-        found += [*_box(case, case.task), *_too_short(case, case.task, outcome, checkpoints[-1])]
+        found += [*_box(case, case.task), *_too_short(case, case.task, checkpoints[-1])]
+        found = found or list(_little_progress(case, case.task, outcome))
     return found
 
 
@@ -73,7 +74,7 @@ def _box(case: Case, task: ProblemTask) -> Iterator[str]:
         yield f"Its box cuts off the equilibrium, so it settles on a wrong value. Use bound={needed:.3g} or more."
 
 
-def _too_short(case: Case, task: ProblemTask, outcome: Outcome, steps: int) -> Iterator[str]:
+def _too_short(case: Case, task: ProblemTask, steps: int) -> Iterator[str]:
     assert case.rule is not None
     learner, network = case.learner, task.problem.network
     if isinstance(learner, DistributedTD) and type(learner) in ODES and network.n_agents > 1:
@@ -83,15 +84,15 @@ def _too_short(case: Case, task: ProblemTask, outcome: Outcome, steps: int) -> I
     elif type(learner) in (*ODES, *_PLAIN) and not learner.target.trace_decay:
         rate = _central_rate(task)
     else:
-        first, last = outcome["value_error"][:, [0, -1]].mean(axis=0)
-        if last > first / 2 > 1e-12 * task.scale and not learner.target.own_reward:
-            yield f"Its error went from {first:.3g} to {last:.3g}: the run is too short, or the rule misses its target."
         return
     reach = rate * elapsed(case.rule, [steps])[0]
     if reach >= 1:
         return
     first_step, longest = case.rule.timed(np.arange(1))[0, 1], task.problem.feature_norm
-    if rate < _central_rate(task) / 2 and rate < 0.1:
+    mixing_is_slowest = rate < _central_rate(task) / 2
+    if mixing_is_slowest and longest > 2:
+        cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"
+    elif mixing_is_slowest and rate < 0.1:
         cause = f"The network is the bottleneck (λ₂ is about {connectivity:.2g}): add links, or try ConsensusLSTD"
     elif first_step * longest**2 > 0.02:
         cause = "Some states are rare, or some features nearly dependent: take more steps, or try ConsensusLSTD"
@@ -101,10 +102,17 @@ def _too_short(case: Case, task: ProblemTask, outcome: Outcome, steps: int) -> I
         cause = f"The features are tiny (at most {longest:.2g} long): scale them to a length of about 1"
     else:
         cause = f"Agents with up to {network.degrees.max()} neighbours force a small step: use a sparser graph"
-    if longest > 2 and rate < _central_rate(task) / 2:
-        cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"
     measure = f"its slowest mode's rate times the sum of the steps is {reach:.2g}, below 1"
     yield f"The run was too short to converge: {measure}. {cause}."
+
+
+def _little_progress(case: Case, task: ProblemTask, outcome: Outcome) -> Iterator[str]:
+    first, last = outcome["value_error"][:, [0, -1]].mean(axis=0)
+    if last > first / 2 > 1e-12 * task.scale and not case.learner.target.own_reward:
+        apart = outcome["consensus_error"][:, -1].mean() > outcome["parameter_error"][:, -1].mean() / 2
+        cause = "The agents still disagree: let the step size fall further, add links, or try ConsensusLSTD"
+        cause = cause if apart else "Check the step size, and that the rule aims at its declared target"
+        yield f"Its error went from {first:.3g} to {last:.3g}, so the run may be too short. {cause}."
 
 
 def _delivery(network: Network) -> float:

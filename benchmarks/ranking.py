@@ -4,6 +4,7 @@ import timing  # noqa: F401  # isort: skip
 
 import networkx as nx
 import numpy as np
+from scipy import stats
 
 import cooplab
 import ilc_env
@@ -54,7 +55,7 @@ PAGE = """\
 # Which learner when
 
 `python benchmarks/ranking.py > docs/ranking.md` makes this page. Each cell is a learner's mean final error as a
-multiple of the best in its column, with the half-width of the 95% interval for that mean. Settings are tuned for each
+multiple of the best in its column, with the half-width of that ratio's paired 95% interval. Settings are tuned for each
 problem on {half} seeds, and reported on {half} others. Rows are in the order of their geometric means.
 
 ## Policy evaluation
@@ -71,10 +72,9 @@ messages lost. Boyan's chain on a path and the server farm on a ring have 10 age
 | If | Use |
 | --- | --- |
 | The policy is fixed, and each agent can keep a features × features matrix | `ConsensusLSTD`. It needs no tuning, and copes with every network here. |
-| There are many features, or the values move, as for a critic | `DistributedTDv2` or `DistributedTDv1`, on a graph that mixes well |
-| The same, on a long ring or path whose messages all arrive | `TrackingTD` |
+| There are many features | `ConsensusTD`, with a step that falls fast. It sends one vector, and offers traces. |
 | The same, and links are one-way | `PushSumTD` |
-| Messages must be short, or you need traces | `ConsensusTD`, which sends one vector |
+| The step must stay large, as for a critic, or the agents' rewards [differ widely](baselines.md#faulty-networks) | `DistributedTDv2`, `DistributedTDv1` or `TrackingTD`, whose means are unbiased at a constant step. `TrackingTD` is the best of them on a long ring, but must lose no message. |
 | You want references | `CentralizedLSTD` is the statistical limit, `CentralizedTD` is TD without a network, and `IndependentTD` never talks. |
 
 ## Fleets
@@ -89,8 +89,8 @@ Use `JointKalman()`, which needs no tuning. Give it a similarity only to reprodu
 machines that must not share data, and `NormOptimalILC` for when nothing is known about the noise."""
 
 
-def tuned_error(problem, sampling, learner, grid, steps):
-    """Return the mean error, its relative margin and a mark, or None if the learner refuses the problem."""
+def tuned_errors(problem, sampling, learner, grid, steps):
+    """Return each reported seed's final error and a mark, or None if the learner refuses the problem."""
     sweep = {f"learners.*.{name}": values for name, values in grid.items()}
     try:
         results = cooplab.run(problem, learner, steps, SEEDS, sampling=sampling, sweep=sweep)
@@ -99,24 +99,33 @@ def tuned_error(problem, sampling, learner, grid, steps):
             raise
         return None
     results = cooplab.best(results) if sweep else results.isel(seed=slice(SEEDS // 2, None))
-    row = cooplab.table(results).iloc[0]
-    mean = row["value_error" if "value_error" in row else "tracking_error"]
-    return mean, np.log(row["high"] / mean), "†" * ("assumptions" in results["notes"].item())
+    errors = results["value_error" if "value_error" in results else "tracking_error"].values[0, :, -1]
+    return errors, "†" * ("assumptions" in results["notes"].item())
+
+
+def column(found):
+    """Return each learner's ratio to the best, and its cell. The margin is that of a ratio of paired means."""
+    best = min((errors for errors, _ in filter(None, found.values())), key=np.mean)
+    cells = dict.fromkeys(found, (np.nan, "cannot"))
+    for name in filter(found.get, found):
+        errors, mark = found[name]
+        ratio, spread = errors.mean() / best.mean(), stats.sem(errors / errors.mean() - best / best.mean())
+        margin = f" ±{stats.t.ppf(0.975, len(errors) - 1) * spread:.0%}" * (errors is not best)
+        cells[name] = ratio, f"{float(f'{ratio:.3g}'):,g}{margin}{mark}"
+    return cells
 
 
 def ranking(tasks, candidates, steps):
-    found = {
-        name: [tuned_error(*task, *candidate, steps) for task in tasks.values()]
-        for name, candidate in candidates.items()
-    }
-    means = {name: np.array([cell[0] if cell else np.nan for cell in row]) for name, row in found.items()}
-    least = np.nanmin(list(means.values()), axis=0)
-    lines = ["| Learner | " + " | ".join(tasks) + " |", "| --- " * (1 + len(tasks)) + "|"]
-    for name in sorted(found, key=lambda name: np.nanmean(np.log(means[name] / least))):
-        cells = zip(found[name], means[name] / least, strict=True)
-        texts = [f"{float(f'{ratio:.3g}'):,g} ±{cell[1]:.0%}{cell[2]}" if cell else "cannot" for cell, ratio in cells]
-        lines.append(f"| {name} | " + " | ".join(texts) + " |")
-    return "\n".join(lines)
+    columns = [
+        column({name: tuned_errors(*task, *x, steps) for name, x in candidates.items()}) for task in tasks.values()
+    ]
+    order = sorted(candidates, key=lambda name: np.nanmean([np.log(cells[name][0]) for cells in columns]))
+    rows = [
+        ["Learner", *tasks],
+        ["---"] * (1 + len(tasks)),
+        *([name, *(cells[name][1] for cells in columns)] for name in order),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 if __name__ == "__main__":

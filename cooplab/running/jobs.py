@@ -114,10 +114,12 @@ def rule_of(learner: Any, task: Task) -> Rule | None:
     return Rule(learner, task.briefing) if is_rule else None
 
 
-def groups_of(seeds: Sequence[int], task: Task, rule: Rule | None, engine: str, workers: int) -> list[tuple[int, ...]]:
+def groups_of(
+    seeds: Sequence[int], steps: int, task: Task, rule: Rule | None, engine: str, workers: int
+) -> list[tuple[int, ...]]:
     """Split the seeds into jobs: large enough to spread the interpreter's cost, and small enough to fit the cache."""
     size = 1
     if rule and rule.update and engine != "env" and not isinstance(task, ForeignTask):
-        most = min(16, -(-len(seeds) // workers)) if engine == "compiled" else 256
+        most = min(max(16, 2**15 // steps), -(-len(seeds) // workers)) if engine == "compiled" else 256
         size = max(1, min(most, 2**16 // (rule.size + 32 * rule.floats_a_step)))
     return [tuple(seeds[first : first + size]) for first in range(0, len(seeds), size)]

@@ -171,5 +171,5 @@ class Plan:
         case.outcomes = store.kept(case) if store else []
         done = {seed for outcome in case.outcomes for seed in outcome["seed"].tolist()}
         missing = [seed for seed in self._seeds if seed not in done]
-        groups = groups_of(missing, case.task, case.rule, case.engine, self._threads)
+        groups = groups_of(missing, self._checkpoints[-1], case.task, case.rule, case.engine, self._threads)
         return [Job(case.task, case.learner, case.engine, seeds, self._checkpoints, self._record) for seeds in groups]

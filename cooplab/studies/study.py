@@ -83,7 +83,7 @@ class Study:
             if ".py:" in text and (path := folder / text.rpartition(":")[0]).is_file():
                 return [digest_of(file) for file in (path, *imported_files(path).values())]
             # A plugin that opens a file by itself looks in the working folder.
-            return [digest_of(Path(path)) for path in (folder / text, text) if os.path.isfile(path)]  # noqa: PTH113
+            return sorted({digest_of(Path(path)) for path in (folder / text, text) if os.path.isfile(path)})  # noqa: PTH113
 
         store = None if out is None else Store(Path(out), digests, _software())
         plan = Plan(**{**self._settings, "engine": engine or self.engine}, threads=threads)

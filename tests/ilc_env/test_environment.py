@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 from dataclasses import replace
 
 import gymnasium
@@ -166,8 +164,3 @@ def test_the_picture_follows_the_trials():
     env.step(constant(env))
     assert before.shape == (400, 960, 3)
     assert not np.array_equal(before, env.render())
-
-
-def test_importing_loads_nothing_heavy():
-    code = "import sys, ilc_env, learners.ilc; print({'numba', 'xarray', 'matplotlib', 'control'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

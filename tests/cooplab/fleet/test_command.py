@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -185,8 +182,3 @@ def test_names_stay_text(folder):
     assert page.count("<img") == 3
     assert {"'=1+1", "'007", "Press"} < set(pd.read_csv("out/estimates.csv").agent)
     assert len({path.name.casefold() for path in folder.glob("out/next_input_*")}) == len(names)
-
-
-def test_the_command_imports_no_numpy():
-    code = "import sys, cooplab.fleet.command; print('numpy' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -66,7 +66,11 @@ def _read_matlab(file: Any, wanted: Collection[str]) -> dict[str, Any]:
     for name, shape, kind in listed:
         if name in wanted and kind != "sparse":
             inputs.refuse_huge(name, shape)
-    arrays = {name: x for name, x in scipy.io.loadmat(file, variable_names=list(wanted)).items() if name in wanted}
+    arrays = {
+        name: x
+        for name, x in scipy.io.loadmat(file, variable_names=list(wanted), spmatrix=False).items()
+        if name in wanted
+    }
     if "policies" in arrays and arrays["policies"].dtype == object:  # a cell array
         arrays["policies"] = list(arrays["policies"].ravel())
     for name in {"start", "terminal"} & arrays.keys():

@@ -89,6 +89,13 @@ def test_every_operation_means_what_numpy_does_for_one_agent(shape, n_features, 
     assert "does not trace" not in agrees_with_one_agent_at_a_time(shape, engine, n_features)
 
 
+@pytest.mark.parametrize("register", [2, 4, 8])
+def test_the_compiled_code_is_right_for_registers_of_any_width(monkeypatch, register):
+    for name in ("REGISTER", "CHEAPEST"):
+        monkeypatch.setattr(f"cooplab.engines.kernel.{name}", register)
+    assert "does not trace" not in agrees_with_one_agent_at_a_time(matrices, "compiled", n_features=11)
+
+
 def in_place(g, sample):
     g += 1
     return g

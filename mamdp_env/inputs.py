@@ -40,8 +40,8 @@ def fraction(name: str, value: Any) -> float:
 
 def finite(name: str, values: Any) -> np.ndarray:
     """Return a float64 copy, so that later changes to the user's array change nothing here."""
+    refuse_huge(name, getattr(values, "shape", ()), "use a smaller array, or a sparse one where that is allowed")
     if sparse.issparse(values):
-        refuse_huge(name, values.shape)
         values = values.toarray()
     try:
         if np.iscomplexobj(values):

@@ -237,8 +237,6 @@ class Problem:
         return sparse.csr_array((self.chances, (state, column)), shape=(self.n_states, n_columns))
 
     def _checked_features(self) -> np.ndarray:
-        shape = np.shape(self.features) if hasattr(self.features, "shape") else ()
-        inputs.refuse_huge("features", shape, "use fewer features")
         features = inputs.finite("features", self.features)
         if features.ndim != 2 or len(features) != self.n_states or not features.size:
             raise ValueError(

@@ -13,9 +13,6 @@ from mamdp_env.model import Model, rows_of, transition_rows
 
 def chain_model(transitions: Any, rewards: Any, terminal: Any) -> Model:
     """Take transitions `(S, S)` and rewards `(N, S)` or `(N, S, S)`."""
-    for name, array in {"transitions": transitions, "rewards": rewards}.items():
-        if isinstance(array, np.ndarray):
-            inputs.refuse_huge(name, array.shape, "pass sparse transitions, and rewards of shape (agents, states)")
     if not sparse.issparse(transitions):
         transitions = inputs.finite("transitions", transitions)
     if transitions.ndim != 2 or transitions.shape[0] != transitions.shape[1] or not transitions.shape[0]:

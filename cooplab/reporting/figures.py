@@ -118,7 +118,7 @@ def _curves(axes: Axes, results: xr.Dataset, metric: str, against: str) -> None:
     for label, case, style in _styled(results.sel(step=slice(1, None))):
         x, errors, colour = case[against].values, np.atleast_2d(case[metric].values), style["color"]
         if not (x > 0).any():
-            axes.plot([], [], " ", label=f"{label}: {'not counted' if np.isnan(x).any() else 'sends nothing'}")
+            axes.plot([], [], " ", label=f"{label}: {'not counted' if np.isnan(x).any() else 'uses no network'}")
             continue
         mean, low, high = (np.minimum(y, 1e150) for y in interval(errors))
         diverged = int(case["diverged"].sum()) if "diverged" in case else 0

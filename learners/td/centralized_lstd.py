@@ -26,7 +26,7 @@ class LSTD(TDLearner):
             raise ValueError(f"step_size: {type(self).__name__} takes none, since it weighs all samples alike")
 
     def initial(self, n_features: int) -> Any:
-        return {"matrix": np.zeros((n_features, n_features)), "newest": 1.0}
+        return {"matrix": np.broadcast_to(0.0, (n_features, n_features)), "newest": 1.0}
 
     def update(self, own: Any, peers: Any, sample: Any, alpha: Any) -> Any:
         newest, phi = 1 / (sample.step + 1), sample.phi

@@ -53,6 +53,9 @@ def test_sizes_past_the_limit_are_refused_before_anything_is_allocated():
     table, rewards = np.broadcast_to(0.5, shape), np.broadcast_to(0.0, (40, *shape))
     with pytest.raises(ValueError, match=r"a full table for 40 agents.*past the limit"):
         Problem.from_tables(table, rewards, [np.full((2, 2), 0.5)] * 40, np.eye(2), 0.9, nx.cycle_graph(40))
+    for name in ("transitions", "rewards", "features", "network"):
+        with pytest.raises(ValueError, match=f"{name}: .* past the limit"):
+            Problem.from_chain(**CHAIN | {name: np.broadcast_to(0.0, (10**5, 10**5))})
     with pytest.raises(ValueError, match=r"n_states.*past the limit"):
         problems.garnet(10**10, 4, PAIR)
 

@@ -17,13 +17,14 @@ Call = Callable[[Input], Sequence[Any]]
 
 def trace(call: Call, n_features: int, learner: Any) -> tuple[Tape | None, str | None]:
     """Return the tape of `call(input)`, or else what stands in its way."""
-    chance = list(_random_states(learner))
     try:
         tape = _record(call, n_features)
         faithful = _agrees(tape, call, n_features)
+        # Another thread may draw from a global generator meanwhile, but not during every one of several calls.
+        draws = all(_draws(call, n_features, learner) for _ in range(10))
     except Exception as error:  # a true fault shows again, and plainly, when the rule is run
         return None, f"{_users_line(error)}: {error}"
-    if chance != list(_random_states(learner)):
+    if draws:
         return None, "it draws random numbers, which a tape would freeze; take chance from the samples or the network"
     if not faithful:
         return (
@@ -57,6 +58,12 @@ def _agrees(tape: Tape, call: Call, n_features: int) -> bool:
         plain = call(number)
         taped = tape.run(lambda source, key: np.array(number(source, key), np.float64, ndmin=2))
     return all(np.allclose(a, b, rtol=1e-7, atol=1e-12, equal_nan=True) for a, b in zip(plain, taped, strict=True))
+
+
+def _draws(call: Call, n_features: int, learner: Any) -> bool:
+    before = list(_random_states(learner))
+    _record(call, n_features)
+    return before != list(_random_states(learner))
 
 
 def _random_states(learner: Any) -> Iterator[Any]:

@@ -144,6 +144,17 @@ def test_what_a_tape_would_silently_freeze_is_not_traced(shape, obstacle):
     assert obstacle in Rule(Shaped(shape=shape), Briefing(network=GRAPH, n_features=2, discount=0.9)).obstacle
 
 
+def test_a_draw_elsewhere_during_tracing_is_not_blamed_on_the_rule():
+    interruptions = iter(range(3))
+
+    def interrupted(g, _):
+        if next(interruptions, None) is not None:
+            random.random()  # as another thread might
+        return g
+
+    assert Rule(Shaped(shape=interrupted), Briefing(network=GRAPH, n_features=2, discount=0.9)).obstacle is None
+
+
 def test_a_rule_that_jumps_on_rounding_error_still_compiles():
     class Signed(learners.TDLearner):
         def update(self, own, peers, sample, alpha):

@@ -16,15 +16,16 @@ from cooplab.running.execution import Report
 def show(results: xr.Dataset, metric: str | None = None) -> None:
     """Print the table of the tuned learners, and the notes."""
     shown = reports.tuned(results)
-    frame = compare.table(shown, metric)
+    frame = compare.table(shown, metric).drop(columns=["seeds", "engine"])  # so that it fits 80 columns
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name in frame:
-        table.add_column(name, justify="right" if frame[name].dtype.kind in "if" else "left", overflow="fold")
+        number = frame[name].dtype.kind in "if"
+        table.add_column(name, justify="right" if number else "left", no_wrap=number, overflow="fold")
     for row in frame.itertuples(index=False):
         table.add_row(*(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row))
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 200
-    print(f"{results.attrs['problem']}, after {results['step'][-1].item():,} steps:")
+    print(f"{results.attrs['problem']}, after {results['step'][-1].item():,} steps, over {shown.sizes['seed']} seeds:")
     console.print(table)
     for note in reports.notes(results):
         print(f"note: {note}")

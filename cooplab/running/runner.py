@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -147,6 +148,9 @@ class Plan:
                         raise
                     case.failure = str(error) if isinstance(error, Failure) else located(error)
                 if store and not case.failure:
+                    if case.rule is None:  # so that the files which it reads as it starts enter the key
+                        with suppress(Exception):  # its job reports the error
+                            case.learner.start(case.task.briefing, seed=self._seeds[0])
                     # A problem may come from more than its table, as from a registered Gymnasium environment.
                     content = case.task.digest if isinstance(case.task, ProblemTask) else None
                     how = [self._checkpoints, self.sampling, self.engine, self._record, content]

@@ -1,6 +1,7 @@
 """Learners by name: the built-in ones, and classes in users' own files."""
 
 import ast
+import functools
 import hashlib
 import importlib.machinery
 import importlib.util
@@ -14,6 +15,7 @@ import cloudpickle
 
 import learners
 from cooplab.messages import Failure, is_users, located, unknown
+from cooplab.studies.reads import files_read, watch
 
 
 class PluginError(Failure):
@@ -26,6 +28,7 @@ class Plugins:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._modules: dict[Path, ModuleType] = {}
+        self._helpers = functools.cache(_imported_files)
 
     def find(self, kind: str) -> Any:
         """Return what "NAME" names among the learners, or what "FILE.py:NAME" names in that file."""
@@ -44,8 +47,13 @@ class Plugins:
             raise PluginError(f"{path}: {unknown('the class', name, known)}")
         return getattr(self._modules[path], name)
 
+    def files_behind(self, path: Path) -> list[Path]:
+        """Return a plugin's file, the user's modules that it imports, and the data that they have read so far."""
+        modules = {_module_name(path): path, **self._helpers(path)}
+        return [*modules.values(), *(file for name in modules for file in files_read(name))]
 
-def imported_files(path: Path) -> dict[str, Path]:
+
+def _imported_files(path: Path) -> dict[str, Path]:
     """Return the user's own modules that a file imports, at any depth and inside functions too, by name."""
     found: dict[str, Path] = {}
     pending = [("", path)]
@@ -82,14 +90,20 @@ def _imported_names(file: Path, package: str) -> list[str]:
     return names
 
 
+def _module_name(path: Path) -> str:
+    return f"cooplab_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+
+
 def _load(path: Path) -> ModuleType:
     if not path.is_file():
         raise PluginError(f"{path}: there is no such file")
-    module = ModuleType(f"cooplab_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    module = ModuleType(_module_name(path))
     module.__file__, sys.modules[module.__name__] = str(path), module
     sys.path.insert(0, str(path.parent))  # as for a script
     try:
-        helpers = imported_files(path)
+        helpers = _imported_files(path)
+        for name in (module.__name__, *helpers):
+            watch(name)
         for name, file in helpers.items():  # an earlier version may be loaded, or cached within the same second
             with suppress(OSError):
                 Path(importlib.util.cache_from_source(str(file))).unlink()

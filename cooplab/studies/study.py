@@ -19,7 +19,7 @@ from cooplab.running.runner import LearnerFailed, Plan
 from cooplab.running.store import Store
 from cooplab.studies.building import learner_from, problem_from
 from cooplab.studies.datafiles import read_text
-from cooplab.studies.plugins import Plugins, imported_files
+from cooplab.studies.plugins import Plugins
 
 DEFAULTS: dict[str, Any] = {
     "steps": 10_000,
@@ -71,19 +71,19 @@ class Study:
         """Return the results, as `cooplab.run` does.
 
         With a folder `out`, each job is kept there as it ends, and no later run repeats it unless a setting, a file
-        that the study names, or the software has changed. `progress` is called with the steps done and their total.
+        that the study reads, or the software has changed. `progress` is called with the steps done and their total.
         """
         plugins, folder = Plugins(self.path.parent), self.path.parent
+        digest = functools.cache(digest_of)
 
         def build(name: str | None, table: Any) -> Any:
             return problem_from(table, folder) if name is None else learner_from(f"learners.{name}", table, plugins)
 
-        @functools.cache
         def digests(text: str) -> list[str]:
             if ".py:" in text and (path := folder / text.rpartition(":")[0]).is_file():
-                return [digest_of(file) for file in (path, *imported_files(path).values())]
+                return [digest(file) for file in plugins.files_behind(path.resolve())]
             # A plugin that opens a file by itself looks in the working folder.
-            return sorted({digest_of(Path(path)) for path in (folder / text, text) if os.path.isfile(path)})  # noqa: PTH113
+            return sorted({digest(Path(path)) for path in (folder / text, text) if os.path.isfile(path)})  # noqa: PTH113
 
         store = None if out is None else Store(Path(out), digests, _software())
         plan = Plan(**{**self._settings, "engine": engine or self.engine}, threads=threads)

@@ -110,6 +110,30 @@ def test_a_file_that_a_setting_names_is_found_beside_the_study_and_watched(folde
         assert work_done(folder) == steps
 
 
+READERS = {
+    "on loading": "SCALE = gain()",
+    "in its rule": "Mine.update = lambda self, own, peers, sample, alpha: own.theta + gain() * sample.phi",
+    "on starting": "Mine.start = lambda self, known, seed: learners.IndependentTD(step_size=gain()).start(known, seed)",
+}
+
+
+@pytest.mark.parametrize("home", ["mine.py", "constants.py"])
+@pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
+def test_data_that_a_plugin_reads_by_itself_is_watched_and_its_own_log_is_not(folder, reader, home):
+    gain = """
+def gain():
+    import numpy, pathlib
+    with pathlib.Path(__file__).with_name("log.txt").open("a") as log:
+        log.write("read")
+    return float(numpy.load(pathlib.Path(__file__).with_name("gain" + ".npy")))
+"""
+    (folder / "constants.py").write_text("SCALE = 1" + gain)
+    (folder / "mine.py").write_text(f"{PLUGIN}{gain if home == 'mine.py' else 'from constants import gain'}\n{reader}")
+    for value, steps in ((0.1, 40), (0.1, 0), (0.2, 20)):
+        np.save(folder / "gain.npy", value)
+        assert work_done(folder) == steps
+
+
 def test_a_damaged_job_is_done_again(folder):
     work_done(folder)
     next((folder / "out").rglob("*.npz")).write_bytes(b"PK")

@@ -9,8 +9,16 @@ import pandas as pd
 
 from learners.storage import atomic
 
+# pdfLaTeX stops at these in text, and a name such as TD(λ) is common.
+_SYMBOLS = """
+    αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi πpi ρrho σsigma
+    τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΦPhi ΨPsi ΩOmega
+    ≤leq ≥geq ≠neq ≈approx ∞infty ∇nabla √surd
+"""
 _LATEX = str.maketrans(
     {
+        **{entry[0]: rf"\ensuremath{{\{entry[1:]}}}" for entry in _SYMBOLS.split()},
+        "−": r"\textminus{}",
         **{mark: f"\\{mark}" for mark in "&%$#_{}"},
         **{mark: f"{{{mark}}}" for mark in "[*"},  # at the start of a row, these would belong to the \\ before it
         "\\": r"\textbackslash{}",

@@ -2,6 +2,7 @@ import csv
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
@@ -60,6 +61,11 @@ def test_a_diverged_seed_is_counted_and_never_averaged_away():
     assert cooplab.table(results)[["value_error", "diverged"]].values.tolist()[0] == [np.inf, 1]
     assert cooplab.differences(results)["verdict"].tolist() == ["diverged"]
     assert "a (1 of 3 seeds diverged)" in [text.get_text() for text in cooplab.plot(results).legends[0].get_texts()]
+
+
+def test_greek_letters_become_commands_that_pdflatex_knows(tmp_path):
+    cooplab.save_table(pd.DataFrame({"learner": ["TD(λ), Δ≤1"]}), tmp_path / "t.tex")
+    assert r"TD(\ensuremath{\lambda}), \ensuremath{\Delta}\ensuremath{\leq}1" in (tmp_path / "t.tex").read_text()
 
 
 def test_users_names_stay_text(tmp_path):

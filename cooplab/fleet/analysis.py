@@ -12,6 +12,7 @@ from ilc_env.variances import PerChannel, effective_samples, mean, median, per_c
 from learners.ilc import ILCLearner, IndependentKalman, JointKalman, KalmanTeam
 
 CLEAR = 4  # standard errors
+LEAST_STUCK = 20  # samples
 LEAST_GAIN, MOST_GAIN = 0.2, 2  # times the model's: below, a trial barely helps; above, it overshoots and diverges
 
 
@@ -24,6 +25,8 @@ class Analysis:
     team: KalmanTeam
     held_out: dict[str, np.ndarray]
     """For each way to predict a machine's last trial from the earlier ones, the mean square `(tested, output)`."""
+    stuck: np.ndarray
+    """The signals that never move, as a mask `(agent, trial, output)`."""
     opposite: np.ndarray
     """The machines that respond opposite to the model, as a mask."""
     wrong_gain: np.ndarray
@@ -39,16 +42,17 @@ def analyse(trials: Trials, plant: Plant | None, noise: PerChannel | None, setti
     variance = None if noise is None else per_channel("noise", noise, len(trials.output_names)) ** 2
     if plant:
         _check_clock(trials, plant)
-    outputs, response = signals(trials, plant)
+    stuck = _stuck(trials.outputs)
+    usable = _without(trials, np.broadcast_to(stuck[:, :, None], trials.outputs.shape))
+    outputs, response = signals(usable, plant)
     opposite, wrong_gain = _misfits(outputs, response)
     refused = opposite | ~np.isnan(wrong_gain).all(axis=1)
-    usable = trials if refused.all() else _without(trials, refused)
+    usable = usable if refused.all() else _without(usable, refused)
     fleet = Fleet.fit(usable, plant, variance)
     team = _trained(JointKalman(**settings), fleet, usable)
     next_inputs = team.next_inputs().reshape(*outputs.shape[::2], -1) if plant else None
-    return Analysis(
-        trials, fleet, team, _held_out(usable, fleet, team, variance), opposite, wrong_gain, refused, next_inputs
-    )
+    held_out = _held_out(usable, fleet, team, variance)
+    return Analysis(trials, fleet, team, held_out, stuck, opposite, wrong_gain, refused, next_inputs)
 
 
 def check_columns(trials: Trials, plant: Plant, stated: Collection[str]) -> None:
@@ -76,8 +80,16 @@ def _check_clock(trials: Trials, plant: Plant) -> None:
             raise ValueError(f"plant: dt is {plant.dt:g}, but the logs are sampled every {step:g}; make them agree")
 
 
+def _stuck(outputs: np.ndarray) -> np.ndarray:
+    """A dead sensor logs one value throughout, often 0, which would pass for a perfect run."""
+    steps = np.diff(outputs, axis=2)
+    moving = mean(np.abs(np.sign(steps)), axis=2)
+    lively = median(moving.reshape(-1, outputs.shape[3])) > 0.5  # a coarse sensor may rest in a sound run too
+    return (moving == 0) & lively & (np.sum(~np.isnan(steps), axis=2) >= LEAST_STUCK)
+
+
 def _without(trials: Trials, mask: np.ndarray) -> Trials:
-    """Blank the agents or the trials that a mask `(agent,)` or `(agent, trial)` picks."""
+    """Blank the agents, the trials or the samples that a mask picks."""
     outputs = trials.outputs.copy()
     outputs[mask] = np.nan
     return replace(trials, outputs=outputs)

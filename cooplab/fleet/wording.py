@@ -37,6 +37,12 @@ def findings(analysis: Analysis) -> list[str]:
 def warnings(analysis: Analysis) -> list[str]:
     """Return the trials and the machines that were left out, and the inputs that their limits hold back."""
     trials, team, lines = analysis.trials, analysis.team, []
+    if analysis.stuck.any():
+        names = (
+            f"{trials.output_names[output]} of {trials.agents[agent]} (trial {trials.numbers[trial]})"
+            for agent, trial, output in np.argwhere(analysis.stuck)
+        )
+        lines.append(f"Left out because they never move: {_listed(names)}. Check the sensor.")
     if team.flagged_trials:
         names = (f"{trials.agents[agent]} (trial {trials.numbers[trial]})" for agent, trial in team.flagged_trials)
         lines.append(f"Left out as runaway trials: {_listed(names)}.")

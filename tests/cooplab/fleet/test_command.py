@@ -76,6 +76,14 @@ def test_unlike_machines_gain_nothing_and_a_broken_one_is_named(run):
     assert errors_under_next_inputs(disturbances)[:7].max() < 0.08
 
 
+def test_a_trial_of_zeros_is_a_dead_sensor_unless_the_sensor_is_coarse(run):
+    log, disturbances = learning_log()
+    log.loc[(log.agent == "m2") & (log.trial == 3), "y"] = 0
+    assert "never move: y of m2 (trial 3)." in run(log)
+    assert errors_under_next_inputs(disturbances).max() < 0.1 / np.sqrt(3)
+    assert "never move" not in run(log.assign(y=4 * np.round(log.y / 4)).drop(columns="u"))
+
+
 def test_the_first_day_works_from_a_stated_noise(run):
     log, disturbances = learning_log(trials=1)
     with pytest.raises(ValueError, match="--noise"):

@@ -11,8 +11,8 @@ binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 _FEATURES = binding.get_host_cpu_features()
 REGISTER = 8 if _FEATURES.get("avx512f") else 4 if _FEATURES.get("avx") else 2  # doubles in a SIMD register
-# The lanes that cost no more than one. The first Zen works through a register in halves, so padding is not free there.
-CHEAPEST = 2 if binding.get_host_cpu_name() == "znver1" else REGISTER
+# The lanes that cost no more than one. Some processors take longer over a whole register, so padding is not free.
+CHEAPEST = min(REGISTER, {"znver1": 2, "icelake-server": 4}.get(binding.get_host_cpu_name(), REGISTER))
 
 DOUBLE, INTEGER, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 _INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}

@@ -27,7 +27,10 @@ def tabulate(problem: Problem, policy: Any, show_actions: bool, message_size: in
             "or replace(policy=...) on a problem from Gymnasium"
         )
     if isinstance(policy, Mapping):
-        policy = [policy[name] for name in map("agent_{}".format, range(problem.n_agents)) if name in policy]
+        names = [f"agent_{agent}" for agent in range(problem.n_agents)]
+        if absent := [name for name in names if name not in policy]:
+            raise ValueError(f"policy: the dict has no key {absent[0]!r}; key it by the agents' names, or pass a list")
+        policy = [policy[name] for name in names]
     if callable(policy):
         policy = [policy] * problem.n_agents
     elif not isinstance(policy, Sequence) or not any(callable(entry) or np.ndim(entry) == 2 for entry in policy):
@@ -38,6 +41,8 @@ def tabulate(problem: Problem, policy: Any, show_actions: bool, message_size: in
     if all(map(callable, policy)):
         layout = Layout(problem, inputs.count("message_size", message_size, least=0), dtype)
         return _ask(problem, policy, layout, functools.partial(_probes, problem, show_actions, message_size))
+    if any(map(callable, policy)):
+        raise ValueError("policy: give every agent a table, or every agent a function")
     tables = [inputs.finite("policy", table) for table in policy]
     for table in tables:
         if table.ndim != 2:

@@ -143,6 +143,8 @@ class Problem:
 
     def replace(self, **changes: Any) -> "Problem":
         """Return the problem built again with other arguments, such as `network=` or a garnet's `n_states=`."""
+        if self._builder is Problem and (lost := sorted(changes.keys() - self.settings.keys())):
+            raise ValueError(f"{lost[0]}: a copied problem keeps only {', '.join(self.settings)}; use the original")
         return self._builder(**{**self.settings, **changes})
 
     def with_policy(

@@ -52,9 +52,16 @@ def toy_text_model(env: Any, policy: Any, shares: np.ndarray) -> tuple[Model, np
     if not isinstance(env, str | gymnasium.Env):
         raise ValueError(f"env: expected a Gymnasium environment or its id, got {env!r}")
     try:
-        env = (gymnasium.make(env) if isinstance(env, str) else env).unwrapped
+        env = gymnasium.make(env) if isinstance(env, str) else env
     except gymnasium.error.Error as error:
         raise ValueError(f"env: {error}") from error
+    while isinstance(env, gymnasium.Wrapper):
+        if type(env).__module__ not in ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering"):
+            raise ValueError(
+                f"env: its table `P` knows nothing of the wrapper {type(env).__name__}; pass env.unwrapped to do "
+                "without it, or build the changed table with Problem.from_chain"
+            )
+        env = env.env
     if not hasattr(env, "P") or getattr(env, "fickle_passenger", False):
         raise ValueError(f"env: {env} has no complete transition table `P`, as FrozenLake, CliffWalking and Taxi have")
     n_states, n_actions = int(env.observation_space.n), int(env.action_space.n)

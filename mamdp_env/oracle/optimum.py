@@ -17,6 +17,10 @@ def optimal_value(problem: Problem) -> np.ndarray:
     With a discount of 1, it is the best of the policies under which every episode ends.
     """
     model, ended = problem.model, problem.terminal
+    if model.n_summaries == 1:
+        raise ValueError(
+            "problem: its policy is part of the chain, so no other can be compared; build it with Problem.from_tables"
+        )
     shape = (problem.n_states, model.n_summaries)
     moves = sparse.csr_array((model.probability, (model.row, model.next_state)), shape=(np.prod(shape), shape[0]))
     paid = np.bincount(model.row, model.probability * model.rewards.mean(axis=1)[model.reward_row]).reshape(shape)

@@ -98,6 +98,8 @@ def test_a_function_that_reads_messages_or_failing_links_is_refused():
         (TABLE[0], "policy: expected a function or a table"),
         (2 * TABLE, "row 0 sums to 2"),
         ([TABLE] * 2, "each of 3 agents, got 2"),
+        (dict.fromkeys(range(3), TABLE), "no key 'agent_0'"),
+        ([TABLE, by_features, TABLE], "every agent a table, or every agent a function"),
         ("greedy", "policy: expected an array of real numbers"),
         (lambda _: 1, r"agent_0 in state 0.*\(actions,\) = \(2,\)"),
         (lambda _: [2.0, -1.0], "negative entry"),
@@ -145,8 +147,9 @@ def test_the_farms_optimum_is_value_iteration_with_the_cheapest_agents_at_work(n
     np.testing.assert_allclose(oracle.optimal_value(farm), values)
 
 
-def test_without_a_choice_the_optimum_is_the_value():
-    np.testing.assert_allclose(oracle.optimal_value(problems.boyan_chain([[0]])), -2 * np.arange(13), atol=1e-12)
+def test_a_policy_that_is_folded_into_the_chain_does_not_pass_for_the_optimum():
+    with pytest.raises(ValueError, match="part of the chain"):
+        oracle.optimal_value(Problem.from_gymnasium("FrozenLake-v1", [[0]], 0.9))
 
 
 def test_an_undiscounted_optimum_must_be_finite():

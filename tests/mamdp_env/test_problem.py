@@ -1,3 +1,4 @@
+import copy
 import itertools
 import pickle
 
@@ -129,3 +130,10 @@ def test_gymnasiums_reward_is_split_unevenly_and_averages_to_the_original():
     assert all(a != b for a, b in itertools.combinations(rewards, 2))
     with pytest.raises(ValueError, match="no complete transition table"):
         Problem.from_gymnasium("CartPole-v1", PAIR, 0.9)
+    with pytest.raises(ValueError, match="wrapper ClipReward"):
+        Problem.from_gymnasium(gymnasium.wrappers.ClipReward(gymnasium.make("CliffWalking-v1"), -1, 1), PAIR, 0.9)
+
+
+def test_a_copy_says_that_it_cannot_be_built_again():
+    with pytest.raises(ValueError, match="arrival: a copied problem"):
+        copy.deepcopy(problems.server_farm(PAIR)).replace(arrival=0.2)

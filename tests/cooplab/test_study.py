@@ -101,6 +101,10 @@ def test_array_files_are_never_unpickled_or_guessed_at(tmp_path):
         b'Our network\n"u";"v";"w"\n1;2;0,5\n2;10;1,5\n',
         b"weight,to,from\n7,2,1\n,10,2\n",
         b"2.000e+00 1.000e+01\n1.000e+00 2.000e+00\n",
+        b",u,v\n0,1,2\n1,2,10\n",
+        b",0,1\n0,1,2\n1,2,10\n",
+        b"(0, 0) (0, 1) {}\n(0, 1) (1, 1) {'weight': 2, 'colour': 'red'}\n",
+        b"(1, 2),\n(2, 10)\n",
         b"1.0\t2.0\n2.0\t10.0",
         "from, to\nrobot a, robot b\nrobot b, robot c\n".encode("utf-16"),
     ],
@@ -119,6 +123,12 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("a b\nB c", "is 'B' the node 'b'"),
         ("", "no links"),
         ("0.0 1.0 1.0\n1.0 0.0 0.0\n1.0 0.0 0.0", "adjacency"),
+        ("0 2 0.5\n2 0 2\n0.5 2 0", "adjacency"),
+        (",a,b,c\na,0,1,1\nb,1,0,0\nc,1,0,0", "adjacency"),
+        (",0,1\n,1,2", "line 1"),
+        ("0 1 2 3\n1 2 3 4", "a link in each column"),
+        ("link,node_a,node_b\n1,0,1\n2,0,2\n3,1,2\n4,2,3", "may count the rows"),
+        ("0,1\n1,2\n2,3\n3,1", "heading that pandas writes"),
     ],
 )
 def test_doubtful_edge_lists_are_refused(tmp_path, content, message):

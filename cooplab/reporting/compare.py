@@ -27,7 +27,7 @@ def best(results: xr.Dataset, metric: str | None = None, tuning_seeds: int | Non
     n_tuning = n_seeds // 2 if tuning_seeds is None else tuning_seeds
     if not 0 < n_tuning < n_seeds:
         raise ValueError(f"tuning_seeds: tuning and reporting each need a seed of their own, and there are {n_seeds}")
-    tuning = results.isel(seed=slice(n_tuning), step=-1, drop=True)
+    tuning = _last(results).isel(seed=slice(n_tuning)).drop_vars("step")
     scores = tuning[metric_of(results, metric)].where(~tuning["diverged"], np.inf).mean("seed", skipna=False)
     chosen: Any = scores.argmin(axes)
     return results.isel(seed=slice(n_tuning, None)).isel(chosen).assign_attrs(tuning_seeds=n_tuning)
@@ -39,7 +39,7 @@ def table(results: xr.Dataset, metric: str | None = None) -> pd.DataFrame:
     Diverged seeds are counted, and stay in the mean.
     """
     metric, rows = metric_of(results, metric), []
-    for name, settings, case in cases(results.isel(step=-1)):
+    for name, settings, case in cases(_last(results)):
         mean, low, high = interval(np.atleast_1d(case[metric].values))
         row = {"learner": name, "settings": settings, metric: mean}
         if "seed" in case.dims:
@@ -54,7 +54,7 @@ def differences(results: xr.Dataset, baseline: str | None = None, metric: str | 
 
     The default baseline is the learner with the least error. Pass the results through `best` to compare tuned learners.
     """
-    last = results.isel(step=-1)
+    last = _last(results)
     error, names = last[metric_of(results, metric)], results["learner"].values.tolist()
     if baseline is None:
         baseline = names[int(error.mean([dim for dim in error.dims if dim != "learner"]).values.argmin())]
@@ -117,8 +117,15 @@ def problems(results: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
 
 
 def in_words(case: xr.Dataset, keys: list[str]) -> str:
-    values = [(key.rpartition(".")[2], case[key].item()) for key in keys]
-    return ", ".join(f"{name}={x:.4g}" if isinstance(x, float) else f"{name}={x}" for name, x in values)
+    """Return these settings' values, each under as much of its key as tells it from the others."""
+    words = []
+    for key in keys:
+        tails = (key.split(".", cut)[-1] for cut in range(key.count("."), 0, -1))
+        name = next((tail for tail in tails if sum(other.endswith(f".{tail}") for other in keys) == 1), key)
+        if isinstance(value := case[key].item(), float):  # one that was typed keeps all its digits
+            value = f"{value:.8g}" if float(f"{value:.8g}") == value else f"{value:.4g}"
+        words.append(f"{name}={value}")
+    return ", ".join(words)
 
 
 def labelled(name: str, settings: str) -> str:
@@ -133,6 +140,10 @@ def notes(results: xr.Dataset) -> list[str]:
             for note in case["notes"].item().splitlines():
                 found.setdefault((name, note), f"{labelled(name, settings)}: {note}")
     return list(found.values())
+
+
+def _last(results: xr.Dataset) -> xr.Dataset:
+    return results.isel(step=-1, missing_dims="ignore")  # the user may have picked a step
 
 
 def _margin(values: np.ndarray) -> Any:

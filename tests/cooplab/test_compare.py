@@ -82,3 +82,12 @@ def test_users_names_stay_text(tmp_path):
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert len(cooplab.plot(results).legends[0].get_texts()) == 2
+
+
+def test_settings_with_one_name_are_told_apart_and_keep_their_digits_at_any_step():
+    results = made_up(np.ones((2, 3, 2))).rename({KEY: "learners.a.beta.start"}).isel(step=0)
+    results = results.assign_coords({"learners.a.beta.start": [0.99999, 1 / 3, 2.0], "learners.a.step_size.start": 0.2})
+    assert cooplab.table(results)["settings"].tolist()[:2] == [
+        "beta.start=0.99999, step_size.start=0.2",
+        "beta.start=0.3333, step_size.start=0.2",
+    ]

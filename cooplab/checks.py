@@ -113,9 +113,6 @@ class _Checker:
         for member in ("estimate", "state", "act", "observe", "save", "load"):
             if member not in dir(team):
                 return f"its team has no `{member}`; give it every member of {Team.__module__}.Team"
-        rule = rule_of(self.learner, self.task)
-        if rule and rule.obstacle and "in place" in rule.obstacle:
-            return None  # called on read-only arrays it would only crash, and the next check says more
         for estimate in (np.asarray(team.estimate), *self.play(team)):
             if estimate.shape != shape or estimate.dtype != np.float64:
                 return (

@@ -29,6 +29,9 @@ def notes(case: Case, seeds: Sequence[int], checkpoints: Sequence[int]) -> list[
         found.append(f"It runs slowly, agent by agent, because its rule does not trace: {rule.obstacle}.")
     if rule and rule.caveat:
         found.append(rule.caveat)
+    independent = isinstance(case.task, ProblemTask) and case.task.independent
+    if independent and rule and rule.update and any(node.key == "first" for node in rule.update.reads("sample")):
+        found.append('It reads sample.first, which all independent samples set. For traces, use sampling="markov".')
     if outcome["diverged"].any():
         advice = _stable_step(case, seeds[int(outcome["diverged"].argmax())], checkpoints[-1])
         return [*found, f"It diverged in {outcome['diverged'].sum()} of {len(seeds)} seeds.{advice}"]

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ilc_env.briefing import Briefing
 from ilc_env.variances import PerChannel
 from learners.ilc.inputs import Planner
+from learners.settings import refuse_shadowed
 from learners.storage import load_arrays, save_arrays
 
 LARGEST = 1e100  # the squares of anything larger overflow
@@ -37,6 +38,7 @@ class ILCLearner(ABC):
     """The largest change from one sample to the next, and from rest (the allowed input nearest 0) to the first."""
 
     def __post_init__(self) -> None:
+        refuse_shadowed(self)
         limits: Any = self.input_limits
         if limits is not None and (not isinstance(limits, tuple | list) or len(limits) != 2):
             raise ValueError(f"input_limits must be a pair (lowest, highest), not {limits!r}")

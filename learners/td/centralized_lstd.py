@@ -22,6 +22,7 @@ class LSTD(TDLearner):
     variables: ClassVar[tuple[str, ...]] = ("moment", "matrix", "energy", "newest")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.step_size is not None:
             raise ValueError(f"step_size: {type(self).__name__} takes none, since it weighs all samples alike")
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from learners.settings import refuse_shadowed
 from learners.td.schedules import RobbinsMonro, Schedule, require_positive
 from learners.td.team import TDTeam
 from mamdp_env.briefing import Briefing
@@ -42,6 +43,7 @@ class TDLearner:
         variables = ("theta",)
 
     def __post_init__(self) -> None:
+        refuse_shadowed(self)
         if self.step_size is not None and not callable(self.step_size):
             require_positive("step_size", self.step_size)
 

@@ -20,6 +20,7 @@ COPING = "PushSumTD and ConsensusLSTD cope"
 
 Sample = namedtuple("Sample", "phi next_phi reward discount step first")
 Peers = namedtuple("Peers", "laplacian mixed pushed")
+_CALLABLE = re.compile(r"(<class '|<built-in function |(typing\.)?Optional\[|None \| )?[\w.]*[Cc]allable")
 
 
 class Block(NamedTuple):
@@ -41,6 +42,8 @@ class Rule:
         self.network = Network([[0]]) if learner.centralized else briefing.network
         if isinstance(learner.variables, str) or not learner.variables:
             raise ValueError(f"{self.name}.variables: expected a tuple of names, such as ('theta',)")
+        if callable(learner.target):
+            raise ValueError(f"{self.name}.target: it is a method; put @property above it")
         self.names: tuple[str, ...] = tuple(learner.variables)
         self.Variables: Any = namedtuple("Variables", self.names)  # type: ignore[misc]
         self.initial = self._initial()
@@ -190,7 +193,7 @@ def with_settings(learner: Any, convert: Callable[[str, Any], Any], prefix: str 
     converted = copy.copy(learner)
     for field in dataclasses.fields(learner):
         name, value = prefix + field.name, getattr(learner, field.name)
-        helper = re.match(r"(<class ')?[\w.]*Callable", str(field.type)) and not isinstance(value, RobbinsMonro)
+        helper = _CALLABLE.match(str(field.type)) and not isinstance(value, RobbinsMonro)
         if dataclasses.is_dataclass(value) and hasattr(value, "update"):
             object.__setattr__(converted, field.name, with_settings(value, convert, f"{name}."))
         elif isinstance(value, PerAgent) or (callable(value) and not helper):

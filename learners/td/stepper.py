@@ -86,7 +86,7 @@ class Stepper:
         return getattr(samples, key)[:, step, None, None, None]
 
     def _agent_by_agent(self, call: Callable[[Callable], Any], read: Read) -> list[np.ndarray]:
-        """Show the learner one agent's values at a time, as read-only copies that lead to no other agent's."""
+        """Show the learner one agent's values at a time, as copies that lead to no other agent's."""
         inputs: dict[tuple[str, Any], np.ndarray] = {}
 
         def read_one(place: tuple[int, ...], source: str, key: Any, rank: int = SCALAR) -> Any:
@@ -94,14 +94,7 @@ class Stepper:
                 whole = np.atleast_2d(read(source, key))
                 inputs[source, key] = np.broadcast_to(whole, self._batch + whole.shape[-2:])
             value = inputs[source, key][place].reshape((self.rule.n_features,) * rank).copy()
-            value.flags.writeable = False
-            return (
-                int(value)
-                if (source, key) == ("timed", 0)
-                else value > 0
-                if (source, key) == ("sample", "first")
-                else value[()]
-            )
+            return value > 0 if (source, key) == ("sample", "first") else value[()]
 
         results = [
             [np.array(x, np.float64, ndmin=2) for x in call(partial(read_one, at))] for at in np.ndindex(self._batch)

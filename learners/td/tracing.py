@@ -47,7 +47,7 @@ def _record(call: Call, n_features: int) -> Tape:
 def _agrees(tape: Tape, call: Call, n_features: int) -> bool:
     """Compare the tape with a plain call, on arbitrary numbers."""
     rng = np.random.default_rng(0)
-    numbers: dict[tuple[str, Any], Any] = {("sample", "first"): np.False_, ("timed", 0): 3}
+    numbers: dict[tuple[str, Any], Any] = {("sample", "first"): np.False_, ("timed", 0): np.float64(3)}
 
     def number(source: str, key: Any, rank: int = SCALAR) -> Any:
         if (source, key) not in numbers:

@@ -106,7 +106,7 @@ class InPlace(Sound):
 
 class TwoFaced(Sound):
     def direction(self, own, sample):
-        return super().direction(own, sample) * (2 if isinstance(sample.step, int) and sample.step > 50 else 1)
+        return super().direction(own, sample) * (2 if isinstance(sample.step, float) and sample.step > 50 else 1)
 
 
 class Hoarding(Sound):

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 
 import networkx as nx
 import numpy as np
@@ -40,7 +40,7 @@ def agrees_with_one_agent_at_a_time(shape, engine, n_features=3):
     for seed, agent, step in np.ndindex(2, 3, 12):
         state, following, row, discount, first = (x[seed, step] for x in samples[2:])
         phi, next_phi, reward = problem.features[state], problem.features[following], samples.rewards[row, agent]
-        sample = learners.td.rule.Sample(phi, next_phi, reward, discount, step, first > 0)
+        sample = learners.td.rule.Sample(phi, next_phi, reward, discount, np.float64(step), first > 0)
         theta = expected[seed, agent]
         theta += 0.01 * shape((reward + discount * next_phi @ theta - phi @ theta) * phi, sample)
     assert_allclose(results["estimate"][0], expected, rtol=1e-9, atol=1e-12)
@@ -111,6 +111,7 @@ def in_place(g, sample):
         (lambda g, sample: g * math.exp(-sample.reward), "np.exp"),
         (lambda g, sample: g * g[0], "indexing"),
         (lambda g, sample: g * 0.1 ** ((sample.step >= 3) + (sample.step >= 6)), "1.0 * a + b"),
+        (lambda g, sample: np.where(~(sample.step >= 3), g, g.sum()), "learners.dot"),
         (in_place, "x = x + y"),
     ],
 )
@@ -122,13 +123,52 @@ def test_a_rule_that_does_not_trace_runs_agent_by_agent_and_the_run_says_why(sha
         cooplab.run(problems.boyan_chain(GRAPH), Shaped(shape=shape), engine="compiled")
 
 
-def test_a_rule_cannot_write_to_its_inputs_or_reach_other_agents_through_them():
+def test_a_rule_cannot_reach_other_agents_or_steps_by_writing_to_its_inputs():
     def vandal(g, sample):
         assert sample.phi.base is None or sample.phi.base.size == 4
-        sample.phi[0] = 1
+        sample.phi[:] = np.nan
+        return g
 
-    with pytest.raises(cooplab.LearnerFailed, match="read-only"):
-        cooplab.run(problems.boyan_chain(GRAPH), Shaped(shape=vandal), steps=1)
+    team = {"vandal": Shaped(shape=vandal), "plain": Shaped(shape=lambda g, _: g)}
+    assert_allclose(*cooplab.run(problems.boyan_chain(GRAPH), team, steps=5, seeds=2)["estimate"])
+
+
+def test_a_negated_test_of_the_step_is_true_before_it():
+    late, early = (lambda g, x: np.where(~(x.step < 3), g, 0 * g)), (lambda g, x: np.where(~(x.step >= 3), 0, g.copy()))
+    results = cooplab.run(problems.boyan_chain(GRAPH), {"a": Shaped(shape=late), "b": Shaped(shape=early)}, steps=4)
+    assert (results["value_error"].diff("step").any(("learner", "seed")) == [False, False, False, True]).all()
+    assert_allclose(*results["estimate"])
+
+
+def test_a_setting_that_a_subclass_would_lose_is_refused():
+    class Slow(learners.ConsensusTD):
+        step_size = 0.001
+
+    class Alike(learners.JointKalman):
+        similarity: float = 0.9
+
+    for kind, name in ((Slow, "step_size"), (Alike, "similarity")):
+        with pytest.raises(ValueError, match=rf"{kind.__name__}\.{name}.*@dataclass"):
+            kind()
+
+
+def test_a_target_that_is_a_method_is_named():
+    kind = type("Aimless", (learners.ConsensusTD,), {"target": lambda self: learners.Target()})
+    with pytest.raises(ValueError, match="@property"):
+        cooplab.run(problems.boyan_chain(GRAPH), kind())
+
+
+@pytest.mark.parametrize("annotation", ["Optional[Callable]", "None | Callable[[float], float]", callable])
+def test_a_helper_is_not_taken_for_a_schedule(annotation):
+    kind = make_dataclass("Optional", [("shape", annotation)], bases=(Shaped,), frozen=True, kw_only=True)
+    assert list(Rule(kind(shape=lambda g, _: g), Briefing(network=GRAPH, n_features=4, discount=0.9)).schedules) == ["step_size"]
+
+
+def test_a_trace_under_independent_samples_is_pointed_out():
+    learner = Shaped(shape=lambda g, sample: np.where(sample.first, g, 2 * g))
+    for sampling in ("iid", "markov"):
+        notes = cooplab.run(problems.boyan_chain(GRAPH), learner, steps=5, sampling=sampling)["notes"].item()
+        assert ("sample.first" in notes) == (sampling == "iid")
 
 
 @pytest.mark.parametrize(

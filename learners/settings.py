@@ -1,0 +1,22 @@
+"""A check that all learners' settings share."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import numpy as np
+
+
+def refuse_shadowed(learner: Any) -> None:
+    """Refuse a subclass that sets an inherited setting as a plain attribute, which `__init__` would overwrite."""
+    kind = type(learner)
+    for field in dataclasses.fields(learner):
+        default: Any = field.default
+        given = getattr(kind, field.name, default)
+        if default is dataclasses.MISSING or given is default or inspect.ismemberdescriptor(given):
+            continue
+        if not np.array_equal(given, default):
+            raise ValueError(
+                f"{kind.__name__}.{field.name}: this default would be ignored; annotate it, as in "
+                f"`{field.name}: float = ...`, and put @dataclass(frozen=True, kw_only=True) above the class"
+            )

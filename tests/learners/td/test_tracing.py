@@ -161,7 +161,9 @@ def test_a_target_that_is_a_method_is_named():
 @pytest.mark.parametrize("annotation", ["Optional[Callable]", "None | Callable[[float], float]", callable])
 def test_a_helper_is_not_taken_for_a_schedule(annotation):
     kind = make_dataclass("Optional", [("shape", annotation)], bases=(Shaped,), frozen=True, kw_only=True)
-    assert list(Rule(kind(shape=lambda g, _: g), Briefing(network=GRAPH, n_features=4, discount=0.9)).schedules) == ["step_size"]
+    assert list(Rule(kind(shape=lambda g, _: g), Briefing(network=GRAPH, n_features=4, discount=0.9)).schedules) == [
+        "step_size"
+    ]
 
 
 def test_a_trace_under_independent_samples_is_pointed_out():

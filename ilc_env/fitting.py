@@ -110,9 +110,11 @@ def packed(errors: np.ndarray) -> np.ndarray:
 def _without_outliers(errors: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """Drop the trials that lie several times further from `centre` than most do."""
     distances, horizon = mean((errors - centre) ** 2, axis=2), errors.shape[2]
-    if not np.any(distances > 0):
+    lengths = np.sum(~np.isnan(errors), axis=2)
+    usual = distances[(distances > 0) & (2 * lengths >= lengths.max())]  # a fragment may hold only the quiet part
+    if not len(usual):
         return errors
-    limit = max(25, chdtri(horizon, 1e-6) / chdtri(horizon, 0.5)) * np.median(distances[distances > 0])
+    limit = max(25, chdtri(horizon, 1e-6) / chdtri(horizon, 0.5)) * np.median(usual)
     return np.where(distances[..., None] > limit, np.nan, errors)
 
 

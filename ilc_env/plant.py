@@ -73,7 +73,7 @@ class Plant:
         loop = sampled_loop(system, dt, controller, inject, delay)
         n_outputs, n_inputs = loop.d.shape
         _check_size(horizon * max(n_outputs, n_inputs))
-        response = loop.impulse_response(horizon)
+        response = loop.impulse_response(horizon, closed=controller is not None)
         blocks = np.zeros((horizon, n_outputs, horizon, n_inputs))
         for start in range(horizon):
             blocks[start:, :, start] = response[: horizon - start]

@@ -8,7 +8,8 @@ from scipy import linalg, signal
 
 from ilc_env.variances import per_channel
 
-MAX_GROWTH = 1e6
+MAX_GROWTH = 1e6  # in a trial
+MAX_LOOP_GROWTH = 2  # a machine's own loop is stable, so more shows a mistake in its model
 
 
 class System(NamedTuple):
@@ -34,9 +35,15 @@ class System(NamedTuple):
         b, c = np.vstack([self.b, other.b @ self.d]), np.hstack([other.d @ self.c, other.c])
         return System(a, b, c, other.d @ self.d, other.dt)
 
-    def impulse_response(self, horizon: int) -> np.ndarray:
-        """Return D, CB, CAB, ... as `(horizon, outputs, inputs)`."""
-        if np.abs(linalg.eigvals(self.a)).max(initial=0) > MAX_GROWTH ** (1 / horizon):
+    def impulse_response(self, horizon: int, closed: bool) -> np.ndarray:
+        """Return D, CB, CAB, ... as `(horizon, outputs, inputs)`. `closed` says that a controller is part of it."""
+        radius = np.abs(linalg.eigvals(self.a)).max(initial=0)
+        if closed and radius > MAX_LOOP_GROWTH ** (1 / horizon):
+            raise ValueError(
+                f"controller: the loop is unstable, with a pole of size {radius:.4g}; "
+                "check its sign and gains, the delay and dt"
+            )
+        if radius > MAX_GROWTH ** (1 / horizon):
             raise ValueError(
                 f"system is unstable: it grows more than {MAX_GROWTH:,.0f}-fold in a trial. "
                 "Give a controller that stabilises it, or dt if it is continuous"
@@ -51,7 +58,7 @@ class System(NamedTuple):
 def sampled_loop(system: Any, dt: float | None, controller: Any, inject: str, delay: int) -> System:
     """Return the discrete system from the learned signal to the output. See `Plant.from_system`."""
     if dt is not None:
-        per_channel("dt", dt, 1, low=1e-300)
+        dt = per_channel("dt", dt, 1, low=1e-300).item()
     plant = _convert("system", system, 0.0 if dt else None)
     feedback = None if controller is None else _convert("controller", controller, 0.0 if dt else plant.dt)
     periods = [period for period in (dt, plant.dt, feedback and feedback.dt) if period]

@@ -19,7 +19,7 @@ CLOCK_TOLERANCE = 0.1  # of a sampling period
 INPUT = re.compile(r"(?<![a-z])(u|ff|inputs?|feedforward)(?![a-z])")
 REFERENCE = re.compile(r"(?<![a-z])(ref|reference|desired|set[ _-]?point|target|goal)(?![a-z])")
 COMMAND = re.compile(r"(?<![a-z])(cmd|command(ed)?|demand)(?![a-z])")  # said of references and of inputs alike
-ERROR = re.compile(r"(?<![a-z])(err|errors?|deviation)(?![a-z])")
+ERROR = re.compile(r"error|deviation|(?<![a-z])err|err(?![a-z])")  # also within a name such as FollowingError
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,8 @@ class Trials:
     time_name: str = "time"
     separator: str = ","
     decimal: str = "."
+    measured: np.ndarray | None = field(default=None, repr=False)
+    """The outputs as they were logged, before any reference was subtracted."""
 
 
 def read_trials(
@@ -67,6 +69,7 @@ def read_trials(
         raise ValueError(f"agent, trial and time must be three different columns, not {agent!r}, {trial!r}, {time!r}")
     parts, roles, decimal = [], None, "."
     unused: dict[str, str] = {}
+    with_units: dict[str, tuple[str, Path]] = {}
     for number, (file, labels) in enumerate(files):
         table, separator = read_table(file, {role: name for role, name in keys.items() if role not in labels})
         columns = {key(name): table[name] for name in table}
@@ -83,6 +86,10 @@ def read_trials(
         signals = {index: numbers(file, columns[key(name)]) for index, name in enumerate(wanted)}
         parts.append(pd.DataFrame({**part, **signals}, index=table.index))
         used = [columns[key(name)] for name in (time, *wanted)]
+        for name in filter(unit, (str(column.name) for column in used)):
+            first, first_file = with_units.setdefault(key(name), (name, file))
+            if unit(name) != unit(first):
+                raise ValueError(f"{file} has {name!r} where {first_file} has {first!r}; convert them to one unit")
         unused |= {key(name): name for name in others if table[name].notna().any()}
         if any(x.dtype.kind not in "iuf" and x.astype(str).str.contains(",").any() for x in used):
             decimal = ","
@@ -206,7 +213,8 @@ class _Rows:
             self._refuse(clash, f"it has the same agent, trial and time as {twin}, but other values; remove one")
         measured, applied, desired = np.split(signals.reshape(shape), np.cumsum([len(outputs), len(inputs)]), axis=-1)
         errors = measured - desired if reference else measured
-        return Trials(agents, trial_numbers.tolist(), time, errors, applied if inputs else None, outputs, inputs)
+        given = applied if inputs else None
+        return Trials(agents, trial_numbers.tolist(), time, errors, given, outputs, inputs, measured=measured)
 
     def _clock(self, run: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's place on the one even clock that most runs keep, and that clock's times."""
@@ -220,17 +228,18 @@ class _Rows:
         if len(gaps):  # printed times are rounded, so the period is taken from many steps
             step = np.mean(gaps[np.abs(gaps / step - 1) < 3 * CLOCK_TOLERANCE])
             step = (end - start) / round((end - start) / step) if end - start > step else step
-        ticks, length = (times - start) / step, round((end - start) / step)
+        longest = self.rows["time"].groupby(run).nunique().max()  # most runs may have stopped early
+        ticks, length = (times - start) / step, max(round((end - start) / step), longest - 1)
         sample = np.round(ticks)
-        first, last = (np.round((spans.loc[run, side].to_numpy() - start) / step) for side in ("min", "max"))
-        shifted = ((first > 0) & (sample > length)) | ((last < length) & (sample < 0))
+        late = np.round((spans.loc[run, "min"].to_numpy() - start) / step) > 0
         self._refuse(
-            (np.abs(ticks - sample) > CLOCK_TOLERANCE) | shifted | (np.abs(sample - length / 2) > 5 * length + 1),
+            (np.abs(ticks - sample) > CLOCK_TOLERANCE)
+            | (sample < 0)
+            | (sample > np.where(late, length, 5 * length + 1)),
             f"its time is off the clock of the other rows, which runs from {start:g} to {end:g} in steps of {step:g}; "
             "resample the runs to one clock that starts anew with each trial",
         )
-        time = start + step * np.arange(sample.min(), sample.max() + 1)
-        return (sample - sample.min()).astype(int), time
+        return sample.astype(int), start + step * np.arange(sample.max() + 1)
 
     def _where(self, index: int) -> str:
         return f"{self.files[self.rows['file'][index]]}, row {self.rows['row'][index]}"

@@ -112,3 +112,10 @@ def test_a_bad_system_is_refused(arguments, message):
 def test_a_bad_matrix_is_refused(matrix, message):
     with pytest.raises(ValueError, match=message):
         Plant(matrix)
+
+
+def test_a_loop_that_its_delay_makes_unstable_is_refused():
+    integrator, gain = ([1], [1, -1]), ([0.7], [1])  # with two samples of delay, gains up to 0.618 are stable
+    Plant.from_system(integrator, 100, controller=gain, delay=1)
+    with pytest.raises(ValueError, match="the loop is unstable"):
+        Plant.from_system(integrator, 100, controller=gain, delay=2)

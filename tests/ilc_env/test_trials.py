@@ -143,3 +143,26 @@ def test_a_log_too_sparse_to_hold_is_refused(read):
     rows = (f"m{run},{run},{time},1" for run in range(6000) for time in (0, 1))
     with pytest.raises(ValueError, match="past the limit"):
         read("\n".join(["agent,trial,time,y", *rows]))
+
+
+def test_files_in_different_units_are_not_merged(tmp_path):
+    for name, unit in (("a", "m"), ("b", "mm")):
+        (tmp_path / f"{name}-1.csv").write_text(f"time,error ({unit})\n0,1\n1,2")
+    with pytest.raises(ValueError, match=r"b-1.csv has 'error \(mm\)' where .* has 'error \(m\)'"):
+        read_trials(tmp_path / "{agent}-{trial}.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("agent,trial,time,FollowingError,Setpoint\na,1,0,1,5\na,1,1,2,6", "is an error already"),
+        (
+            "agent,trial,time,y\na,1,0,1\na,1,1,1\nb,1,0,1\nb,1,1,1\nc,1,-1,1\nc,1,0,1\nc,1,1,1",
+            "row 6: its time is off",
+        ),
+    ],
+)
+def test_what_would_shift_every_error_is_refused(tmp_path, text, message):
+    (tmp_path / "log.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_trials(tmp_path / "log.csv")

@@ -1,18 +1,20 @@
 """All that a fleet's logs tell: the variances, the estimates, the worth of pooling and the next inputs."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from cooplab.fleet.screening import Screened, screen
 from ilc_env import Fleet, Plant, Trials
 from ilc_env.fitting import LEAST_FOR_GAIN, TooFewTrials, packed, signals
 from ilc_env.variances import PerChannel, effective_samples, mean, median, per_channel
 from learners.ilc import ILCLearner, IndependentKalman, JointKalman, KalmanTeam
 
 CLEAR = 4  # standard errors
-LEAST_STUCK = 20  # samples
+SECONDS = re.compile(r"(?<![a-z])(m|milli|u|μ|micro)?s(ec(ond)?s?)?(?![a-z])")
 LEAST_GAIN, MOST_GAIN = 0.2, 2  # times the model's: below, a trial barely helps; above, it overshoots and diverges
 
 
@@ -25,8 +27,7 @@ class Analysis:
     team: KalmanTeam
     held_out: dict[str, np.ndarray]
     """For each way to predict a machine's last trial from the earlier ones, the mean square `(tested, output)`."""
-    stuck: np.ndarray
-    """The signals that never move, as a mask `(agent, trial, output)`."""
+    screened: Screened
     opposite: np.ndarray
     """The machines that respond opposite to the model, as a mask."""
     wrong_gain: np.ndarray
@@ -42,8 +43,9 @@ def analyse(trials: Trials, plant: Plant | None, noise: PerChannel | None, setti
     variance = None if noise is None else per_channel("noise", noise, len(trials.output_names)) ** 2
     if plant:
         _check_clock(trials, plant)
-    stuck = _stuck(trials.outputs)
-    usable = _without(trials, np.broadcast_to(stuck[:, :, None], trials.outputs.shape))
+        signals(trials, plant)  # refuses a plant of another size
+    screened = screen(trials, plant)
+    usable = screened.trials
     outputs, response = signals(usable, plant)
     opposite, wrong_gain = _misfits(outputs, response)
     refused = opposite | ~np.isnan(wrong_gain).all(axis=1)
@@ -52,7 +54,7 @@ def analyse(trials: Trials, plant: Plant | None, noise: PerChannel | None, setti
     team = _trained(JointKalman(**settings), fleet, usable)
     next_inputs = team.next_inputs().reshape(*outputs.shape[::2], -1) if plant else None
     held_out = _held_out(usable, fleet, team, variance)
-    return Analysis(trials, fleet, team, held_out, stuck, opposite, wrong_gain, refused, next_inputs)
+    return Analysis(trials, fleet, team, held_out, screened, opposite, wrong_gain, refused, next_inputs)
 
 
 def check_columns(trials: Trials, plant: Plant, stated: Collection[str]) -> None:
@@ -76,20 +78,16 @@ def _check_clock(trials: Trials, plant: Plant) -> None:
         raise ValueError("plant: its matrix must have a column for each sample of each input; check n_inputs")
     if plant.dt and len(trials.time) > 1:
         step = trials.time[1] - trials.time[0]
-        if not np.isclose(step, [plant.dt, 1e3 * plant.dt, 1e6 * plant.dt, 1], rtol=0.01, atol=0).any():
-            raise ValueError(f"plant: dt is {plant.dt:g}, but the logs are sampled every {step:g}; make them agree")
-
-
-def _stuck(outputs: np.ndarray) -> np.ndarray:
-    """A dead sensor logs one value throughout, often 0, which would pass for a perfect run."""
-    steps = np.diff(outputs, axis=2)
-    moving = mean(np.abs(np.sign(steps)), axis=2)
-    lively = median(moving.reshape(-1, outputs.shape[3])) > 0.5  # a coarse sensor may rest in a sound run too
-    return (moving == 0) & lively & (np.sum(~np.isnan(steps), axis=2) >= LEAST_STUCK)
+        counting = [] if SECONDS.search(trials.time_name.casefold()) else [1]
+        if not np.isclose(step, [plant.dt, 1e3 * plant.dt, 1e6 * plant.dt, *counting], rtol=0.01, atol=0).any():
+            raise ValueError(
+                f"plant: dt is {plant.dt:g}, but the logs are sampled every {step:g} in {trials.time_name!r}; "
+                "make them agree"
+            )
 
 
 def _without(trials: Trials, mask: np.ndarray) -> Trials:
-    """Blank the agents, the trials or the samples that a mask picks."""
+    """Blank the agents or the trials that a mask `(agent,)` or `(agent, trial)` picks."""
     outputs = trials.outputs.copy()
     outputs[mask] = np.nan
     return replace(trials, outputs=outputs)

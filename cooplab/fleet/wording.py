@@ -1,13 +1,12 @@
 """An analysis in plain words, for the terminal and the report alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from scipy.special import stdtrit
 
 from cooplab.fleet.analysis import Analysis
 from ilc_env import Fleet, oracle
-from ilc_env.fitting import signals
 
 MAX_NAMES = 10
 NEGLIGIBLE = 1e-3
@@ -36,13 +35,7 @@ def findings(analysis: Analysis) -> list[str]:
 
 def warnings(analysis: Analysis) -> list[str]:
     """Return the trials and the machines that were left out, and the inputs that their limits hold back."""
-    trials, team, lines = analysis.trials, analysis.team, []
-    if analysis.stuck.any():
-        names = (
-            f"{trials.output_names[output]} of {trials.agents[agent]} (trial {trials.numbers[trial]})"
-            for agent, trial, output in np.argwhere(analysis.stuck)
-        )
-        lines.append(f"Left out because they never move: {_listed(names)}. Check the sensor.")
+    trials, team, lines = analysis.trials, analysis.team, list(_screened_out(analysis))
     if team.flagged_trials:
         names = (f"{trials.agents[agent]} (trial {trials.numbers[trial]})" for agent, trial in team.flagged_trials)
         lines.append(f"Left out as runaway trials: {_listed(names)}.")
@@ -52,10 +45,6 @@ def warnings(analysis: Analysis) -> list[str]:
     if team.restarts:
         names = (f"{trials.agents[agent]} (from trial {trials.numbers[k]})" for agent, k in team.restarts.items())
         lines.append(f"Changed for good, and learned anew: {_listed(names)}.")
-    if lost := np.sum(np.isnan(signals(trials, analysis.fleet.plant)[1]) & ~np.isnan(trials.outputs)):
-        lines.append(
-            f"{lost} samples follow an empty input cell, and were not used. Write 0 where no input was applied."
-        )
     if analysis.next_inputs is not None:
         held = team.on_limits(analysis.next_inputs.reshape(len(trials.agents), -1))
         shares = held.reshape(analysis.next_inputs.shape).mean(axis=1).max(axis=1)
@@ -91,6 +80,24 @@ def refusals(analysis: Analysis) -> list[str]:
 def runs_by_machine(analysis: Analysis) -> np.ndarray:
     """Return how many trials each machine ran."""
     return np.sum(~np.isnan(analysis.trials.outputs).all(axis=(2, 3)), axis=1)
+
+
+def _screened_out(analysis: Analysis) -> Iterator[str]:
+    trials, (_, stuck, glitches, after_gaps) = analysis.trials, analysis.screened
+
+    def signal(agent: int, trial: int, output: int, moment: str = "") -> str:
+        return f"{trials.output_names[output]} of {trials.agents[agent]} (trial {trials.numbers[trial]}{moment})"
+
+    if stuck.any():
+        yield f"Left out because they never move: {_listed(signal(*x) for x in np.argwhere(stuck))}. Check the sensor."
+    if glitches.any():
+        names = (signal(a, j, output, f", time {trials.time[k]:g}") for a, j, k, output in np.argwhere(glitches))
+        yield f"Left out as glitches: {_listed(names)}."
+    if after_gaps.any():
+        yield (
+            f"{after_gaps.sum()} samples were not used, since they follow an absent row or an empty input cell. "
+            "If a cell is empty because no input was applied, write 0."
+        )
 
 
 def _verdict(analysis: Analysis, channel: int) -> str:

@@ -163,7 +163,7 @@ def test_a_few_machines_are_told_apart_in_the_figures():
 
 def test_what_is_lacking_is_named(run):
     log = learning_log()[0]
-    assert "480 samples follow an empty input cell" in run(log.assign(u=log.u.where(log.trial > 1)))
+    assert "480 samples were not used" in run(log.assign(u=log.u.where(log.trial > 1)))
     with pytest.raises(ValueError, match="supply the plant"):
         run(log, plant=None)
     with pytest.raises(ValueError, match=r"dt is 0\.1, but the logs are sampled every 0\.2"):

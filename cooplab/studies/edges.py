@@ -95,7 +95,8 @@ def _below_headings(rows: Rows) -> Rows:
 
 
 def _cells(line: str) -> list[str]:
-    line = re.sub(r"(^|\s)[#%].*| \{.*\}", "", line).strip(" ")  # a comment, or NetworkX's attributes
+    # Drop NetworkX's attributes and a comment, but not a spreadsheet's error such as #REF!.
+    line = re.sub(r" \{.*\}|(^|\s)(%|#(?!N/A|[A-Z/0]+[!?])).*", "", line).strip(" ")
     line = re.sub(r"^\(([^()]*)\),?$", r"\1", line)  # a link as a tuple
     line = re.sub(r"\([^()]*\)", lambda node: re.sub(", *", "/", node[0]), line)  # a grid's node
     delimiter = next((mark for mark in "\t;," if mark in line), " ")

@@ -119,6 +119,7 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
     [
         ("0 1\n1 2\n2\n", "line 3"),
         ("0 1\n1 2\n2 O\n", "line 3"),
+        ("0,2\n#REF!,2", "line 2"),
         ("O 1\n1 2", "line 1"),
         ("a b\nB c", "is 'B' the node 'b'"),
         ("", "no links"),

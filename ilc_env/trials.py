@@ -193,6 +193,7 @@ class _Rows:
             raise ValueError(f"{self.files[0]} has no measurements below its header")
         for name in ("agent", "trial", "time"):
             self._refuse(rows[name].isna() | (rows[name] == ""), f"the {name} is empty; fill it in on every row")
+        rows["agent"] = _one_spelling(rows)
         agents = sorted(rows["agent"].unique(), key=_natural)
         digits = {label: re.fullmatch(r"[^\d.,-]*(?:\w-)?(\d+)(?:[.,]0*)?", label) for label in rows["trial"].unique()}
         trial = rows["trial"].map({label: int(match[1]) for label, match in digits.items() if match})
@@ -247,6 +248,17 @@ class _Rows:
     def _refuse(self, wrong: np.ndarray | pd.Series, cause: str) -> None:
         if wrong.any():
             raise ValueError(f"{self._where(int(wrong.argmax()))}: {cause}")
+
+
+def _one_spelling(rows: pd.DataFrame) -> pd.Series:
+    """Take Press1 and press1 for one machine, under its commonest spelling, unless both logged the same moment."""
+    names = rows["agent"].value_counts().index
+    plain = {name: normalize("NFKC", name).casefold().rstrip(".") for name in names}
+    if len({*plain.values()}) == len(names):
+        return rows["agent"]
+    moments = rows[["agent", "trial", "time"]].drop_duplicates().assign(agent=lambda x: x["agent"].map(plain))
+    distinct, usual = {*moments["agent"][moments.duplicated()]}, {plain[name]: name for name in names[::-1]}
+    return rows["agent"].map({name: name if plain[name] in distinct else usual[plain[name]] for name in names})
 
 
 def _natural(name: str) -> tuple[str, str]:

@@ -166,3 +166,10 @@ def test_what_would_shift_every_error_is_refused(tmp_path, text, message):
     (tmp_path / "log.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_trials(tmp_path / "log.csv")
+
+
+def test_names_that_differ_in_case_are_one_machine_unless_both_ran_the_same_trial(tmp_path):
+    (tmp_path / "log.csv").write_text("agent,trial,time,y\nPress,1,0,1\npress,2,0,2\npress,3,0,3\nB,1,0,4\nb,1,0,5")
+    trials = read_trials(tmp_path / "log.csv")
+    assert trials.agents == ["B", "b", "press"]
+    assert trials.outputs[2].ravel().tolist() == [1, 2, 3]

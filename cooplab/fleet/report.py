@@ -13,7 +13,7 @@ from cooplab.fleet.analysis import Analysis
 from cooplab.fleet.wording import findings, refusals, runs_by_machine, warnings
 from cooplab.reporting.page import COLOURS, Section, literal, new_axes
 from ilc_env import Trials
-from ilc_env.trials import ERROR
+from ilc_env.roles import ERROR
 from ilc_env.variances import mean
 
 MAX_CURVES, MAX_CHANNELS = 40, 8

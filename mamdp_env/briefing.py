@@ -1,10 +1,12 @@
 """What the agents may know about their problem. A learner gets this, and never the model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import networkx as nx
 import numpy as np
+from pettingzoo import AECEnv
 
 from mamdp_env import inputs
 from mamdp_env.network import Network
@@ -38,6 +40,15 @@ class Transition(NamedTuple):
     next_phi: np.ndarray
     terminated: bool
     truncated: bool
+
+    def check_follows(self, last: "Transition") -> None:
+        """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""
+        moved = np.array_equal(self.phi, self.next_phi) and not np.array_equal(self.phi, last.next_phi)
+        if moved and not (last.terminated or last.truncated):
+            raise ValueError(
+                "features: its answer for the earlier observations changed with the step. Let it read only its "
+                "argument, not env.state(), and copy observations whose arrays the environment reuses"
+            )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,6 +94,8 @@ class Briefing:
         `features` maps the dict of observations to the one vector that all agents share. `policy` maps it to a dict of
         actions, for `team.act` and `cooplab.run`; by default they are drawn at random.
         """
+        if isinstance(env, AECEnv):
+            raise ValueError("env: expected a ParallelEnv, but its agents take turns; use its module's parallel_env()")
         vector = inputs.finite("features", features(env.reset(seed=0)[0]))
         if vector.ndim != 1:
             raise ValueError(f"features: expected the function to return one vector, got shape {vector.shape}")
@@ -95,7 +108,9 @@ class Briefing:
                 space.seed(int(rng.integers(2**32)))
             return {agent: spaces[agent].sample() for agent in observations}
 
-        agents = env.possible_agents
+        agents, network = env.possible_agents, Network.of(network)
+        if isinstance(network.graph, nx.Graph) and set(network.graph) == set(agents):
+            network = replace(network, graph=nx.to_scipy_sparse_array(network.graph, agents, weight=None))
         return cls(
             network=network, n_features=len(vector), discount=discount, agents=agents, features=features, policy=act
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import networkx as nx
@@ -30,10 +31,10 @@ class Weights(NamedTuple):
 class Network:
     """A communication graph, with its faults.
 
-    `graph` is a NetworkX graph, whose i-th node is agent `i`, or an adjacency matrix, in which entry `(i, j)` lets `i`
-    send to `j`. Edge weights and self-loops play no part. In each step a link fails, both ways, with probability
-    `link_failure`, and a message is lost, one way, with probability `message_loss`. Agents exchange messages only in
-    every `period`-th step.
+    `graph` is a NetworkX graph, or an adjacency matrix, in which entry `(i, j)` lets `i` send to `j`. The agents are
+    numbered nodes in their order, or other nodes in the graph's. Edge weights and self-loops play no part. In each step
+    a link fails, both ways, with probability `link_failure`, and a message is lost, one way, with probability
+    `message_loss`. Agents exchange messages only in every `period`-th step.
 
     >>> Network(nx.cycle_graph(4), link_failure=0.2).degrees
     array([2, 2, 2, 2])
@@ -162,7 +163,8 @@ class Network:
 
 def _incoming(graph: Any) -> sparse.csr_array:
     if isinstance(graph, nx.Graph):
-        graph = nx.to_scipy_sparse_array(graph, weight=None) if len(graph) else np.zeros((0, 0))
+        nodes = sorted(graph) if all(isinstance(node, Integral) for node in graph) else None
+        graph = nx.to_scipy_sparse_array(graph, nodes, weight=None) if len(graph) else np.zeros((0, 0))
     elif not sparse.issparse(graph):
         graph = inputs.finite("network", graph)
     if graph.ndim != 2 or graph.shape[0] != graph.shape[1] or graph.shape[0] == 0:

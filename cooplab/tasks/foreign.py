@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -24,14 +24,14 @@ class ForeignTask:
     family: ClassVar[str] = "td"
     env: ParallelEnv
     briefing: Briefing
-    _rollouts: dict[int, Samples] = field(default_factory=dict)
-    _actions: dict[int, list[dict]] = field(default_factory=dict)
+    rollouts: dict[int, Samples] = field(default_factory=dict)
+    actions: dict[int, list[dict]] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.env}, scored against an estimate: centralised LSTD on each seed's own transitions"
 
     def environment(self, steps: int) -> ParallelEnv:
-        return Retraced(copy.deepcopy(self.env), self._actions)
+        return Retraced(self)
 
     def collect(self, seeds: Sequence[int], steps: int) -> "ForeignTask":
         """Return the task with each seed played once, so that all learners get the same transitions."""
@@ -49,6 +49,8 @@ class ForeignTask:
                 actions[seed].append(copy.deepcopy(chosen := known.policy(seen, rng)))
                 observations, rewards, terminations, truncations, _ = self.env.step(chosen)
                 transitions.append(known.read(seen, rewards, observations, terminations, truncations))
+                if len(transitions) > 1:
+                    transitions[-1].check_follows(transitions[-2])
                 if transitions[-1].terminated or transitions[-1].truncated:
                     observations, _ = self.env.reset()
             phi, rewards, next_phi, terminated, truncated = zip(*transitions, strict=True)
@@ -58,11 +60,11 @@ class ForeignTask:
 
     def sampler(self, seeds: Sequence[int]) -> "Replay":
         [seed] = seeds
-        return Replay(self._rollouts[seed])
+        return Replay(self.rollouts[seed])
 
     def scorer(self, learner: Any, seeds: Sequence[int], steps: int) -> Scorer:
         [seed], declared = seeds, getattr(learner, "target", Target())
-        samples = self._rollouts[seed]
+        samples = self.rollouts[seed]
         phi, next_phi = np.split(samples.features, 2)
         (basis, scales), discounts = principal_axes(phi, np.full(steps, 1 / steps)), samples.discount[0]
         traces, slopes = phi @ basis / scales, (discounts[:, None] * next_phi - phi) @ basis / scales
@@ -76,17 +78,27 @@ class ForeignTask:
 class Retraced(BaseParallelWrapper):
     """Plays a seed's recorded actions again, since a user's policy may draw random numbers of its own."""
 
-    def __init__(self, env: ParallelEnv, actions: dict[int, list[dict]]) -> None:
-        super().__init__(env)
-        self._recorded = actions
+    def __init__(self, task: ForeignTask) -> None:
+        super().__init__(copy.deepcopy(task.env))
+        self._task = task
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         if seed is not None:
-            self._remaining = iter(self._recorded[seed])
+            samples = self._task.rollouts[seed]
+            next_phi = samples.features[samples.next_state[0]]
+            self._remaining: Iterator[Any] = zip(self._task.actions[seed], samples.rewards, next_phi, strict=True)
         return copy.deepcopy(self.env.reset(seed=seed))  # an environment may reuse its arrays
 
     def step(self, actions: dict) -> Any:
-        return copy.deepcopy(self.env.step(next(self._remaining, actions)))
+        actions, *recorded = next(self._remaining, [actions])
+        observations, rewards, terminations, truncations, _ = outcome = copy.deepcopy(self.env.step(actions))
+        again = self._task.briefing.read(observations, rewards, observations, terminations, truncations)
+        if not all(map(np.allclose, recorded, (again.rewards, again.next_phi))):
+            raise ValueError(
+                "env: it did not repeat from its seed, so this learner would be scored on samples that it never saw; "
+                "draw its random numbers from a generator that reset(seed=...) sets"
+            )
+        return outcome
 
 
 @dataclass

@@ -14,7 +14,7 @@ from learners.api import LearnerWarning
 from learners.storage import load_arrays, save_arrays
 from learners.td.rule import Rule
 from learners.td.stepper import Stepper
-from mamdp_env.briefing import Briefing, Observations
+from mamdp_env.briefing import Briefing, Observations, Transition
 
 BLOCK_FLOATS = 2**20  # link weights held at once
 
@@ -32,6 +32,7 @@ class TDTeam:
         #: How many updates the team has made.
         self.steps = 0
         self._first, self._longest = True, briefing.feature_norm or 1.0
+        self._last: tuple[Observations, Transition] | None = None
         self._restore({name: self._starting_value(name, value) for name, value in (state or {}).items()})
 
     @property
@@ -89,7 +90,11 @@ class TDTeam:
         truncations: Mapping[str, bool],
     ) -> None:
         """Learn from one step of the environment."""
-        self.update(*self.briefing.read(observations, rewards, next_observations, terminations, truncations))
+        transition = self.briefing.read(observations, rewards, next_observations, terminations, truncations)
+        if self._last and self._last[0] is observations:
+            transition.check_follows(self._last[1])
+        self.update(*transition)
+        self._last = next_observations, transition
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write all that `load` needs to carry on bit for bit."""

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
+from pettingzoo.utils import parallel_to_aec
 
 import cooplab
 import learners
@@ -21,6 +22,7 @@ class Wheel(ParallelEnv):
     """A wheel with three positions turns if most agents push. It writes every observation into the same array."""
 
     metadata = {"name": "wheel"}  # noqa: RUF012
+    render_mode = None
 
     def __init__(self, terminates=False, spoil=None):
         self.possible_agents, self.log = ["ann", "bob", "cy"], []
@@ -182,3 +184,33 @@ def test_a_missing_extra_names_the_install_command(example, module, extra, monke
     monkeypatch.setattr("os.environ", {})  # an example may set variables for its trainer
     with pytest.raises(ImportError, match=re.escape(f'pip install ".[{extra}]"')):
         runpy.run_path(str(Path(__file__).parents[2] / f"examples/trainers/{example}.py"))
+
+
+def test_features_that_read_the_environment_itself_are_refused():
+    env = Wheel()
+    briefing = Briefing.for_env(env, GRAPH, lambda _: np.eye(3)[env.position], DISCOUNT)
+    with pytest.raises(ValueError, match=r"not env\.state"):
+        cooplab.run(env, learners.ConsensusTD(), 20, briefing=briefing)
+    team, pushing, seen = learners.ConsensusTD().start(briefing), dict.fromkeys(briefing.agents, 1), env.reset(0)[0]
+    with pytest.raises(ValueError, match=r"not env\.state"):
+        for _ in range(2):
+            following, rewards, *ends, _ = env.step(pushing)
+            team.observe(seen, pushing, rewards, following, *ends)
+            seen = following
+
+
+def test_a_replay_that_differs_is_not_scored():
+    chance = np.random.default_rng(0)
+    env = Wheel(spoil=lambda _, rewards, *ends: rewards.update(ann=chance.random()))
+    with pytest.raises(cooplab.LearnerFailed, match="did not repeat from its seed"):
+        run(env, learners.ConsensusTD(), steps=5, engine="env")
+
+
+@pytest.mark.parametrize("links", [[("bob", "ann"), ("ann", "cy")], [(1, 0), (0, 2)]])
+def test_a_node_is_the_agent_that_its_label_names(links):
+    assert Briefing.for_env(Wheel(), nx.Graph(links), features, DISCOUNT).network.degrees.tolist() == [2, 1, 1]
+
+
+def test_a_turn_based_environment_is_named():
+    with pytest.raises(ValueError, match="expected a ParallelEnv"):
+        Briefing.for_env(parallel_to_aec(Wheel()), GRAPH, features, DISCOUNT)

@@ -30,7 +30,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> ValueError:
 
 def is_users(file: str | Path) -> bool:
     """Tell a user's source file from an installed one."""
-    return not str(file).startswith("<") and not any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
+    nowhere = str(file).startswith("<") or str(file).endswith(".pyx")  # Cython names its sources without their folder
+    return not nowhere and not any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
 
 
 def raised_by_user(error: BaseException) -> bool:

@@ -59,7 +59,10 @@ def problem_from(table: Any, folder: Path) -> Any:
         settings["real_plants"] = [plant_from_table(plant, folder) for plant in settings["real_plants"]]
     if "file" in settings and kind in ("arrays", "gymnasium"):
         path = folder / str(settings.pop("file"))
-        settings = read_arrays(path, inspect.signature(build).parameters) | settings
+        wanted = {*inspect.signature(build).parameters} if kind == "arrays" else {"features", "policy"}
+        if not (arrays := read_arrays(path, wanted - settings.keys())) and kind == "gymnasium":
+            raise ValueError(f"{path} holds no array named 'features' or 'policy'")
+        settings |= arrays
         for name in {"transitions", "rewards", "features"} - settings.keys() if kind == "arrays" else ():
             raise ValueError(f"{path} holds no array named {name!r}")
     if kind == "arrays" and "policies" not in settings:

@@ -41,23 +41,29 @@ def read_arrays(path: Path, wanted: Collection[str]) -> dict[str, Any]:
             scipy.io.matlab.MatReadError,
         ) as error:
             raise ValueError(f"{path}: {error}") from error
-    return {name: x.item() if name == "discount" and x.size == 1 else x for name, x in arrays.items()}
+    return {name: x.item() if name in ("discount", "start") and x.size == 1 else x for name, x in arrays.items()}
 
 
 def _wanted(names: list[str], wanted: Collection[str]) -> list[str]:
     """Other arrays are passed over, unless one looks like a slip for an array that is absent."""
     for name in set(names) - set(wanted):
-        for meant in difflib.get_close_matches(name.lower(), set(wanted) - set(names), n=1, cutoff=0.8):
+        absent = sorted(set(wanted) - set(names))
+        begun = [meant for meant in absent if name.lower().startswith(meant[:5])]  # such as terminal_states
+        for meant in difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.8) or begun:
             raise ValueError(f"the array {name!r} is unknown; did you mean {meant!r}?")
     return [name for name in names if name in wanted]
 
 
 def _read_numpy(file: Any, wanted: Collection[str]) -> dict[str, Any]:
     archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
-    names = _wanted(archive.files, wanted)
-    for name in names:
+    arrays = {}
+    for name in _wanted(archive.files, wanted):
         inputs.refuse_huge(name, (archive.zip.getinfo(f"{name}.npy").file_size // 8,))
-    return {name: archive[name] for name in names}
+        try:
+            arrays[name] = archive[name]
+        except ValueError as error:
+            raise ValueError(f"{name} must be a dense array of numbers, and not sparse or ragged ({error})") from None
+    return arrays
 
 
 def _read_matlab(file: Any, wanted: Collection[str]) -> dict[str, Any]:

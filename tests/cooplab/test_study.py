@@ -82,7 +82,7 @@ def test_a_users_arrays_run_as_they_would_from_python(tmp_path, suffix, joint):
 def test_array_files_are_never_unpickled_or_guessed_at(tmp_path):
     text = STUDY.replace('"garnet"\nn_states = 6\nn_features = 2', '"arrays"\nfile = "mine.SUFFIX"')
     np.savez(tmp_path / "mine.npz", transitions=np.array([{}]))
-    with pytest.raises(ValueError, match=r"mine\.npz: Object arrays cannot be loaded"):
+    with pytest.raises(ValueError, match=r"mine\.npz: transitions must be a dense.*Object arrays cannot be loaded"):
         run(tmp_path, text.replace("SUFFIX", "npz"))
     np.savez(tmp_path / "mine.npz", terminals=[2])
     with pytest.raises(ValueError, match="'terminals' is unknown; did you mean 'terminal'"):
@@ -199,3 +199,28 @@ def test_the_check_command(command):
     assert "ok  target" in command("check", f"{STUDIES.parent / 'my_td.py'}:MyTD")
     with pytest.raises(SystemExit, match="did you mean 'MyTD'"):
         command("check", f"{STUDIES.parent / 'my_td.py'}:MyTd")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [({"Phi": np.eye(16)}, "no array named"), ({"features": np.eye(16), "policies": 0}, "did you mean 'policy'")],
+)
+def test_arrays_for_gymnasium_under_other_names_are_not_passed_over(tmp_path, arrays, message):
+    np.savez(tmp_path / "mine.npz", **arrays)
+    lake = '"gymnasium"\nenv = "FrozenLake-v1"\ndiscount = 0.9\nfile = "mine.npz"'
+    with pytest.raises(ValueError, match=message):
+        run(tmp_path, STUDY.replace('"garnet"\nn_states = 6\nn_features = 2', lake))
+
+
+def test_a_start_may_be_stored_as_a_number_and_the_studys_keys_come_first(tmp_path):
+    chain = {"transitions": [[0, 1.0], [0, 1.0]], "rewards": np.ones((3, 2)), "features": [[1.0], [0]], "discount": 1}
+    np.savez(tmp_path / "mine.npz", **chain, start=0)
+    scipy.io.savemat(tmp_path / "mine.mat", chain | {"terminal": 2})
+    for file in ("mine.npz", "mine.mat"):
+        table = f'"arrays"\nterminal = [1]\nfile = "{file}"'
+        assert run(tmp_path, STUDY.replace('"garnet"\nn_states = 6\nn_features = 2', table))["target"].item() == 1
+
+
+def test_numpys_own_complaint_is_not_blamed_on_a_users_file(tmp_path):
+    with pytest.raises(ValueError, match=r"^problem: "):
+        run(tmp_path, STUDY.replace("n_features = 2", "n_features = 2\nseed = -1"))

@@ -21,9 +21,9 @@ def best(results: xr.Dataset, metric: str | None = None, tuning_seeds: int | Non
     The choice has the least mean error at the last step, without a diverged seed. By default half of the seeds tune.
     The chosen values stay as coordinates, and sweeps of the problem stay as dimensions.
     """
-    axes, n_seeds = swept(results, "learners."), results.sizes["seed"]
-    if not axes:
+    if not (axes := swept(results, "learners.")):
         return results
+    n_seeds = size_of(results, "seed")
     n_tuning = n_seeds // 2 if tuning_seeds is None else tuning_seeds
     if not 0 < n_tuning < n_seeds:
         raise ValueError(f"tuning_seeds: tuning and reporting each need a seed of their own, and there are {n_seeds}")
@@ -43,7 +43,8 @@ def table(results: xr.Dataset, metric: str | None = None) -> pd.DataFrame:
         mean, low, high = interval(np.atleast_1d(case[metric].values))
         row = {"learner": name, "settings": settings, metric: mean}
         if "seed" in case.dims:
-            row |= {"low": low, "high": high, "diverged": int(case["diverged"].sum()), "seeds": case.sizes["seed"]}
+            diverged = {"diverged": int(case["diverged"].sum())} if "diverged" in case else {}
+            row |= {"low": low, "high": high, **diverged, "seeds": case.sizes["seed"]}
         row |= {column: case[column].item() for column in ("floats_sent", "engine") if column in case}
         rows.append(row)
     return _without_blank_columns(pd.DataFrame(rows))
@@ -54,6 +55,8 @@ def differences(results: xr.Dataset, baseline: str | None = None, metric: str | 
 
     The default baseline is the learner with the least error. Pass the results through `best` to compare tuned learners.
     """
+    for dimension in ("learner", "seed"):
+        size_of(results, dimension)
     last = _last(results)
     error, names = last[metric_of(results, metric)], results["learner"].values.tolist()
     if baseline is None:
@@ -88,6 +91,13 @@ def metric_of(results: xr.Dataset, metric: str | None) -> str:
     if metric is not None and metric not in present:
         raise unknown("metric", metric, present)
     return metric or present[0]
+
+
+def size_of(results: xr.Dataset, dimension: str) -> int:
+    """Return the length of a dimension that the caller cannot do without."""
+    if dimension not in results.dims:
+        raise ValueError(f"results: this needs the dimension {dimension!r}; to keep it, select with a list")
+    return results.sizes[dimension]
 
 
 def swept(results: xr.Dataset, *owners: str) -> list[str]:

@@ -142,7 +142,7 @@ def _curves(axes: Axes, results: xr.Dataset, metric: str, against: str) -> None:
 
 def _sweep(axes: Axes, results: xr.Dataset, metric: str, key: str) -> None:
     numeric = results["x"].dtype.kind in "iuf"
-    last, sound = (results.sortby("x") if numeric else results).isel(step=-1), []
+    last, sound = (results.sortby("x") if numeric else results).isel(step=-1, missing_dims="ignore"), []
     x = last["x"].values if numeric else np.array([literal(textwrap.fill(str(x), 18)) for x in last["x"].values])
     for label, case, style in _styled(last):
         diverged = case["diverged"].any("seed").values

@@ -45,7 +45,7 @@ def paired(results: xr.Dataset) -> bool:
 
 
 def sections(results: xr.Dataset, title: str) -> Iterator[Section]:
-    shown, steps = tuned(results), results["step"][-1].item()
+    shown, steps = tuned(results), results["step"][compare.size_of(results, "step") - 1].item()
     text, tables = [f"{results.attrs.get('problem', 'Results')}; errors after {steps:,} steps."], [compare.table(shown)]
     if "tuning_seeds" in shown.attrs:
         text.append(f"Settings were tuned on the first {shown.attrs['tuning_seeds']} seeds; these are the other seeds.")
@@ -83,7 +83,7 @@ def _fleet_curves(results: xr.Dataset) -> Iterator[Captioned]:
 
 
 def _team(results: xr.Dataset) -> Iterator[Captioned]:
-    if "trajectory" in results and "target" in results:
+    if "trajectory" in results and "target" in results and "seed" in results.dims:
         sound = ((name, case) for name, _, case in compare.cases(results) if not case["diverged"][0])
         for name, case in itertools.islice(((name, case) for name, case in sound if case["floats_sent"].any()), 3):
             yield figures.agreement(case), f"{name}: each line is one agent's estimate, in the first seed."

@@ -64,7 +64,7 @@ def assemble(cases: Sequence[Case], grid: Grid, seeds: Sequence[int], checkpoint
     coordinates["kind"] = ("learner", list(kinds.values()))
     attributes = {"format_version": FORMAT_VERSION, "versions": VERSIONS, "problem": str(task)}
     if not one_task:
-        attributes["problem"] = f"{task}; and others, as swept"
+        attributes["problem"] = f"A sweep over problems, which began with: {task}"
     attributes["reference"] = "estimate" if isinstance(task, ForeignTask) else "exact"
     return xr.Dataset(data, {**coordinates, "step": list(checkpoints)}, attributes)
 

@@ -9,6 +9,7 @@ import pytest
 import cooplab
 import learners
 from learners import td_error
+from mamdp_env import Problem
 
 BUILT_IN = [name for name in learners.__all__ if name.endswith(("TD", "TDv1", "TDv2", "Kalman", "ILC"))]
 
@@ -141,3 +142,8 @@ class Myopic(Sound):
 def test_a_broken_learner_fails_with_its_remedy(broken, message):
     with pytest.raises(cooplab.CheckFailed, match=f"{broken.__name__} failed the check of {message}"):
         cooplab.check(broken())
+
+
+def test_a_sound_learner_passes_where_it_starts_at_the_answer():
+    problem = Problem.from_chain(np.full((2, 2), 0.5), [[1, 2], [-1, -2]], np.eye(2), 0.5, [[0, 1], [1, 0]])
+    assert cooplab.check(learners.DistributedTDv2(), problem) is None

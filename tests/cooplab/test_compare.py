@@ -91,3 +91,13 @@ def test_settings_with_one_name_are_told_apart_and_keep_their_digits_at_any_step
         "beta.start=0.99999, step_size.start=0.2",
         "beta.start=0.3333, step_size.start=0.2",
     ]
+
+
+def test_a_dimension_that_was_selected_away_is_named(tmp_path):
+    results = made_up(np.ones((2, 3, 2)))
+    for call in (cooplab.best, cooplab.differences):
+        with pytest.raises(ValueError, match="needs the dimension 'seed'"):
+            call(results.isel(seed=0))
+    with pytest.raises(ValueError, match="needs the dimension 'step'"):
+        cooplab.report(results.isel(step=0), tmp_path / "report.html")
+    assert len(cooplab.table(results[["value_error"]])) == 4

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -86,14 +86,14 @@ class Retraced(BaseParallelWrapper):
         if seed is not None:
             samples = self._task.rollouts[seed]
             next_phi = samples.features[samples.next_state[0]]
-            self._remaining: Iterator[Any] = zip(self._task.actions[seed], samples.rewards, next_phi, strict=True)
+            self._remaining = zip(self._task.actions[seed], np.hstack([samples.rewards, next_phi]), strict=True)
         return copy.deepcopy(self.env.reset(seed=seed))  # an environment may reuse its arrays
 
     def step(self, actions: dict) -> Any:
-        actions, *recorded = next(self._remaining, [actions])
+        actions, recorded = next(self._remaining, (actions, None))
         observations, rewards, terminations, truncations, _ = outcome = copy.deepcopy(self.env.step(actions))
         again = self._task.briefing.read(observations, rewards, observations, terminations, truncations)
-        if not all(map(np.allclose, recorded, (again.rewards, again.next_phi))):
+        if recorded is not None and not np.allclose(recorded, np.hstack([again.rewards, again.next_phi])):
             raise ValueError(
                 "env: it did not repeat from its seed, so this learner would be scored on samples that it never saw; "
                 "draw its random numbers from a generator that reset(seed=...) sets"

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ def key(name: str) -> str:
 
 def unit(name: str) -> str:
     """Return the unit in brackets that ends a column's name, or ""."""
-    return match[1].strip() if (match := UNIT.search(name)) else ""
+    return normalize("NFKC", match[1]).strip() if (match := UNIT.search(name)) else ""
 
 
 def read_table(path: Path, needed: Mapping[str, str]) -> tuple[pd.DataFrame, str]:

@@ -83,13 +83,18 @@ def runs_by_machine(analysis: Analysis) -> np.ndarray:
 
 
 def _screened_out(analysis: Analysis) -> Iterator[str]:
-    trials, (_, stuck, glitches, after_gaps) = analysis.trials, analysis.screened
+    trials, (_, stuck, resting, glitches, after_gaps) = analysis.trials, analysis.screened
 
     def signal(agent: int, trial: int, output: int, moment: str = "") -> str:
         return f"{trials.output_names[output]} of {trials.agents[agent]} (trial {trials.numbers[trial]}{moment})"
 
     if stuck.any():
         yield f"Left out because they never move: {_listed(signal(*x) for x in np.argwhere(stuck))}. Check the sensor."
+    if resting.any():
+        yield (
+            f"Still, though the reference moves: {_listed(signal(*x) for x in np.argwhere(resting))}. "
+            "If the machine has feedback, check the sensor before you send any input."
+        )
     if glitches.any():
         names = (signal(a, j, output, f", time {trials.time[k]:g}") for a, j, k, output in np.argwhere(glitches))
         yield f"Left out as glitches: {_listed(names)}."

@@ -14,6 +14,7 @@ from cooplab.studies.datafiles import read_text
 
 SOURCES = {"source", "from", "src", "sender", "node1", "agent1"}
 TARGETS = {"target", "to", "dst", "destination", "receiver", "node2", "agent2"}
+WEIGHTS = {"weight", "weights", "w", "cost", "length", "distance"}
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?(e[-+]?\d+)?", re.IGNORECASE)
 
 Rows = list[tuple[int, list[str]]]  # each line's number and cells
@@ -28,7 +29,7 @@ def read_edges(path: Path, directed: bool) -> nx.Graph:
     rows = _below_headings([(number, cells) for number, cells in enumerate(map(_cells, lines), start=1) if cells])
     if not rows:
         raise ValueError(f"{path} lists no links")
-    if doubt := _other_layout([cells for _, cells in rows], pandas_heading=lines[0] == "0,1"):
+    if doubt := _other_layout([cells for _, cells in rows], lines[0]):
         raise ValueError(f"{path} {doubt}; list one link a line, and head the nodes' two columns source and target")
     numbered, spellings = any(_numbered(cells) for _, cells in rows), dict[str, str]()
     for number, cells in rows:
@@ -48,7 +49,7 @@ def read_edges(path: Path, directed: bool) -> nx.Graph:
     return graph
 
 
-def _other_layout(table: list[list[str]], pandas_heading: bool) -> str | None:
+def _other_layout(table: list[list[str]], first_line: str) -> str | None:
     """Say how else a table of numbers may be meant, since its first two columns would make a graph all the same."""
     if len({*map(len, table)}) > 1 or not all(NUMBER.fullmatch(cell) for cells in table for cell in cells):
         return None
@@ -60,9 +61,10 @@ def _other_layout(table: list[list[str]], pandas_heading: bool) -> str | None:
     if height == 2 and len(columns) > 3 and None not in entries:
         return "seems to have a link in each column"
     counts_rows = height > 2 and columns[0] in ([*range(height)], [*range(1, height + 1)])
-    if counts_rows and len(columns) > 2 and None not in columns[2] and len({*columns[2]}) > 1:
+    weighted = WEIGHTS.intersection(_cells(first_line.lower())[2:3])
+    if counts_rows and len(columns) > 2 and not weighted and None not in columns[2] and len({*columns[2]}) > 1:
         return "has a first column that may be a node, or may count the rows"
-    if pandas_heading and entries[0] == 1 and max(entries.values()) > 2:
+    if first_line == "0,1" and entries[0] == 1 and max(entries.values()) > 2:
         return "starts with 0,1, which may be a link, or the heading that pandas writes"
     return None
 
@@ -86,8 +88,10 @@ def _below_headings(rows: Rows) -> Rows:
         columns = [words.index(word) for names in (SOURCES, TARGETS) for word in sorted(names & {*words})[:1]]
         if len(columns) == 2:
             return [(number, [(link + [""] * len(cells))[at] for at in columns]) for number, link in rows[place + 1 :]]
-        if place == 0 and len(cells) > 2 and not cells[0] and all(link[0] for _, link in rows[1:]):
-            return [(number, link[1:]) for number, link in rows[1:]]  # pandas' index, which has no heading
+        if place == 0 and len(cells) > 2 and not cells[0] and not WEIGHTS.intersection(words[2:3]):
+            below = [link for _, link in rows[1:]]
+            if all(link[0] for link in below) and len({tuple(link[2:]) for link in below}) > 1:
+                return [(number, link[1:]) for number, link in rows[1:]]  # pandas' index, which has no heading
         if _numbered(cells):
             nodes = {node for _, link in rows[place:] for node in link[:2]}
             return rows if any(nodes.intersection(above[:2]) for _, above in rows[:place]) else rows[place:]
@@ -96,7 +100,7 @@ def _below_headings(rows: Rows) -> Rows:
 
 def _cells(line: str) -> list[str]:
     # Drop NetworkX's attributes and a comment, but not a spreadsheet's error such as #REF!.
-    line = re.sub(r" \{.*\}|(^|\s)(%|#(?!N/A|[A-Z/0]+[!?])).*", "", line).strip(" ")
+    line = re.sub(r" \{.*\}|(^|\s)(%|#(?!N/A|REF!|DIV/0!|VALUE!|NAME\?|NUM!)).*", "", line).strip(" ")
     line = re.sub(r"^\(([^()]*)\),?$", r"\1", line)  # a link as a tuple
     line = re.sub(r"\([^()]*\)", lambda node: re.sub(", *", "/", node[0]), line)  # a grid's node
     delimiter = next((mark for mark in "\t;," if mark in line), " ")

@@ -8,6 +8,7 @@ from types import FrameType
 
 from cooplab.messages import is_users
 
+_WRITING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC
 _READ: dict[str, set[Path]] = {}  # by the name of the module that opened them
 
 
@@ -28,7 +29,7 @@ def _listen() -> None:
 
 
 def _note(event: str, arguments: tuple) -> None:
-    if event != "open" or isinstance(arguments[0], int) or arguments[2] & os.O_WRONLY:
+    if event != "open" or isinstance(arguments[0], int) or arguments[2] & _WRITING:
         return
     frame: FrameType | None = sys._getframe()
     # What a library reads while it is imported is its own affair.

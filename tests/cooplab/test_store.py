@@ -123,7 +123,7 @@ def test_data_that_a_plugin_reads_by_itself_is_watched_and_its_own_log_is_not(fo
     gain = """
 def gain():
     import numpy, pathlib
-    with pathlib.Path(__file__).with_name("log.txt").open("a") as log:
+    with pathlib.Path(__file__).with_name("log.txt").open("a+") as log:
         log.write("read")
     return float(numpy.load(pathlib.Path(__file__).with_name("gain" + ".npy")))
 """

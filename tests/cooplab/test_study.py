@@ -224,3 +224,12 @@ def test_a_start_may_be_stored_as_a_number_and_the_studys_keys_come_first(tmp_pa
 def test_numpys_own_complaint_is_not_blamed_on_a_users_file(tmp_path):
     with pytest.raises(ValueError, match=r"^problem: "):
         run(tmp_path, STUDY.replace("n_features = 2", "n_features = 2\nseed = -1"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["i,j,weight\n0,1,2\n1,2,3\n2,0,5", ",next,delay\n0,1,5\n1,2,5\n2,0,5", "#TODO! check\na b\nb c #OK?\nc a"],
+)
+def test_weights_and_comments_leave_a_ring_a_ring(tmp_path, content):
+    (tmp_path / "edges").write_text(content)
+    assert_array_equal(nx.to_numpy_array(read_edges(tmp_path / "edges", directed=True)), np.roll(np.eye(3), 1, axis=1))

@@ -146,6 +146,9 @@ def test_a_log_too_sparse_to_hold_is_refused(read):
 
 
 def test_files_in_different_units_are_not_merged(tmp_path):
+    for name, unit in (("a", "\N{MICRO SIGN}m"), ("b", "\N{GREEK SMALL LETTER MU}m")):
+        (tmp_path / f"{name}-1.csv").write_text(f"time,error ({unit})\n0,1\n1,2", "utf-8")
+    assert read_trials(tmp_path / "{agent}-{trial}.csv").agents == ["a", "b"]
     for name, unit in (("a", "m"), ("b", "mm")):
         (tmp_path / f"{name}-1.csv").write_text(f"time,error ({unit})\n0,1\n1,2")
     with pytest.raises(ValueError, match=r"b-1.csv has 'error \(mm\)' where .* has 'error \(m\)'"):

@@ -60,14 +60,27 @@ def test_the_next_input_still_cancels_the_error(read, spoil, said):
     assert np.sqrt(np.mean(left**2)) < 0.02 * np.sqrt(np.mean(errors**2))
 
 
-def test_a_sensor_that_is_dead_in_every_run_is_named(read):
+def test_a_sensor_that_never_follows_its_input_is_named_but_a_machine_may_rest_without_one(read):
     with pytest.raises(ValueError, match="'y' never moves"):
-        screen(read(log().assign(y=3.0)), PLANT)
+        screen(read(log().query("trial == 2").assign(y=3.0)), PLANT)
+    analysis = analyse(read(log().query("trial == 1").assign(y=0.0)), PLANT, 0.003, {})
+    assert not analysis.screened.stuck.any()
+    assert "Still, though the reference moves: y of a (trial 1), y of b" in " ".join(warnings(analysis))
+
+
+def test_an_axis_that_mostly_holds_still_is_not_dead(read):
+    table = log("abc").assign(y=lambda x: (x.index < 200) * (x.index % 2), ref=0)
+    assert not screen(read(table), PLANT).stuck.any()
+
+
+def test_a_lost_pulse_is_not_bridged_where_another_run_shows_it(read):
+    table = log().assign(u=lambda x: 50.0 * (x.time == 40))
+    assert screen(read(table.drop(640)), PLANT).after_gaps[1, 1, 41]
 
 
 def test_noise_and_a_spike_that_repeats_are_no_glitches(read):
     table = log()
-    for repeating in (table.agent == "a", table.trial == 1):
+    for repeating in (table.agent == "a", table.trial == 1, (table.trial == 1) == (table.agent == "a")):
         assert not screen(read(table.assign(y=table.y + 20 * (repeating & (table.time == 90)))), PLANT).glitches.any()
     noise = np.random.default_rng(0).standard_normal((50, 10, 200, 1))
     assert not screen(replace(read(table), outputs=noise, measured=None, inputs=None), None).glitches.any()

@@ -222,10 +222,11 @@ class _Checker:
             errors = ValueErrors.of(self.task.projection, own).score(self.outcome[RECORDED + "estimate"][0])[
                 "value_error"
             ]
-        first = errors[0] if errors[0] > 1e-12 * errors.max() else errors.max()  # it may start at the answer
-        if not errors[-1] <= LEFT * first:
+        scale = self.task.scorer(self.learner, [0], SHORT).scale
+        allowed = LEFT * (errors[0] if errors[0] > 1e-20 * scale else scale)  # it may start at the answer
+        if not errors[-1] <= allowed:
             return (
-                f"its error went from {first:.3g} to {errors[-1]:.3g}, not below {LEFT:.0%} of the first; check "
+                f"its error went from {errors[0]:.3g} to {errors[-1]:.3g}, not below {allowed:.3g}; check "
                 "the update and its step size, and that the agents share, or declare another `target`"
             )
         tracking = self.outcome.get("tracking_error", np.zeros((1, 2)))[0]

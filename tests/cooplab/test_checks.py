@@ -147,3 +147,6 @@ def test_a_broken_learner_fails_with_its_remedy(broken, message):
 def test_a_sound_learner_passes_where_it_starts_at_the_answer():
     problem = Problem.from_chain(np.full((2, 2), 0.5), [[1, 2], [-1, -2]], np.eye(2), 0.5, [[0, 1], [1, 0]])
     assert cooplab.check(learners.DistributedTDv2(), problem) is None
+    astray = type("Astray", (learners.ConsensusTD,), {"estimate": lambda self, own: 1e200 * own.theta})
+    with pytest.raises(cooplab.CheckFailed, match="check of target"):
+        cooplab.check(astray(), problem)

@@ -43,21 +43,29 @@ def signals(trials: Trials | ArrayLike, plant: Plant | None) -> tuple[np.ndarray
     if outputs.ndim not in (3, 4) or outputs.dtype.kind not in "iuf" or np.isinf(outputs).any():
         raise ValueError("trials must come from read_trials, or be numbers (agent, trial, time) or with channels last")
     outputs = outputs.reshape(*outputs.shape[:3], -1).astype(float)
-    if plant and (plant.horizon, plant.n_outputs) != outputs.shape[2:]:
-        raise ValueError(
-            f"plant has (samples, outputs) {plant.horizon, plant.n_outputs}, but the trials have {outputs.shape[2:]}; "
-            "change its horizon, or name the log's outputs"
-        )
+    if plant:
+        check_sizes(plant, outputs, inputs)
     response = np.zeros_like(outputs)
     if inputs is not None and np.nan_to_num(inputs).any():
         if plant is None:
             raise ValueError("the trials hold inputs, whose effect only a model can tell: supply the plant")
-        if (plant.matrix.shape[1], plant.n_inputs) != (inputs[0, 0].size, inputs.shape[3]):
-            raise ValueError(f"plant has {plant.n_inputs} input(s), but the trials have {inputs.shape[2:]}; name them")
         response = plant(inputs.reshape(*inputs.shape[:2], -1)).reshape(outputs.shape)
     if (empty := np.isnan(outputs - response).all(axis=(0, 1, 2))).any():
         raise ValueError(f"trials: output {empty.argmax()} has no sample with a known input; leave it out")
     return outputs, response
+
+
+def check_sizes(plant: Plant, outputs: np.ndarray, inputs: np.ndarray | None) -> None:
+    """Refuse a plant that does not fit these signals `(agent, trial, time, channel)`."""
+    if (plant.horizon, plant.n_outputs) != outputs.shape[2:]:
+        raise ValueError(
+            f"plant has (samples, outputs) {plant.horizon, plant.n_outputs}, but the trials have {outputs.shape[2:]}; "
+            "change its horizon, or name the log's outputs"
+        )
+    if inputs is None or not np.nan_to_num(inputs).any():
+        return
+    if (plant.matrix.shape[1], plant.n_inputs) != (inputs[0, 0].size, inputs.shape[3]):
+        raise ValueError(f"plant has {plant.n_inputs} input(s), but the trials have {inputs.shape[2:]}; name them")
 
 
 def fit_channel(errors: np.ndarray, noise: float | None) -> dict[str, float]:

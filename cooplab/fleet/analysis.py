@@ -9,7 +9,7 @@ import numpy as np
 
 from cooplab.fleet.screening import Screened, screen
 from ilc_env import Fleet, Plant, Trials
-from ilc_env.fitting import LEAST_FOR_GAIN, TooFewTrials, packed, signals
+from ilc_env.fitting import LEAST_FOR_GAIN, TooFewTrials, check_sizes, packed, signals
 from ilc_env.variances import PerChannel, effective_samples, mean, median, per_channel
 from learners.ilc import ILCLearner, IndependentKalman, JointKalman, KalmanTeam
 
@@ -43,7 +43,7 @@ def analyse(trials: Trials, plant: Plant | None, noise: PerChannel | None, setti
     variance = None if noise is None else per_channel("noise", noise, len(trials.output_names)) ** 2
     if plant:
         _check_clock(trials, plant)
-        signals(trials, plant)  # refuses a plant of another size
+        check_sizes(plant, trials.outputs, trials.inputs)
     screened = screen(trials, plant)
     usable = screened.trials
     outputs, response = signals(usable, plant)

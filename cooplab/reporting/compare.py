@@ -27,7 +27,7 @@ def best(results: xr.Dataset, metric: str | None = None, tuning_seeds: int | Non
     n_tuning = n_seeds // 2 if tuning_seeds is None else tuning_seeds
     if not 0 < n_tuning < n_seeds:
         raise ValueError(f"tuning_seeds: tuning and reporting each need a seed of their own, and there are {n_seeds}")
-    tuning = _last(results).isel(seed=slice(n_tuning)).drop_vars("step")
+    tuning = last_step(results).isel(seed=slice(n_tuning)).drop_vars("step")
     scores = tuning[metric_of(results, metric)].where(~tuning["diverged"], np.inf).mean("seed", skipna=False)
     chosen: Any = scores.argmin(axes)
     return results.isel(seed=slice(n_tuning, None)).isel(chosen).assign_attrs(tuning_seeds=n_tuning)
@@ -39,7 +39,7 @@ def table(results: xr.Dataset, metric: str | None = None) -> pd.DataFrame:
     Diverged seeds are counted, and stay in the mean.
     """
     metric, rows = metric_of(results, metric), []
-    for name, settings, case in cases(_last(results)):
+    for name, settings, case in cases(last_step(results)):
         mean, low, high = interval(np.atleast_1d(case[metric].values))
         row = {"learner": name, "settings": settings, metric: mean}
         if "seed" in case.dims:
@@ -57,7 +57,7 @@ def differences(results: xr.Dataset, baseline: str | None = None, metric: str | 
     """
     for dimension in ("learner", "seed"):
         size_of(results, dimension)
-    last = _last(results)
+    last = last_step(results)
     error, names = last[metric_of(results, metric)], results["learner"].values.tolist()
     if baseline is None:
         baseline = names[int(error.mean([dim for dim in error.dims if dim != "learner"]).values.argmin())]
@@ -152,8 +152,9 @@ def notes(results: xr.Dataset) -> list[str]:
     return list(found.values())
 
 
-def _last(results: xr.Dataset) -> xr.Dataset:
-    return results.isel(step=-1, missing_dims="ignore")  # the user may have picked a step
+def last_step(results: xr.Dataset) -> xr.Dataset:
+    """Return the results at their last step, or at the one that the user has picked."""
+    return results.isel(step=-1, missing_dims="ignore")
 
 
 def _margin(values: np.ndarray) -> Any:

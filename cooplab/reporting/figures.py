@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cooplab.messages import unknown
-from cooplab.reporting.compare import cases, interval, labelled, metric_of, problems, swept
+from cooplab.reporting.compare import cases, interval, labelled, last_step, metric_of, problems, swept
 from cooplab.reporting.page import COLOURS, literal, new_axes, new_panels
 
 MAX_LINES, MAX_PANELS, MAX_DRAWN_AGENTS = 24, 12, 300
@@ -142,7 +142,7 @@ def _curves(axes: Axes, results: xr.Dataset, metric: str, against: str) -> None:
 
 def _sweep(axes: Axes, results: xr.Dataset, metric: str, key: str) -> None:
     numeric = results["x"].dtype.kind in "iuf"
-    last, sound = (results.sortby("x") if numeric else results).isel(step=-1, missing_dims="ignore"), []
+    last, sound = last_step(results.sortby("x") if numeric else results), []
     x = last["x"].values if numeric else np.array([literal(textwrap.fill(str(x), 18)) for x in last["x"].values])
     for label, case, style in _styled(last):
         diverged = case["diverged"].any("seed").values

@@ -142,22 +142,19 @@ class Plan:
                 cases.append(case := Case(name, point, tasks[setting], None))
                 try:
                     learner = grid.apply(given, point, "learners.*.", f"learners.{name}.")
-                    self._prepare(case, build(name, learner))
+                    self._prepare(case, build(name, learner), stored=store is not None)
                 except Exception as error:
                     if not isinstance(error, Failure) and not raised_by_user(error):
                         raise
                     case.failure = str(error) if isinstance(error, Failure) else located(error)
                 if store and not case.failure:
-                    if case.rule is None:  # so that the files which it reads as it starts enter the key
-                        with suppress(Exception):  # its job reports the error
-                            case.learner.start(case.task.briefing, seed=self._seeds[0])
                     # A problem may come from more than its table, as from a registered Gymnasium environment.
                     content = case.task.digest if isinstance(case.task, ProblemTask) else None
                     how = [self._checkpoints, self.sampling, self.engine, self._record, content]
                     case.key = store.key(problems[setting], learner, how)
         return cases
 
-    def _prepare(self, case: Case, learner: Any) -> None:
+    def _prepare(self, case: Case, learner: Any, stored: bool) -> None:
         task = case.task
         if not callable(getattr(learner, "start", None)):
             raise ValueError(f"learners: {case.name!r} is a {type(learner).__name__}, which has no method `start`")
@@ -170,6 +167,9 @@ class Plan:
             case.exact["target"] = task.target(learner)
         if case.rule is None and type(learner).__module__.startswith("learners."):
             learner.start(task.briefing)  # settings that do not suit the task are bad input, not a failure
+        elif case.rule is None and stored:  # so that the files which it reads as it starts enter the key
+            with suppress(Exception):  # its job reports the error
+                learner.start(task.briefing, seed=self._seeds[0])
 
     def _jobs(self, case: Case, store: Store | None) -> list[Job]:
         case.outcomes = store.kept(case) if store else []

@@ -46,8 +46,8 @@ def read_arrays(path: Path, wanted: Collection[str]) -> dict[str, Any]:
 
 def _wanted(names: list[str], wanted: Collection[str]) -> list[str]:
     """Other arrays are passed over, unless one looks like a slip for an array that is absent."""
+    absent = sorted(set(wanted) - set(names))
     for name in set(names) - set(wanted):
-        absent = sorted(set(wanted) - set(names))
         begun = [meant for meant in absent if name.lower().startswith(meant[:5])]  # such as terminal_states
         for meant in difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.8) or begun:
             raise ValueError(f"the array {name!r} is unknown; did you mean {meant!r}?")
@@ -56,9 +56,10 @@ def _wanted(names: list[str], wanted: Collection[str]) -> list[str]:
 
 def _read_numpy(file: Any, wanted: Collection[str]) -> dict[str, Any]:
     archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
-    arrays = {}
-    for name in _wanted(archive.files, wanted):
+    names, arrays = _wanted(archive.files, wanted), {}
+    for name in names:
         inputs.refuse_huge(name, (archive.zip.getinfo(f"{name}.npy").file_size // 8,))
+    for name in names:
         try:
             arrays[name] = archive[name]
         except ValueError as error:

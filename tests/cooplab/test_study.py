@@ -228,7 +228,7 @@ def test_numpys_own_complaint_is_not_blamed_on_a_users_file(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    ["i,j,weight\n0,1,2\n1,2,3\n2,0,5", ",next,delay\n0,1,5\n1,2,5\n2,0,5", "#TODO! check\na b\nb c #OK?\nc a"],
+    ["i,j,weight\n0,1,2\n1,2,3\n2,0,5", ",next,delay\n0,1,5\n1,2,5\n2,0,5", "#NOTE! links\na b\nb c #OK?\nc a"],
 )
 def test_weights_and_comments_leave_a_ring_a_ring(tmp_path, content):
     (tmp_path / "edges").write_text(content)

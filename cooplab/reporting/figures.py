@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cooplab.messages import unknown
+from cooplab.reporting.canvas import COLOURS, literal, new_axes, new_panels
 from cooplab.reporting.compare import cases, interval, labelled, last_step, metric_of, problems, swept
-from cooplab.reporting.page import COLOURS, literal, new_axes, new_panels
 
 MAX_LINES, MAX_PANELS, MAX_DRAWN_AGENTS = 24, 12, 300
 AXIS_LABELS = {"step": "step", "floats_sent": "numbers sent by an average agent"}

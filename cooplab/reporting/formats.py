@@ -1,39 +1,45 @@
 """Tables as CSV and LaTeX, in which a user's text stays text."""
 
 import math
+import re
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
 
 from learners.storage import atomic
 
-# pdfLaTeX stops at these in text, and a name such as TD(λ) is common.
-_SYMBOLS = """
-    αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi πpi ρrho σsigma
-    τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΦPhi ΨPsi ΩOmega
-    ≤leq ≥geq ≠neq ≈approx ∞infty ∇nabla √surd
-"""
-_LATEX = str.maketrans(
-    {
-        **{entry[0]: rf"\ensuremath{{\{entry[1:]}}}" for entry in _SYMBOLS.split()},
-        "−": r"\textminus{}",
-        **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-        **{mark: f"{{{mark}}}" for mark in "[*"},  # at the start of a row, these would belong to the \\ before it
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "\n": " ",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
+Cell = TypeVar("Cell")
+
+# A spreadsheet keeps a short whole number as it is, and text that starts with a letter...
+_KEPT = re.compile(r"[^\W\d].*|0|[1-9]\d{0,10}|", re.DOTALL)
+# ...unless it, or pandas, reads that text as a truth value, a missing or infinite number, or a date.
+_CONVERTED = re.compile(
+    r"true|false|na|n/a|nan|null|none|inf|infinity"
+    r"|(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?"
+    r"|dec(ember)?)[-/.,\s]*\d[-/.,:\s\d]*",
+    re.IGNORECASE,
 )
+# In text, pdfLaTeX prints "|" as a dash, and a "[" or "*" that starts a row belongs to the \\ before it.
+_LATEX_LAYOUT = str.maketrans({"|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "})
 
 
 def save_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
-    """Write a table as `.csv`, or as a `.tex` tabular for the booktabs package."""
+    """Write a table as CSV, or as a LaTeX tabular for the booktabs package.
+
+    Parameters
+    ----------
+    table
+        A frame from `table` or `differences`, or any other. Its index is left out.
+    path
+        A name that ends in ``.csv`` or ``.tex``. The file is replaced whole, or not at all.
+
+    Examples
+    --------
+    >>> save_table(cooplab.table(results), "errors.tex")  # doctest: +SKIP
+    """
     suffix = Path(path).suffix.lower()
     if suffix not in FORMATS:
         raise ValueError(f"path: expected a name that ends in .csv or .tex, got {Path(path).name!r}")
@@ -41,37 +47,38 @@ def save_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
         draft.write_text(FORMATS[suffix](table), "utf-8")
 
 
+def spreadsheet_text(cell: Cell) -> Cell | str:
+    """Put an apostrophe before text that a spreadsheet would turn into a formula, a date, a truth value or a number.
+
+    >>> [spreadsheet_text(cell) for cell in ("north", "MAR1", "TRUE", "=A1", "007", "7", -1.5)]
+    ['north', "'MAR1", "'TRUE", "'=A1", "'007", '7', -1.5]
+    """
+    if isinstance(cell, str) and (not _KEPT.fullmatch(cell) or _CONVERTED.fullmatch(cell.strip())):
+        return f"'{cell}"
+    return cell
+
+
 def as_csv(table: pd.DataFrame) -> str:
-    return table.map(spreadsheet_text).to_csv(index=False, lineterminator="\n")
-
-
-def spreadsheet_text(cell: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    """Return a table as CSV, with every digit of its numbers."""
+    safe = table.map(spreadsheet_text).rename(columns=spreadsheet_text)
+    return safe.to_csv(index=False, lineterminator="\n")
 
 
 def as_latex(table: pd.DataFrame) -> str:
-    columns = "".join("r" if pd.api.types.is_numeric_dtype(table[name]) else "l" for name in table)
-    head = [str(name).replace("_", " ") for name in table]
-    first, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in [head, *table.itertuples(index=False)])
-    lines = [
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        first,
-        r"\midrule",
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join([*lines, ""])
+    """Return a table as a tabular, with three digits of its numbers."""
+    styled = table.style.hide().format(_latex_cell)
+    styled = styled.format_index(lambda name: _latex_cell(str(name).replace("_", " ")), axis="columns")
+    # Without this, pandas leaves out the rows of a long table in silence.
+    with pd.option_context("styler.render.max_elements", table.size + 1):
+        return styled.to_latex(hrules=True)
 
 
-def _latex_cell(cell: Any) -> str:
+def _latex_cell(cell: object) -> str:
     if not isinstance(cell, float):
-        return str(cell).translate(_LATEX)
-    if not math.isfinite(cell):
-        return "--" if math.isnan(cell) else r"$\infty$" if cell > 0 else r"$-\infty$"
-    digits, _, exponent = f"{cell:.3g}".partition("e")
+        return unicode_to_latex(str(cell), unknown_char_warning=False).translate(_LATEX_LAYOUT)
+    if math.isnan(cell):
+        return "--"
+    digits, _, exponent = f"{cell:.3g}".replace("inf", r"\infty").partition("e")
     return rf"${digits} \times 10^{{{int(exponent)}}}$" if exponent else f"${digits}$"
 
 

@@ -75,7 +75,7 @@ def test_users_names_stay_text(tmp_path):
     for file in ("t.csv", "t.tex"):
         cooplab.save_table(cooplab.table(results), tmp_path / file)
     assert list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))[1][0] == f"'{name}"
-    escaped = r"=\textless{}script\textgreater{}\$\textbackslash{}bad\_\{1\}\$ 50\% \& \#1 &"
+    escaped = r"=\ensuremath{<}script\ensuremath{>}\${\textbackslash}bad\_\{1\}\$ 50\% \& \#1 &"
     assert escaped in (tmp_path / "t.tex").read_text()
     cooplab.report(results, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()

@@ -1,0 +1,45 @@
+"""Empty figures in the look that all of cooplab's figures share."""
+
+import io
+import math
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
+
+
+class NotebookFigure(Figure):
+    """A figure that a notebook shows although pyplot, with its windows and global state, was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    """Return a figure with one panel, and that panel."""
+    figure, [axes] = new_panels(1, xlabel, ylabel)
+    return figure, axes
+
+
+def new_panels(count: int, xlabel: str, ylabel: str) -> tuple[Figure, list[Axes]]:
+    """Return a figure with several panels, in rows of up to three, and those panels."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    figure = NotebookFigure(figsize=(1.8 + 3.8 * columns, 0.6 + 3.1 * rows), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, place + 1, xlabel=xlabel, ylabel=ylabel) for place in range(count)]
+    for axes in panels:
+        axes.set_prop_cycle(color=COLOURS)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.92")
+        axes.set_axisbelow(True)
+    return figure, panels
+
+
+def literal(name: object) -> str:
+    """Return a user's name as Matplotlib text: not read as mathematics, and not hidden from a legend."""
+    text = str(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text

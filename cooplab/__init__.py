@@ -1,7 +1,7 @@
 """A test bench for agents that learn together, on which every learner is scored against an exact answer."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cooplab.checks import CheckFailed, check
@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from cooplab.reporting.figures import plot
     from cooplab.reporting.formats import save_table
     from cooplab.reporting.reports import report
-    from cooplab.running.runner import LearnerFailed, run
+    from cooplab.running.plan import LearnerFailed
+    from cooplab.running.runner import run
     from cooplab.studies.study import Study
+    from cooplab.tasks import Scorer, Task
     from cooplab.theory import NotExact, analyze, predict
 
 # Imported on first use, so that the command line starts at once.
@@ -20,15 +22,19 @@ _NAMES = {
     "reporting.formats": ("save_table",),
     "reporting.figures": ("plot",),
     "reporting.reports": ("report",),
-    "running.runner": ("LearnerFailed", "run"),
+    "running.plan": ("LearnerFailed",),
+    "running.runner": ("run",),
     "studies.study": ("Study",),
+    "tasks": ("Scorer", "Task"),
     "theory": ("NotExact", "analyze", "predict"),
 }
 __all__ = [
     "CheckFailed",
     "LearnerFailed",
     "NotExact",
+    "Scorer",
     "Study",
+    "Task",
     "analyze",
     "best",
     "check",
@@ -42,7 +48,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     for module, names in _NAMES.items():
         if name in names:
             return getattr(import_module(f"cooplab.{module}"), name)

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.sparse import csgraph
 
 import ilc_env
+from cooplab.arguments import log_grid, named
 from cooplab.engines.stepping import step_rule
 from cooplab.messages import Failure, located
-from cooplab.running.cases import log_grid, named
-from cooplab.running.jobs import RECORDED, Job, choose_engine, rule_of
-from cooplab.tasks import FleetTask, ProblemTask, Task, ValueErrors, estimate_shape, task_for
+from cooplab.running.jobs import Job, choose_engine
+from cooplab.tasks import FleetTask, ProblemTask, Task, ValueErrors, task_for
 from learners import LearnerWarning, Target, Team
 from learners.td.stepper import Stepper
 from mamdp_env import Problem
@@ -109,7 +109,7 @@ class _Checker:
         return estimates
 
     def shapes(self) -> str | None:
-        team, shape = self.start(), estimate_shape(self.task)
+        team, shape = self.start(), self.task.estimate_shape
         for member in ("estimate", "state", "act", "observe", "save", "load"):
             if member not in dir(team):
                 return f"its team has no `{member}`; give it every member of {Team.__module__}.Team"
@@ -123,7 +123,7 @@ class _Checker:
         return None
 
     def tracing(self) -> str | None:
-        rule = rule_of(self.learner, self.task)
+        rule = self.task.rule(self.learner)
         return rule.obstacle if rule else None
 
     def determinism(self) -> str | None:
@@ -173,12 +173,12 @@ class _Checker:
         return "a loaded team went another way; save all that it needs, its step count and random state included"
 
     def engines(self) -> str | None:
-        rule, checkpoints = rule_of(self.learner, self.task), (0, 10 * SHORT)
+        rule, checkpoints = self.task.rule(self.learner), (0, 10 * SHORT)
         if rule is None or not isinstance(self.task, ProblemTask):
             return None
         engines = dict.fromkeys(["numpy", "env", choose_engine("auto", rule, LONG["compiled"], 1)])
         found = {
-            f"the {name} engine": Job(self.task, self.learner, name, (0,), checkpoints).run()["estimate"]
+            f"the {name} engine": Job(self.task, self.learner, name, (0,), checkpoints).run().estimate
             for name in engines
         }
         rule.update = rule.readout = None
@@ -195,15 +195,15 @@ class _Checker:
         return None
 
     def bounded(self) -> str | None:
-        rule = rule_of(self.learner, self.task)
+        rule = self.task.rule(self.learner)
         engine = choose_engine("auto", rule, LONG["compiled"], 1)
         checkpoints = log_grid(LONG.get(engine, LONG[self.task.family]))
         names = (*self.start().state, "estimate")
         self.outcome = Job(self.task, self.learner, engine, (0,), checkpoints, names).run()
         for name in names:
-            if self.outcome[RECORDED + name].dtype.kind != "f":
+            if self.outcome.recorded[name].dtype.kind != "f":
                 continue  # a counter
-            path = self.outcome[RECORDED + name][0].reshape(len(checkpoints), -1).astype(np.float64)
+            path = self.outcome.recorded[name][0].reshape(len(checkpoints), -1).astype(np.float64)
             blank = np.isnan(path) & np.isnan(path[0])  # NaN from the start marks a slot that is not in use
             sizes = np.abs(path).max(axis=1, initial=0, where=~blank)
             earlier = sizes[np.array(checkpoints) <= checkpoints[-1] / 10].max()
@@ -216,10 +216,10 @@ class _Checker:
         return None
 
     def target(self) -> str | None:
-        errors = self.outcome["disturbance_error" if isinstance(self.task, FleetTask) else "value_error"][0]
+        errors = self.outcome.metrics["disturbance_error" if isinstance(self.task, FleetTask) else "value_error"][0]
         if isinstance(self.task, ProblemTask) and getattr(self.learner, "target", Target()).own_reward:
             own = self.task.projection.solve(self.task.projection.forcing)
-            errors = ValueErrors.of(self.task.projection, own).score(self.outcome[RECORDED + "estimate"][0])[
+            errors = ValueErrors.of(self.task.projection, own).score(self.outcome.recorded["estimate"][0])[
                 "value_error"
             ]
         scale = self.task.scorer(self.learner, [0], SHORT).scale
@@ -229,7 +229,7 @@ class _Checker:
                 f"its error went from {errors[0]:.3g} to {errors[-1]:.3g}, not below {allowed:.3g}; check "
                 "the update and its step size, and that the agents share, or declare another `target`"
             )
-        tracking = self.outcome.get("tracking_error", np.zeros((1, 2)))[0]
+        tracking = self.outcome.metrics.get("tracking_error", np.zeros((1, 2)))[0]
         if not tracking[-1] <= tracking[0] / 2:
             return (
                 f"its tracking error went from {tracking[0]:.3g} to {tracking[-1]:.3g}; `act` must cancel the estimate"

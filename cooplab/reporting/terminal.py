@@ -10,7 +10,7 @@ from rich.progress import Progress
 from rich.table import Table
 
 from cooplab.reporting import compare, reports
-from cooplab.running.execution import Report
+from cooplab.running.execution import ProgressCallback as Report
 
 
 def show(results: xr.Dataset, metric: str | None = None) -> None:

@@ -1,70 +1,107 @@
-"""Runs the jobs of some cases on threads or on any executor, and keeps each outcome as soon as it is there."""
+"""Runs jobs, on threads or on any executor, and yields each outcome as soon as it is there."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Generator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 
 import cloudpickle
 
 from cooplab.running.cases import Case
-from cooplab.running.jobs import Job, Outcome, attempt_pickled
+from cooplab.running.jobs import Job, JobFailure
+from cooplab.tasks import Result
 
-Report = Callable[[int, int], None]  # (steps done, steps in all)
+ProgressCallback = Callable[[int, int], None]  # (steps done, steps in all)
+Work = Sequence[tuple[Case, Job]]
+Outcomes = Generator[tuple[Case, Result | JobFailure], None, None]
 
 
-def execute(
-    jobs: Sequence[tuple[Case, Job]],
-    keep: Callable[[Case, Outcome], None],
-    threads: int,
-    executor: Executor | None,
-    report: Report | None,
-) -> None:
-    """Add each job's outcome to its case, or note the case's failure."""
-    total, done = sum(_size(job) for _, job in jobs), 0
-    lock, stopping = threading.Lock(), threading.Event()
+class Tally:
+    """Counts the steps done, from any thread."""
+
+    def __init__(self, work: Work, callback: ProgressCallback | None) -> None:
+        self._total = sum(job.size for _, job in work)
+        self._done = 0
+        self._callback = callback
+        self._lock = threading.Lock()
+
+    def add(self, steps: int) -> None:
+        if self._callback:
+            with self._lock:
+                self._done += steps
+                self._callback(self._done, self._total)
+
+
+def on_threads(work: Work, failed: Container[str], tally: Tally, threads: int) -> Outcomes:
+    """Run compiled jobs on a pool, and the others here, since the interpreter's lock leaves them nothing to gain.
+
+    The jobs of a learner whose name has entered `failed` are skipped. Closing the iterator stops the threads.
+    """
+    stopping = threading.Event()
 
     def progress(steps: int) -> None:
-        nonlocal done
         if stopping.is_set():
             raise KeyboardInterrupt
-        if report:
-            with lock:
-                done += steps
-                report(done, total)
+        tally.add(steps)
 
-    def attempt(case: Case, job: Job) -> Outcome | str:
-        return case.failure or job.attempt(progress)
+    def attempt(case: Case, job: Job) -> tuple[Case, Result | JobFailure]:
+        return case, JobFailure("an earlier job failed") if case.name in failed else job.attempt(progress)
 
-    def finish(case: Case, outcome: Outcome | str) -> None:
-        if isinstance(outcome, str):
-            case.failure = outcome
-        else:
-            keep(case, outcome)
-            case.outcomes.append(outcome)
-
-    futures: dict[Future, tuple[Case, Job]] = {}
     pool = ThreadPoolExecutor(threads)
     try:
-        for case, job in jobs:
-            if executor:
-                futures[executor.submit(attempt_pickled, cloudpickle.dumps(job))] = case, job
-            elif job.engine == "compiled":
-                futures[pool.submit(attempt, case, job)] = case, job
-        for case, job in jobs if not executor else ():
-            if job.engine != "compiled":  # the interpreter's lock leaves these nothing to gain from threads
-                finish(case, attempt(case, job))
-                for future in [future for future in futures if future.done()]:
-                    finish(futures.pop(future)[0], future.result())
-        for future in as_completed(futures):
-            case, job = futures.pop(future)
-            finish(case, future.result())
-            progress(_size(job) if executor else 0)
+        running = {pool.submit(attempt, case, job) for case, job in work if job.engine == "compiled"}
+        for case, job in work:
+            if job.engine != "compiled":
+                yield attempt(case, job)
+                finished = {future for future in running if future.done()}
+                yield from (future.result() for future in finished)
+                running -= finished
+        yield from (future.result() for future in as_completed(running))
     finally:
         stopping.set()
-        for future in futures:
+        pool.shutdown(cancel_futures=True)
+
+
+def on_executor(work: Work, failed: Container[str], tally: Tally, executor: Executor) -> Outcomes:
+    """Run every job on the executor.
+
+    A job that kills its worker takes others with it, and the executor cannot tell which was to blame. So each job that
+    was lost runs once more, alone, and only then counts as its learner's failure.
+    """
+    running: dict[Future, tuple[Case, Job]] = {}
+    lost = []
+    try:
+        for case, job in work:
+            running[_submit(executor, job)] = case, job
+        for future in as_completed(running):
+            case, job = running[future]
+            if future.cancelled() or future.exception():
+                lost.append((case, job))
+            else:
+                tally.add(job.size)
+                yield case, future.result()
+        for case, job in lost:
+            if case.name not in failed:
+                running[future := _submit(executor, job)] = case, job
+                try:
+                    outcome = future.result()
+                except Exception as error:
+                    outcome = JobFailure(f"the executor lost its job twice: {type(error).__name__}: {error}")
+                tally.add(job.size)
+                yield case, outcome
+    finally:
+        for future in running:
             future.cancel()
-        pool.shutdown()
 
 
-def _size(job: Job) -> int:
-    return len(job.seeds) * job.checkpoints[-1]
+def _submit(executor: Executor, job: Job) -> Future:
+    """Send a job with the user's classes and functions by value. A refusal, as by a broken pool, is its outcome."""
+    try:
+        return executor.submit(_attempt_pickled, cloudpickle.dumps(job))
+    except Exception as error:
+        refused: Future = Future()
+        refused.set_exception(error)
+        return refused
+
+
+def _attempt_pickled(job: bytes) -> Result | JobFailure:
+    return cloudpickle.loads(job).attempt()

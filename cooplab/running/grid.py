@@ -1,61 +1,54 @@
 """A sweep: the grid of settings, and which of them each learner depends on."""
 
 import dataclasses
+import functools
 import itertools
 import math
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
+from cooplab.arguments import numbered
 from cooplab.messages import unknown
 from mamdp_env import Problem
 
 MAX_POINTS = 100_000
+MAX_LABEL = 80  # characters
 
 Point = tuple[int | None, ...]  # a place on each axis, or None where the axis does not matter
+Sweep = Mapping[str, Iterable[object]]
 
 
 class Grid:
-    """Axes are named "problem.SETTING", "learners.NAME.SETTING" or, for every learner, "learners.*.SETTING"."""
+    """Axes are named "problem.SETTING", "learners.NAME.SETTING" or, for every learner, "learners.*.SETTING".
 
-    def __init__(self, sweep: Mapping[str, Any] | None, names: Sequence[str]) -> None:
-        self.axes: dict[str, list[Any]] = {}
-        for key, values in (sweep or {}).items():
-            owners = ["problem.", "learners.*.", *(f"learners.{name}." for name in names)]
-            if not key.startswith(tuple(owners)):
-                options = [owner + key.rpartition(".")[2] for owner in owners]
-                raise ValueError(
-                    f"sweep: the key {key!r} must say whose setting it is, as in {' or '.join(options[::-1])}"
-                )
-            if "/" in key or sum(key.startswith(owner) for owner in owners) > 1:
-                raise ValueError(
-                    f"sweep: the key {key!r} is ambiguous or has a slash; give that learner a plainer name"
-                )
-            for name in names:
-                if key.startswith(f"learners.{name}.") and key.replace(f".{name}.", ".*.", 1) in (sweep or ()):
-                    raise ValueError(f"sweep: {key!r} is also swept for every learner; drop one of the two keys")
-            if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not (listed := list(values)):
-                raise ValueError(f"sweep: {key!r} needs a list of values, got {values!r}")
-            self.axes[key] = [x.item() if isinstance(x, np.generic) else x for x in listed]
-            if len(set(self.labels(key))) < len(listed):
-                raise ValueError(f"sweep: {key!r} lists a value twice")
-        if math.prod(self.shape) > MAX_POINTS:
-            raise ValueError(
-                f"sweep: {math.prod(self.shape):,} points, past the limit of {MAX_POINTS:,}; sweep fewer keys"
-            )
+    Attributes
+    ----------
+    axes : dict
+        Each key's values.
+    labels : dict
+        The same as coordinates: numbers as they are, and other values in words.
+    """
+
+    def __init__(self, sweep: Sweep, names: Sequence[str]) -> None:
+        self.axes: dict[str, list] = {}
+        for key, values in sweep.items():
+            _check_key(key, sweep, names)
+            self.axes[key] = _listed(key, values)
+            if math.prod(self.shape) > MAX_POINTS:
+                raise ValueError(f"sweep: it has more than {MAX_POINTS:,} points; sweep fewer keys or values")
+        self.labels = {key: _labels(key, values) for key, values in self.axes.items()}
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.axes.values()))
 
-    def labels(self, key: str) -> list[Any]:
-        """Return an axis's values where they are numbers, and else their names."""
-        values = self.axes[key]
-        if all(isinstance(x, int | float) for x in values):
-            return values
-        names = ["default" if x is None else getattr(x, "__name__", None) or str(x) for x in values]
-        return [f"{name} #{place + 1}" if names.count(name) > 1 else name for place, name in enumerate(names)]
+    @property
+    def n_problems(self) -> int:
+        return math.prod(len(values) for key, values in self.axes.items() if key.startswith("problem."))
 
     def points(self, name: str) -> Iterator[Point]:
         """Yield the points that differ for one learner."""
@@ -66,7 +59,7 @@ class Grid:
         """Return the part of a point on which the problem depends."""
         return tuple(place if key.startswith("problem.") else None for key, place in zip(self.axes, point, strict=True))
 
-    def apply(self, target: Any, point: Point, *owners: str) -> Any:
+    def apply(self, target: object, point: Point, *owners: str) -> object:
         """Return the problem or the learner with this point's values for the axes that begin with one of `owners`."""
         changes = {
             key.removeprefix(owner): values[place]
@@ -77,26 +70,69 @@ class Grid:
         return _replaced(target, changes)
 
 
-def _replaced(target: Any, changes: Mapping[str, Any]) -> Any:
+def _check_key(key: str, sweep: Sweep, names: Sequence[str]) -> None:
+    owners = [*(f"learners.{name}." for name in names), "learners.*.", "problem."]
+    matches = [owner for owner in owners if key.startswith(owner)]
+    if not matches:
+        options = " or ".join(owner + key.rpartition(".")[2] for owner in owners)
+        raise ValueError(f"sweep: the key {key!r} must say whose setting it is, as in {options}")
+    if "/" in key or len(matches) > 1:
+        raise ValueError(f"sweep: the key {key!r} is ambiguous or has a slash; give that learner a plainer name")
+    if matches[0] in owners[:-2] and "learners.*." + key.removeprefix(matches[0]) in sweep:
+        raise ValueError(f"sweep: {key!r} is also swept for every learner; drop one of the two keys")
+
+
+def _listed(key: str, values: Iterable[object]) -> list:
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping | nx.Graph)
+    listed = list(itertools.islice(values, MAX_POINTS + 1)) if is_list else []
+    if not listed:
+        raise ValueError(f"sweep: {key!r} needs a list of values, got {values!r}")
+    return [x.item() if isinstance(x, np.generic) else x for x in listed]
+
+
+def _labels(key: str, values: list) -> list:
+    if not all(isinstance(x, int | float) for x in values):
+        return numbered([textwrap.shorten(_in_words(x), MAX_LABEL, placeholder=" ...") for x in values], "{} #{}")
+    if len(set(values)) < len(values):
+        raise ValueError(f"sweep: {key!r} lists a value twice")
+    return values
+
+
+def _in_words(value: object) -> str:
+    if value is None:
+        return "default"
+    if isinstance(value, Mapping):
+        return ", ".join(_in_words(x) if name == "kind" else f"{name}={_in_words(x)}" for name, x in value.items())
+    if getattr(value, "ndim", 0) > 1:
+        return f"array {np.shape(value)}"
+    if isinstance(value, list | tuple | np.ndarray):
+        return f"[{', '.join(map(_in_words, value[:MAX_LABEL]))}]"
+    return getattr(value, "__name__", None) or str(value)
+
+
+def _replaced(target: Any, changes: Mapping[str, object]) -> object:
     """Change settings, named by dotted paths, in a problem, a dataclass or a study file's table."""
     if not changes:
         return target
-    if isinstance(target, Mapping | Problem):
-        settings = target.settings if isinstance(target, Problem) else target
+    if isinstance(target, Mapping):
+        settings, rebuild = target, lambda **new: {**target, **new}
+    elif isinstance(target, Problem):
+        settings, rebuild = target.settings, target.replace
     elif dataclasses.is_dataclass(target):
         settings = {field.name: getattr(target, field.name) for field in dataclasses.fields(target) if field.init}
+        rebuild = functools.partial(dataclasses.replace, target)
     else:
         raise ValueError(f"sweep: {next(iter(changes))!r} cannot be set on {target!r}, which is not a dataclass")
+
     new = {}
     for name in dict.fromkeys(path.partition(".")[0] for path in changes):
-        if name not in settings and not isinstance(target, Mapping):
+        if name not in settings and not isinstance(target, Mapping | Problem):  # those check their keys as they build
             if hasattr(type(target), name):
                 raise ValueError(f"sweep: {name!r} is not a field; annotate it, in a class decorated with @dataclass")
             raise unknown("sweep: the setting", name, settings)
+        value = changes.get(name, settings.get(name))
         inner = {path.partition(".")[2]: x for path, x in changes.items() if path.startswith(f"{name}.")}
-        if (value := changes.get(name, settings.get(name))) is None and inner:
+        if value is None and inner:
             raise ValueError(f"sweep: {name} has no value in which to set {next(iter(inner))!r}; give it one first")
         new[name] = _replaced(value, inner)
-    if isinstance(target, Mapping):
-        return {**target, **new}
-    return target.replace(**new) if isinstance(target, Problem) else dataclasses.replace(target, **new)
+    return rebuild(**new)

@@ -1,93 +1,136 @@
 """The unit of work: one learner on one task, for some seeds."""
 
+import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from cooplab.engines import mpi
 from cooplab.engines.compiled import CompiledStepper
-from cooplab.engines.stepping import Progress, Snapshot, step_rule, step_team
+from cooplab.engines.stepping import Progress, step_rule
 from cooplab.messages import located, unknown
-from cooplab.tasks import ForeignTask, Task, estimate_shape
-from learners import LearnerWarning, TDLearner
+from cooplab.running.loop import play
+from cooplab.tasks import Result, Snapshot, Task
+from learners import Learner, LearnerWarning
 from learners.td.rule import Rule
 from learners.td.stepper import Stepper
 
 ENGINES = ("auto", "compiled", "numpy", "env", "mpi")
-DIVERGED = 1e3  # times the task's scale, or the first error if that is larger
-RECORDED = "recorded "
+DIVERGED = 1e3  # times the scorer's scale, or the first error if that is larger
 
-Outcome = dict[str, np.ndarray]  # every array has a leading axis of seeds
+_WARNINGS = threading.RLock()  # the filters belong to the whole process
+
+
+@dataclass(frozen=True)
+class JobFailure:
+    """Why a job gave no result: an error with its file and line, or the loss of its worker."""
+
+    cause: str
 
 
 @dataclass(frozen=True)
 class Job:
+    """All that a thread or another process needs to compute a `Result`. On the engine "env" there is one seed."""
+
     task: Task
-    learner: Any
+    learner: Learner
     engine: str
     seeds: tuple[int, ...]
     checkpoints: tuple[int, ...]
     record: tuple[str, ...] = ()
 
-    def attempt(self, progress: Progress = lambda _: None) -> Outcome | str:
-        """Return the outcome or, if the learner raises, the error with its file and line."""
+    @property
+    def size(self) -> int:
+        """Its steps, over all seeds."""
+        return len(self.seeds) * self.checkpoints[-1]
+
+    def attempt(self, progress: Progress = lambda _: None) -> Result | JobFailure:
+        """As `run`, but return a failure in place of an error."""
         try:
             return self.run(progress)
         except Exception as error:
-            return located(error)
+            return JobFailure(located(error))
 
-    def run(self, progress: Progress = lambda _: None) -> Outcome:
+    def run(self, progress: Progress = lambda _: None) -> Result:
+        """Run the learner and score it at each checkpoint. `progress` is called with each batch of steps."""
         scorer = self.task.scorer(self.learner, self.seeds, self.checkpoints[-1])
-        rows: list[dict[str, Any]] = []
-        with np.errstate(all="ignore"):
+        scores, costs, recorded = [], [], []
+        with np.errstate(all="ignore"), _collecting_notes() if self.engine == "env" else nullcontext([]) as notes:
             for snapshot in self._snapshots(progress):
-                estimate = self._over_agents(snapshot.estimate)
-                variables = {**snapshot.variables, **({"estimate": estimate} if "estimate" in self.record else {})}
-                scores = scorer.score(estimate, snapshot.env)
-                sent = np.full(len(self.seeds), snapshot.floats_sent)
-                rows.append({**scores, "floats_sent": sent, **{RECORDED + name: x for name, x in variables.items()}})
-        rows += [rows[-1]] * (len(self.checkpoints) - len(rows))  # a fleet that ran away was stopped
-        outcome = {name: np.stack([row[name] for row in rows], axis=1) for name in rows[0]}
-        for name in scores:  # NaN would vanish from a mean
-            outcome[name][np.isnan(outcome[name])] = np.inf
-        error = outcome[next(iter(scores))]
-        diverged = ~np.isfinite(error).all(axis=1) | (
-            error.max(axis=1) > DIVERGED * np.maximum(scorer.scale, error[:, 0])
+                variables = dict(snapshot.variables)
+                if snapshot.estimate is not None:
+                    snapshot = snapshot._replace(estimate=self._for_each_agent(snapshot.estimate))
+                    if "estimate" in self.record:
+                        variables["estimate"] = snapshot.estimate
+                scores.append(scorer.score(snapshot))
+                costs.append((snapshot.floats_sent, snapshot.bits_sent))
+                recorded.append(variables)
+            notes += getattr(snapshot.team, "notes", ())
+
+        # A NaN would vanish from a mean over the seeds.
+        metrics = {name: np.where(np.isnan(x), np.inf, x) for name, x in self._stacked(scores).items()}
+        error = next(iter(metrics.values()))
+        limit = DIVERGED * np.maximum(scorer.scale, error[:, 0])
+        floats_sent, bits_sent = np.tile(np.array(self._padded(costs), float).T[:, None], (len(self.seeds), 1))
+        return Result(
+            checkpoints=self.checkpoints,
+            seeds=np.array(self.seeds),
+            diverged=np.isinf(error).any(axis=1) | (error.max(axis=1) > limit),
+            notes=np.full(len(self.seeds), "\n".join(dict.fromkeys(notes))),
+            metrics=metrics,
+            costs={"floats_sent": floats_sent, "bits_sent": bits_sent},
+            recorded=self._stacked(recorded),
+            estimate=snapshot.estimate,
         )
-        notes = np.full(len(self.seeds), " ".join(snapshot.notes))
-        return {**outcome, "estimate": estimate, "diverged": diverged, "notes": notes, "seed": np.array(self.seeds)}
 
     def _snapshots(self, progress: Progress) -> Iterator[Snapshot]:
-        task, steps = self.task, self.checkpoints[-1]
-        if self.engine == "mpi":
-            return mpi.lead(self, progress)
         if self.engine == "env":
-            env = task.environment(steps)
-            briefing = task.briefing if isinstance(task, ForeignTask) else env.briefing
-            return step_team(self.learner, env, briefing, self.seeds[0], self.checkpoints, self.record, progress)
-        kind = CompiledStepper if self.engine == "compiled" else Stepper
-        stepper = kind(Rule(self.learner, task.briefing), len(self.seeds))
-        sampler = task.sampler(self.seeds)  # type: ignore[union-attr]
-        return step_rule(stepper, sampler, self.seeds, self.checkpoints, self.record, progress)
+            [seed] = self.seeds
+            return play(self.task, self.learner, seed, self.checkpoints, self.record, progress)
+        if self.engine == "mpi":
+            found = mpi.lead(self, progress)
+        else:
+            kind = CompiledStepper if self.engine == "compiled" else Stepper
+            stepper = kind(Rule(self.learner, self.task.briefing), len(self.seeds))
+            sampler = self.task.sampler(self.seeds)
+            found = step_rule(stepper, sampler, self.seeds, self.checkpoints, self.record, progress)
+        return (Snapshot(x.estimate, x.variables, x.floats_sent, 64 * x.floats_sent) for x in found)
 
-    def _over_agents(self, estimate: np.ndarray) -> np.ndarray:
+    def _for_each_agent(self, estimate: np.ndarray) -> np.ndarray:
         """A centralised learner's one estimate stands for every agent's."""
-        shape = estimate_shape(self.task)
+        n_agents, width = shape = self.task.estimate_shape
         if estimate.shape[1:] == shape:
             return estimate
-        if estimate.shape[1:] != (1, shape[1]):
+        if estimate.shape[1:] != (1, width):
             raise ValueError(f"estimate: expected shape (agents, features) = {shape}, got {estimate.shape[1:]}")
-        return np.repeat(estimate, shape[0], axis=1)
+        return np.repeat(estimate, n_agents, axis=1)
+
+    def _padded(self, rows: list) -> list:
+        """A team that ran away was stopped, and keeps its last row."""
+        return rows + rows[-1:] * (len(self.checkpoints) - len(rows))
+
+    def _stacked(self, rows: list[dict[str, np.ndarray]]) -> Mapping[str, np.ndarray]:
+        return {name: np.stack([row[name] for row in self._padded(rows)], axis=1) for name in rows[0]}
 
 
-def attempt_pickled(job: bytes) -> Outcome | str:
-    """Run a job on another process, which gets a user's classes and functions by value."""
-    with warnings.catch_warnings(action="ignore", category=LearnerWarning):
-        return cloudpickle.loads(job).attempt()
+@contextmanager
+def _collecting_notes() -> Iterator[list[str]]:
+    """Yield a list that receives the text of each `LearnerWarning`. Other warnings are shown as usual."""
+    notes: list[str] = []
+    with _WARNINGS, warnings.catch_warnings(action="always", category=LearnerWarning):
+        show = warnings.showwarning
+
+        def collect(message: Warning | str, category: type[Warning], *place: object) -> None:
+            if issubclass(category, LearnerWarning):
+                notes.append(str(message))
+            else:
+                show(message, category, *place)  # type: ignore[arg-type]
+
+        warnings.showwarning = collect  # type: ignore[assignment]
+        yield notes
 
 
 def choose_engine(asked: str, rule: Rule | None, steps: int, n_seeds: int) -> str:
@@ -108,18 +151,10 @@ def choose_engine(asked: str, rule: Rule | None, steps: int, n_seeds: int) -> st
     return asked
 
 
-def rule_of(learner: Any, task: Task) -> Rule | None:
-    """Return the learner as a rule, unless it steps in a way of its own."""
-    is_rule = isinstance(learner, TDLearner) and type(learner).start is TDLearner.start
-    return Rule(learner, task.briefing) if is_rule else None
-
-
-def groups_of(
-    seeds: Sequence[int], steps: int, task: Task, rule: Rule | None, engine: str, workers: int
-) -> list[tuple[int, ...]]:
+def groups_of(seeds: Sequence[int], steps: int, rule: Rule | None, engine: str, workers: int) -> list[tuple[int, ...]]:
     """Split the seeds into jobs: large enough to spread the interpreter's cost, and small enough to fit the cache."""
     size = 1
-    if rule and rule.update and engine != "env" and not isinstance(task, ForeignTask):
+    if rule and rule.update and engine != "env":
         most = min(max(16, 2**15 // steps), -(-len(seeds) // workers)) if engine == "compiled" else 256
         size = max(1, min(most, 2**16 // (rule.size + 32 * rule.floats_a_step)))
     return [tuple(seeds[first : first + size]) for first in range(0, len(seeds), size)]

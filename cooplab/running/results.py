@@ -3,107 +3,102 @@
 import json
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from cooplab.messages import unknown
-from cooplab.running.cases import Case
+from cooplab.running.cases import Case, Finding
 from cooplab.running.grid import Grid
-from cooplab.running.jobs import RECORDED
-from cooplab.tasks import ForeignTask, estimate_shape
 from mamdp_env import inputs
 
 FORMAT_VERSION = 1
-MAX_LINKS = 20_000  # a larger graph is left out of the results
 PACKAGES = ("cooplab", "numpy", "scipy", "networkx", "numba", "llvmlite", "gymnasium", "pettingzoo", "xarray")
 VERSIONS = json.dumps({package: version(package) for package in PACKAGES})
+RESERVED = ("learner", "kind", "seed", "step", "agent", "feature", "column", "links", "target", "predicted_error")
 
-_DIMENSIONS = {
-    "estimate": ("seed", "agent", "feature"),
-    "diverged": ("seed",),
-    "floats_sent": ("step",),
-    "predicted_error": ("step",),
-    "ode_error": ("step",),
-    "target": ("feature",),
-    "engine": (),
-    "notes": (),
-}
+Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # each with its dimensions
 
 
-def assemble(cases: Sequence[Case], grid: Grid, seeds: Sequence[int], checkpoints: Sequence[int]) -> xr.Dataset:
+def assemble(findings: Sequence[Finding], grid: Grid) -> xr.Dataset:
     """Lay every case's arrays into the grid. Where sizes differ, or a learner lacks a variable, the rest is NaN."""
-    names, filled = list(dict.fromkeys(case.name for case in cases)), [_variables(case, seeds) for case in cases]
+    kinds = {finding.case.name: type(finding.case.learner).__name__ for finding in findings}
+    rows = {name: row for row, name in enumerate(kinds)}
+    tables = [_variables(finding) for finding in findings]
     sizes: dict[str, int] = {}
-    for variables in filled:
+    for variables in tables:
         for dims, x in variables.values():
-            sizes.update({dim: max(size, sizes.get(dim, 0)) for dim, size in zip(dims, x.shape, strict=True)})
-    data: dict[str, Any] = {}
-    for case, variables in zip(cases, filled, strict=True):
-        place = (names.index(case.name), *(slice(None) if at is None else at for at in case.point))
+            sizes |= {dim: max(size, sizes.get(dim, 0)) for dim, size in zip(dims, x.shape, strict=True)}
+
+    data: Variables = {}
+    for finding, variables in zip(findings, tables, strict=True):
+        case = finding.case
+        place = (rows[case.name], *(slice(None) if at is None else at for at in case.point))
         for name, (dims, x) in variables.items():
             if name not in data:
-                shape = (len(names), *grid.shape, *(sizes[dim] for dim in dims))
+                shape = (len(rows), *grid.shape, *(sizes[dim] for dim in dims))
                 blank = np.full(shape, np.nan) if x.dtype.kind in "fi" else np.zeros(shape, x.dtype)
-                data[name] = (("learner", *grid.axes, *dims), blank)
-            if data[name][0][len(place) :] != dims:
+                data[name] = ("learner", *grid.axes, *dims), blank
+            all_dims, array = data[name]
+            if all_dims[len(place) :] != dims:
                 raise ValueError(f"record: {name!r} has another shape in {case.name} than in an earlier learner")
-            data[name][1][(*place, *map(slice, x.shape))] = x if dims else x.item()
+            array[(*place, *map(slice, x.shape))] = x if dims else x.item()
 
-    task = cases[0].task
-    one_task = all(case.task is task for case in cases)
-    if one_task and task.family == "td" and len((network := task.briefing.network).senders) <= MAX_LINKS:
-        data["links"] = (("link", "end"), np.column_stack([network.senders, network.receivers]))
-    coordinates: dict[str, Any] = {
-        "learner": names,
-        **{key: grid.labels(key) for key in grid.axes},
-        "seed": list(seeds),
+    task, result = findings[0].case.task, findings[0].result
+    problem_is_swept = len({grid.of_problem(finding.case.point) for finding in findings}) > 1
+    if not problem_is_swept:
+        data |= task.describe()
+    coordinates = {
+        "learner": list(kinds),
+        **grid.labels,
+        "seed": result.seeds,
+        "kind": ("learner", list(kinds.values())),
+        "step": list(result.checkpoints),
     }
-    kinds = {case.name: type(case.learner).__name__ for case in cases}
-    coordinates["kind"] = ("learner", list(kinds.values()))
-    attributes = {"format_version": FORMAT_VERSION, "versions": VERSIONS, "problem": str(task)}
-    if not one_task:
-        attributes["problem"] = f"A sweep over problems, which began with: {task}"
-    attributes["reference"] = "estimate" if isinstance(task, ForeignTask) else "exact"
-    return xr.Dataset(data, {**coordinates, "step": list(checkpoints)}, attributes)
+    common = [name for name in result.metrics if all(name in finding.result.metrics for finding in findings)]
+    attributes = {
+        "format_version": FORMAT_VERSION,
+        "versions": VERSIONS,
+        "problem": f"A sweep over problems, which began with: {task}" if problem_is_swept else str(task),
+        "reference": task.reference,
+        "unit": task.unit,
+        "metric": next(iter(common or result.metrics)),
+    }
+    return xr.Dataset(data, coordinates, attributes)
 
 
-def _variables(case: Case, seeds: Sequence[int]) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
-    arrays = {**case.outcome(seeds), **case.exact}
-    arrays.update(
-        floats_sent=arrays["floats_sent"].mean(axis=0),
-        engine=np.array(case.engine, object),
-        notes=np.array("\n".join(case.notes), object),
-    )
-    variables = {}
-    for name, x in arrays.items():
-        if not name.startswith(RECORDED):
-            variables[name] = (_DIMENSIONS.get(name, ("seed", "step")), x)
-            continue
-        name, axes = name.removeprefix(RECORDED), ("agent", "feature", "column")[: x.ndim - 2]
-        if case.rule is None and x.shape[2:3] != arrays["estimate"].shape[1:2]:
+def _variables(finding: Finding) -> Variables:
+    case, result = finding.case, finding.result
+    variables: Variables = {name: (("seed", "step"), x) for name, x in result.metrics.items()}
+    variables |= {name: (("step",), x.mean(axis=0)) for name, x in result.costs.items()}
+    variables |= {name: (("step",), x) for name, x in finding.curves.items()}
+    variables["diverged"] = ("seed",), result.diverged
+    variables["engine"] = (), np.array(case.engine, object)
+    variables["notes"] = (), np.array("\n".join(finding.notes), object)
+    if result.estimate is not None:
+        variables["estimate"] = ("seed", "agent", "feature"), result.estimate
+        if case.target is not None:
+            variables["target"] = ("feature",), case.target
+
+    n_agents, _ = case.task.estimate_shape
+    for name, x in result.recorded.items():
+        if case.rule and case.rule.learner.centralized:
+            x = np.repeat(x[:, :, :1], n_agents, axis=2)
+        if x.shape[2:3] == (n_agents,) and x.ndim <= 5:
+            axes = ("agent", "feature", "column")[: x.ndim - 2]
+        else:
             axes = tuple(f"{name}_axis_{axis}" for axis in range(x.ndim - 2))
-        elif case.rule and case.learner.centralized:
-            x = np.repeat(x[:, :, :1], case.task.briefing.n_agents, axis=2)
-        taken = name in arrays or name in ("learner", "seed", "step", "agent", "feature", "column", "links")
-        variables["trajectory" if name == "estimate" else f"recorded_{name}" if taken else name] = (
-            ("seed", "step", *axes),
-            x,
-        )
+        if name == "estimate":
+            name = "trajectory"
+        elif name in variables or name in RESERVED:
+            name = f"recorded_{name}"
+        variables[name] = ("seed", "step", *axes), x
     return variables
 
 
-def refuse_huge(cases: Sequence[Case], grid: Grid, n_seeds: int, n_checkpoints: int, record: Sequence[str]) -> None:
-    """Refuse results that would not fit, and a variable to record that no learner has."""
-    if all(case.rule for case in cases):
-        known = {"estimate", *(name for case in cases if case.rule for name in case.rule.names)}
-        for name in sorted(set(record) - known)[:1]:
-            raise unknown("record: the variable", name, sorted(known))
-    n_learners = len({case.name for case in cases})
-    for case in cases:
-        n_agents, width = estimate_shape(case.task)
-        widths = [case.rule.initial[name].size if case.rule and name in case.rule.names else width for name in record]
-        per_seed = n_agents * (width + n_checkpoints * sum(widths)) + 4 * n_checkpoints
-        shape = (n_learners, *grid.shape, n_seeds, per_seed)
-        inputs.refuse_huge("results", shape, "use fewer seeds or swept values, or record less")
+def refuse_oversized(case: Case, outer_shape: tuple[int, ...], n_checkpoints: int, record: Sequence[str]) -> None:
+    """Refuse results that would not fit, given this case and the numbers of learners, swept values and seeds."""
+    n_agents, width = case.task.estimate_shape
+    initial = case.rule.initial if case.rule else {}
+    recorded = sum(initial[name].size if name in initial else width for name in record)
+    per_seed = n_agents * width + n_checkpoints * (n_agents * recorded + 5)
+    inputs.refuse_huge("results", (*outer_shape, per_seed), "use fewer seeds or swept values, or record less")

@@ -1,54 +1,84 @@
-"""Finished work, kept in an output folder for the next run."""
+"""Finished jobs, kept in an output folder for the next run."""
 
+import functools
 import hashlib
-import json
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cooplab.folder import HIDDEN
+from cooplab.folder import HIDDEN, digest_of
+from cooplab.messages import PACKAGES
+from cooplab.running.cases import Case
+from cooplab.running.results import VERSIONS
+from cooplab.tasks import Result
 from learners.storage import load_arrays, save_arrays
-
-if TYPE_CHECKING:
-    from cooplab.running.cases import Case
 
 
 class Store:
-    """Each job's outcome, under a key made of everything on which it depends."""
+    """Keeps each job's result under a key for what it computes.
 
-    def __init__(self, path: Path, digests: Callable[[str], list[str]], software: list[str]) -> None:
-        """`digests(text)` covers the files that a text in a study may name."""
-        self._work, self._digests, self._software = path / HIDDEN / "work", digests, software
+    A traced rule computes nothing but its tape, on the task's arrays, so its results stand for as long as those do,
+    whatever files they came from. What any other learner depends on cannot be known. Its results serve only to finish
+    an interrupted run, and are dropped when a run ends.
 
-    def key(self, problem: Any, learner: Any, settings: Any) -> str:
-        parts = [
-            self._software,
-            problem,
-            learner,
-            settings,
-            [self._digests(text) for text in _texts([problem, learner])],
-        ]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+    Parameters
+    ----------
+    folder : Path
+        The output folder.
+    fingerprint : str
+        A digest of the files that describe the run. An interrupted run is taken up only while it stays the same.
+    """
 
-    def kept(self, case: "Case") -> list[dict[str, np.ndarray]]:
-        outcomes = []
-        for path in sorted((self._work / case.key).glob("*.npz")):
-            with suppress(ValueError):  # damaged, so that work is done again
-                outcomes.append(load_arrays(path, "job"))
-        return outcomes
+    def __init__(self, folder: Path, fingerprint: str) -> None:
+        self._lasting = folder / HIDDEN / "work"
+        self._unfinished = folder / HIDDEN / "unfinished" / _hash(fingerprint)
 
-    def keep(self, case: "Case", outcome: dict[str, np.ndarray]) -> None:
-        (self._work / case.key).mkdir(parents=True, exist_ok=True)
-        seeds = hashlib.sha256(outcome["seed"].tobytes()).hexdigest()[:16]
-        save_arrays(self._work / case.key / f"{seeds}.npz", "job", outcome)
+    def shelf(self, case: Case, checkpoints: tuple[int, ...], record: Sequence[str]) -> "Shelf":
+        """Return the place of this case's results."""
+        job = _software(), case.task.digest, case.engine, checkpoints, record
+        rule = case.rule.digest(checkpoints[-1]) if hasattr(case.rule, "digest") and case.task.digest else None
+        if rule is None:
+            return Shelf(self._unfinished / _hash(*job, case.name, case.point), checkpoints)
+        return Shelf(self._lasting / _hash(*job, rule, case.rule.learner.target), checkpoints)
+
+    def finish(self) -> None:
+        """Drop what was kept only to finish this run."""
+        shutil.rmtree(self._unfinished, ignore_errors=True)
 
 
-def _texts(table: Any) -> Iterator[str]:
-    if isinstance(table, str):
-        yield table
-    elif isinstance(table, dict | list):
-        for value in table.values() if isinstance(table, dict) else table:
-            yield from _texts(value)
+class Shelf:
+    """One case's results. A file is named by its content, so any damage shows."""
+
+    def __init__(self, folder: Path, checkpoints: tuple[int, ...]) -> None:
+        self._folder = folder
+        self._checkpoints = checkpoints
+
+    def load(self) -> Iterator[Result]:
+        for path in sorted(self._folder.glob("*.npz")):
+            try:
+                arrays = load_arrays(path, "job")
+            except Exception:  # damage takes many forms, and the answer to each is to do the job again
+                continue
+            if path.stem == _hash_of_arrays(arrays):
+                yield Result.from_arrays(self._checkpoints, arrays)
+
+    def save(self, result: Result) -> None:
+        arrays = result.to_arrays()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        save_arrays(self._folder / f"{_hash_of_arrays(arrays)}.npz", "job", arrays)
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _hash_of_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+    return _hash(*((name, x.shape, hashlib.sha256(x.tobytes()).digest()) for name, x in arrays.items()))
+
+
+@functools.cache
+def _software() -> str:
+    """Return a digest of the libraries' versions, and of cooplab's own source, which may change within a version."""
+    return _hash(VERSIONS, *(digest_of(file) for package in PACKAGES for file in sorted(package.rglob("*.py"))))

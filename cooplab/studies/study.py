@@ -1,7 +1,5 @@
 """Study files: a problem, some learners and perhaps a sweep, written as TOML."""
 
-import functools
-import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
@@ -12,10 +10,9 @@ from typing import Any
 import xarray as xr
 
 from cooplab.folder import digest_of
-from cooplab.messages import PACKAGES, unknown
-from cooplab.running.execution import Report
-from cooplab.running.results import VERSIONS
-from cooplab.running.runner import LearnerFailed, Plan
+from cooplab.messages import unknown
+from cooplab.running.execution import ProgressCallback
+from cooplab.running.plan import LearnerFailed, Plan
 from cooplab.running.store import Store
 from cooplab.studies.building import learner_from, problem_from
 from cooplab.studies.datafiles import read_text
@@ -66,7 +63,7 @@ class Study:
         engine: str | None = None,
         threads: int | None = None,
         executor: Executor | None = None,
-        progress: Report | None = None,
+        progress: ProgressCallback | None = None,
     ) -> xr.Dataset:
         """Return the results, as `cooplab.run` does.
 
@@ -74,21 +71,17 @@ class Study:
         that the study reads, or the software has changed. `progress` is called with the steps done and their total.
         """
         plugins, folder = Plugins(self.path.parent), self.path.parent
-        digest = functools.cache(digest_of)
 
         def build(name: str | None, table: Any) -> Any:
             return problem_from(table, folder) if name is None else learner_from(f"learners.{name}", table, plugins)
 
-        def digests(text: str) -> list[str]:
-            if ".py:" in text and (path := folder / text.rpartition(":")[0]).is_file():
-                return [digest(file) for file in plugins.files_behind(path.resolve())]
-            # A plugin that opens a file by itself looks in the working folder.
-            return sorted({digest(Path(path)) for path in (folder / text, text) if os.path.isfile(path)})  # noqa: PTH113
-
-        store = None if out is None else Store(Path(out), digests, _software())
+        sources = [digest_of(file) for file in sorted(folder.glob("*.py"))]
+        store = None if out is None else Store(Path(out), repr([self.text, sources]))
         plan = Plan(**{**self._settings, "engine": engine or self.engine}, threads=threads)
         try:
-            results = plan.carry_out(self._problem, self._learners, build, executor, store, progress)
+            results = plan.run(
+                self._problem, self._learners, build=build, executor=executor, store=store, progress=progress
+            )
         except LearnerFailed as failure:
             if failure.results is not None:
                 failure.results.attrs.update(study=self.text, failures=str(failure))
@@ -100,7 +93,3 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
     """TOML nests a dotted key that is not in quotes."""
     for key, value in table.items():
         yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
-
-
-def _software() -> list[str]:
-    return [VERSIONS, *(digest_of(file) for package in PACKAGES for file in sorted(package.rglob("*.py")))]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cooplab.running.cases import named
+from cooplab.arguments import named
 from cooplab.tasks import ProblemTask
 from cooplab.theory.linear import LinearRule, NotExact
 from mamdp_env import Problem, inputs

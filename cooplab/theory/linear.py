@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from cooplab.running.jobs import rule_of
 from cooplab.tasks import ProblemTask, ValueErrors
 from learners.td.tape import BILINEAR, Tape
 from mamdp_env.oracle.odes import MAX_AGENTS
@@ -23,7 +22,7 @@ class LinearRule:
     """
 
     def __init__(self, task: ProblemTask, learner: Any) -> None:
-        problem, rule = task.problem, rule_of(learner, task)
+        problem, rule = task.problem, task.rule(learner)
         if rule is None or rule.update is None:
             raise NotExact(
                 f"{type(learner).__name__} is not a rule that traces" + (f": {rule.obstacle}" if rule else "")

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import qr
 
-from cooplab.running.cases import log_grid, named
+from cooplab.arguments import log_grid, named
 from cooplab.tasks import ProblemTask
 from cooplab.theory.linear import LinearRule, NotExact, refuse_huge
 from learners.td.tape import BILINEAR

@@ -1,0 +1,214 @@
+"""The stages of a run: build and check the cases, run their jobs, and gather what was found."""
+
+import functools
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from typing import Any
+
+import xarray as xr
+
+from cooplab.arguments import log_grid, seed_list
+from cooplab.messages import Failure, located, raised_by_user, unknown
+from cooplab.running import execution, reference_curves, results
+from cooplab.running.cases import Case, Finding
+from cooplab.running.diagnosis import notes_on
+from cooplab.running.execution import ProgressCallback
+from cooplab.running.grid import Grid, Point, Sweep
+from cooplab.running.jobs import Job, JobFailure, choose_engine, groups_of
+from cooplab.running.store import Store
+from cooplab.tasks import Result, Task, task_for
+from learners import Learner, LearnerWarning
+from mamdp_env import Briefing, inputs
+
+MAX_TASK_BYTES = 4e9  # for all the problems of a sweep, which are held at once
+RUNS_ON = {"td": "a Problem", "control": "a Problem", "ilc": "a Fleet"}
+
+Build = Callable[[str | None, Any], Any]  # (a learner's name, or None for the problem; its description) -> the object
+
+
+class LearnerFailed(Failure):
+    """Some learners raised errors, or lost their workers. The message gives each cause.
+
+    Attributes
+    ----------
+    results : xarray.Dataset or None
+        The results of the other learners, if there are any.
+
+    Examples
+    --------
+    >>> import cooplab, learners, mamdp_env
+    >>> problem = mamdp_env.problems.boyan_chain([[0]])
+    >>> try:
+    ...     cooplab.run(problem, {"sound": learners.CentralizedLSTD(), "empty": learners.TDLearner()}, steps=10)
+    ... except cooplab.LearnerFailed as failure:
+    ...     print(failure.results["learner"].values)
+    ['sound']
+    """
+
+    def __init__(self, message: str, results: xr.Dataset | None = None) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+class Plan:
+    """How to run: the arguments of `cooplab.run`, but for the problem, the learners and the executor."""
+
+    def __init__(
+        self,
+        steps: int,
+        seeds: int | Sequence[int],
+        sampling: str = "iid",
+        engine: str = "auto",
+        threads: int | None = None,
+        record: Sequence[str] = (),
+        sweep: Sweep | None = None,
+        theory: bool = False,
+        briefing: Briefing | None = None,
+    ) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.steps = inputs.count("steps", steps)
+        self.seeds = seed_list(seeds)
+        self.sampling = sampling
+        self.engine = engine
+        self.threads = cores if threads is None else inputs.count("threads", threads)
+        self.record = (record,) if isinstance(record, str) else tuple(map(str, record))
+        self.sweep = sweep or {}
+        self.theory = theory
+        self.briefing = briefing
+
+    def run(
+        self,
+        problem: object,
+        learners: Mapping[str, object],
+        *,
+        build: Build = lambda _, given: given,
+        executor: Executor | None = None,
+        store: Store | None = None,
+        progress: ProgressCallback | None = None,
+    ) -> xr.Dataset:
+        """Return the results. A study passes descriptions, which the sweep edits and `build` turns into objects."""
+        if executor and self.engine == "mpi":
+            raise ValueError("engine: 'mpi' runs on its own ranks, so it takes no executor or scheduler")
+        grid = Grid(self.sweep, list(learners))
+        failures: dict[str, str] = {}  # by the learner's name
+        with warnings.catch_warnings(action="ignore", category=LearnerWarning):  # the jobs turn them into notes
+            cases = self._cases(grid, problem, learners, build, failures)
+        self._check_record(cases)
+        checkpoints = log_grid(self.steps, math.lcm(*(case.task.period for case in cases)))
+        measured = self._measure(cases, checkpoints, failures, executor, store, progress)
+
+        findings = []
+        for case, result in measured.items():
+            work = reference_curves.WORK / len(measured)
+            curves = reference_curves.curves_of(case, checkpoints, work) if self.theory else {}
+            findings.append(Finding(case, result, notes_on(case, result), curves))
+        dataset = results.assemble(findings, grid) if findings else None
+        if store:
+            store.finish()
+        if dataset is None or failures:
+            raise LearnerFailed("\n".join(f"{name} failed: {cause}" for name, cause in failures.items()), dataset)
+        return dataset
+
+    def _cases(
+        self, grid: Grid, problem: object, learners: Mapping[str, object], build: Build, failures: dict[str, str]
+    ) -> list[Case]:
+        """Build and check everything first, so that bad input is refused before any work is done."""
+
+        @functools.cache
+        def task_at(point: Point) -> Task:
+            built = build(None, grid.apply(problem, point, "problem."))
+            task = task_for(built, self.sampling, self.briefing, self.seeds, self.steps)
+            sizes.append(task.nbytes)
+            _refuse_many_tasks(sizes, grid.n_problems)
+            return task
+
+        sizes: list[int] = []
+        outer_shape = (len(learners), *grid.shape, len(self.seeds))
+        n_checkpoints = len(log_grid(self.steps))
+        cases = []
+        for name, description in learners.items():
+            for point in grid.points(name):
+                task = task_at(grid.of_problem(point))
+                try:
+                    learner = build(name, grid.apply(description, point, "learners.*.", f"learners.{name}."))
+                    case = self._case(name, point, task.for_learner(learner), learner)
+                except Failure as failure:
+                    failures[name] = str(failure)
+                    break
+                except Exception as error:
+                    if not raised_by_user(error):
+                        raise
+                    failures[name] = located(error)
+                    break
+                results.refuse_oversized(case, outer_shape, n_checkpoints, self.record)
+                cases.append(case)
+        return [case for case in cases if case.name not in failures]
+
+    def _case(self, name: str, point: Point, task: Task, learner: Learner) -> Case:
+        kind = type(learner)
+        if not callable(getattr(learner, "start", None)):
+            raise ValueError(f"learners: {name!r} is a {kind.__name__}, which has no method `start`")
+        family = getattr(learner, "family", task.family)
+        if family != task.family:
+            needed = RUNS_ON.get(family, f"a task of the family {family!r}")
+            raise ValueError(f"learners: {kind.__name__} runs on {needed}, and cannot run on this: {task}")
+        rule = task.rule(learner)
+        if rule is None and kind.__module__.startswith("learners."):
+            learner.start(task.briefing)  # settings that do not suit the task are bad input, not a failure
+        engine = choose_engine(self.engine, rule, self.steps, len(self.seeds))
+        return Case(name, point, task, learner, rule, engine, task.target(learner))
+
+    def _check_record(self, cases: Sequence[Case]) -> None:
+        """Refuse a variable that no learner has. Only a rule's variables are known before it starts."""
+        if cases and all(case.rule for case in cases):
+            known = {"estimate", *(name for case in cases if case.rule for name in case.rule.names)}
+            if absent := set(self.record) - known:
+                raise unknown("record: the variable", min(absent), sorted(known))
+
+    def _measure(
+        self,
+        cases: Sequence[Case],
+        checkpoints: tuple[int, ...],
+        failures: dict[str, str],
+        executor: Executor | None,
+        store: Store | None,
+        progress: ProgressCallback | None,
+    ) -> dict[Case, Result]:
+        """Run the seeds that the store lacks. A learner with a failed job enters `failures`, and has no result."""
+        shelves = {case: store.shelf(case, checkpoints, self.record) for case in cases} if store else {}
+        parts = {case: list(shelves[case].load()) if store else [] for case in cases}
+        work = []
+        for case in cases:
+            stored = {seed for part in parts[case] for seed in part.seeds.tolist()}
+            missing = [seed for seed in self.seeds if seed not in stored]
+            for seeds in groups_of(missing, self.steps, case.rule, case.engine, self.threads):
+                work.append((case, Job(case.task, case.learner, case.engine, seeds, checkpoints, self.record)))
+
+        tally = execution.Tally(work, progress)
+        if executor:
+            outcomes = execution.on_executor(work, failures, tally, executor)
+        else:
+            outcomes = execution.on_threads(work, failures, tally, self.threads)
+        with closing(outcomes):
+            for case, outcome in outcomes:
+                if isinstance(outcome, JobFailure):
+                    failures.setdefault(case.name, outcome.cause)
+                    continue
+                parts[case].append(outcome)
+                if store:
+                    shelves[case].save(outcome)
+        return {case: Result.join(parts[case], self.seeds) for case in cases if case.name not in failures}
+
+
+def _refuse_many_tasks(sizes: Sequence[int], count: int) -> None:
+    """Refuse as soon as the tasks would not fit even if those still to be built were as small as the last two."""
+    needed = sum(sizes) + (count - len(sizes)) * min(sizes[-2:])
+    if len(sizes) > 1 and needed > MAX_TASK_BYTES:
+        raise ValueError(
+            f"sweep: its {count:,} problems would take about {needed / 1e9:.0f} GB, past the limit of "
+            f"{MAX_TASK_BYTES / 1e9:.0f} GB; split it into several runs"
+        )

@@ -1,0 +1,65 @@
+"""Watches whether a team's actions follow the policy whose value it is scored against."""
+
+import math
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
+
+from learners import LearnerWarning
+
+FALSE_ALARM = 1e-6  # for each of the two tests, over a run of any length
+MAX_CELLS = 256  # further states share their counts, which costs power but never gives a false alarm
+
+
+class ActionAudit(BaseParallelWrapper):
+    """Warns once the actions are far likelier under their own frequencies so far than under the policy.
+
+    While a team follows the policy, that likelihood ratio is a martingale, so by Ville's inequality it ever passes 1/p
+    with a probability of at most p. The product over all agents and states finds a small departure everywhere, and the
+    largest factor a departure in one place.
+
+    Parameters
+    ----------
+    env : ParallelEnv
+    policies : ndarray (agents, states or 1, actions)
+    """
+
+    def __init__(self, env: ParallelEnv, policies: np.ndarray) -> None:
+        super().__init__(env)
+        self._policies = policies
+        self._agents = np.arange(len(policies))
+        cells = (len(policies), min(env.problem.n_states, MAX_CELLS))
+        self._counts = np.zeros((*cells, policies.shape[-1]))
+        self._log_ratios = np.zeros(cells)
+        self._total = 0.0
+        self._warned = False
+
+    def step(self, actions: Mapping[str, int]) -> tuple[dict, dict, dict, dict, dict]:
+        states = self.env._state
+        outcome = self.env.step(actions)  # which checks the actions
+        if not self._warned and self._departs(states, np.array([actions[agent] for agent in outcome[1]], int).ravel()):
+            self._warned = True
+            warnings.warn(
+                "Its actions do not follow the problem's policy, so its errors are measured against the values of a "
+                'policy that it never played. Act with briefing.policy, or declare family = "control".',
+                LearnerWarning,
+                stacklevel=2,
+            )
+        return outcome
+
+    def _departs(self, states: np.ndarray, actions: np.ndarray) -> bool:
+        expected = self._policies[self._agents, states % self._policies.shape[1], actions]
+        if not expected.all():
+            return True
+        cells = self._agents, states % MAX_CELLS
+        counts = self._counts[cells]
+        frequency = (counts[self._agents, actions] + expected) / (counts.sum(axis=1) + 1)
+        evidence = np.log(frequency / expected)
+        self._counts[(*cells, actions)] += 1
+        self._log_ratios[cells] += evidence
+        self._total += evidence.sum()
+        largest = self._log_ratios[cells].max() - math.log(self._log_ratios.size)
+        return max(self._total, largest) > -math.log(FALSE_ALARM)

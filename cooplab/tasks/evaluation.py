@@ -1,0 +1,33 @@
+"""What all tasks of policy evaluation share."""
+
+import numpy as np
+
+from cooplab.tasks.task import Task
+from learners import Learner, Target, TDLearner
+from learners.td.rule import Rule
+
+MAX_LINKS = 20_000  # a larger graph is left out of the results
+
+
+class EvaluationTask(Task):
+    """A task with a `sampler`, on which the engines can run rules."""
+
+    @property
+    def period(self) -> int:
+        return self.briefing.network.period
+
+    def describe(self) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
+        network = self.briefing.network
+        if len(network.senders) > MAX_LINKS:
+            return {}
+        return {"links": (("link", "end"), np.column_stack([network.senders, network.receivers]))}
+
+    def rule(self, learner: Learner) -> Rule | None:
+        # A subclass that overrides `start` steps in a way of its own.
+        is_rule = isinstance(learner, TDLearner) and type(learner).start is TDLearner.start
+        return Rule(learner, self.briefing) if is_rule else None
+
+
+def declared_target(learner: Learner) -> Target:
+    """Return what a learner says that it converges to. A run scores an agent's own value against the team's."""
+    return getattr(learner, "target", Target())._replace(own_reward=False)

@@ -1,0 +1,176 @@
+"""Policy evaluation in another project's environment."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
+
+from cooplab.tasks.evaluation import EvaluationTask, declared_target
+from cooplab.tasks.result import Result
+from cooplab.tasks.scores import ValueErrors
+from cooplab.tasks.task import Arrays, Scorer, Snapshot
+from learners import Learner, Target
+from mamdp_env import Briefing, inputs
+from mamdp_env.briefing import Samples, Transition
+from mamdp_env.oracle.values import Projection, principal_axes
+
+
+class Rollout(NamedTuple):
+    """One seed's transitions, and the actions that led to them."""
+
+    samples: Samples
+    actions: list[dict]
+
+
+@dataclass(frozen=True, eq=False)
+class ExternalTask(EvaluationTask):
+    """There is no model, so the reference is only an estimate: LSTD on the samples that the learners get."""
+
+    reference = "estimate"
+
+    env: ParallelEnv
+    rollouts: dict[int, Rollout]
+    briefing: Briefing
+
+    @classmethod
+    def record(cls, env: ParallelEnv, briefing: Briefing | None, seeds: Sequence[int], steps: int) -> Self:
+        """Play each seed once, so that all learners get the same transitions."""
+        if briefing is None or briefing.policy is None:
+            raise ValueError(
+                "briefing: an environment needs briefing=Briefing.for_env(env, network, features, discount)"
+            )
+        width = 2 * briefing.n_features + briefing.n_agents
+        inputs.refuse_huge("steps", (len(seeds), steps, width), "use fewer steps or seeds")
+        rollouts = {seed: _play(env, briefing, seed, steps) for seed in seeds}
+        longest = max(np.linalg.norm(samples.features, axis=1).max() for samples, _ in rollouts.values())
+        return cls(env, rollouts, dataclasses.replace(briefing, feature_norm=longest))
+
+    def __str__(self) -> str:
+        return f"{self.env}, scored against an estimate: centralised LSTD on each seed's own transitions"
+
+    def environment(self, steps: int) -> ParallelEnv:
+        return ReplayedEnv(self)
+
+    def sampler(self, seeds: Sequence[int]) -> "ReplayedSamples":
+        return ReplayedSamples([self.rollouts[seed].samples for seed in seeds])
+
+    def scorer(self, learner: Learner, seeds: Sequence[int], steps: int) -> Scorer:
+        played = [self.rollouts[seed].samples for seed in seeds]
+        references = [_empirical_errors(samples, declared_target(learner)) for samples in played]
+
+        def score(snapshot: Snapshot) -> Arrays:
+            if snapshot.estimate is None:
+                raise ValueError("estimate: this environment has no known true values, so a team needs an `estimate`")
+            rows = [errors.score(x[None]) for errors, x in zip(references, snapshot.estimate, strict=True)]
+            return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+        horizons = [1 / max(1 - samples.discount.mean(), 1 / steps) for samples in played]
+        energies = [np.mean(samples.rewards**2) for samples in played]
+        return Scorer(score, energies * np.square(horizons))
+
+    def diagnose(self, learner: Learner, result: Result) -> Iterator[str]:
+        if declared_target(learner).msbe:
+            yield (
+                "The Bellman error's minimiser was estimated by taking samples with equal features for one state. "
+                "That holds only if the features tell the states apart, and states recur or moves are deterministic."
+            )
+
+
+def _play(env: ParallelEnv, briefing: Briefing, seed: int, steps: int) -> Rollout:
+    assert briefing.policy is not None
+    rng = briefing.action_stream(seed)
+    observations, _ = env.reset(seed=seed)
+    transitions: list[Transition] = []
+    played = []
+    for _ in range(steps):
+        before = copy.deepcopy(observations)  # an environment may reuse its arrays
+        actions = briefing.policy(before, rng)
+        played.append(copy.deepcopy(actions))
+        observations, rewards, terminations, truncations, _ = env.step(actions)
+        transition = briefing.read(before, rewards, observations, terminations, truncations)
+        if transitions:
+            transition.check_follows(transitions[-1])
+        transitions.append(transition)
+        if transition.terminated or transition.truncated:
+            observations, _ = env.reset()
+    phi, rewards, next_phi, terminated, truncated = zip(*transitions, strict=True)
+    return Rollout(briefing.samples(phi, rewards, next_phi, terminated, truncated, first=True), played)
+
+
+def _empirical_errors(samples: Samples, target: Target) -> ValueErrors:
+    """Return the errors against the best estimate of this target from one seed's samples."""
+    phi, next_phi = np.split(samples.features, 2)
+    steps, discounts = len(phi), samples.discount[0]
+    basis, scales = principal_axes(phi, np.full(steps, 1 / steps))
+    white = phi @ basis / scales
+    differences = (discounts[:, None] * next_phi - phi) @ basis / scales
+
+    def system(instruments: np.ndarray) -> Projection:
+        """Return the equations that make the TD errors orthogonal to these vectors, one for each sample."""
+        return Projection(basis, scales, instruments.T @ differences / steps, samples.rewards.T @ instruments / steps)
+
+    instruments = white.copy()
+    if target.msbe:  # the gradient of each state's mean TD error
+        _, state = np.unique(phi, axis=0, return_inverse=True)
+        totals = np.zeros_like(differences)
+        np.add.at(totals, state, differences)
+        instruments = totals[state] / np.bincount(state)[state, None]
+    elif target.trace_decay:
+        for step in np.flatnonzero(samples.first[0] == 0):
+            instruments[step] += target.trace_decay * discounts[step - 1] * instruments[step - 1]
+    declared = system(instruments)
+    return ValueErrors.of(system(white), declared.solve(declared.forcing.mean(axis=0)))
+
+
+class ReplayedEnv(BaseParallelWrapper):
+    """Plays a seed's recorded actions again, since a user's policy may draw random numbers of its own."""
+
+    def __init__(self, task: ExternalTask) -> None:
+        super().__init__(copy.deepcopy(task.env))
+        self.briefing = task.briefing
+        self._rollouts = task.rollouts
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        if seed is not None:
+            samples, actions = self._rollouts[seed]
+            next_phi = samples.features[samples.next_state[0]]
+            self._remaining = zip(actions, np.hstack([samples.rewards, next_phi]), strict=True)
+        return copy.deepcopy(self.env.reset(seed=seed))  # an environment may reuse its arrays
+
+    def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
+        actions, recorded = next(self._remaining, (actions, None))
+        outcome = copy.deepcopy(self.env.step(actions))
+        observations, rewards, terminations, truncations, _ = outcome
+        again = self.briefing.read(observations, rewards, observations, terminations, truncations)
+        if recorded is not None and not np.allclose(recorded, np.hstack([again.rewards, again.next_phi])):
+            raise ValueError(
+                "env: it did not repeat from its seed, so this learner would be scored on samples that it never saw; "
+                "draw its random numbers from a generator that reset(seed=...) sets"
+            )
+        return outcome
+
+
+class ReplayedSamples:
+    """Hands out some seeds' recorded transitions as a sampler would."""
+
+    floats_a_step = 8
+
+    def __init__(self, seeds: Sequence[Samples]) -> None:
+        joined = Samples(*(np.concatenate(parts) for parts in zip(*(samples[:7] for samples in seeds), strict=True)))
+        # Each seed's rows of the two tables follow those of the seeds before it.
+        earlier = np.arange(len(seeds))[:, None] * joined.state.shape[1]
+        self._samples = joined._replace(
+            state=joined.state + 2 * earlier,
+            next_state=joined.next_state + 2 * earlier,
+            reward_row=joined.reward_row + earlier,
+        )
+        self._drawn = 0
+
+    def draw(self, steps: int) -> Samples:
+        self._drawn += steps
+        return self._samples.part(self._drawn - steps, self._drawn)

@@ -13,7 +13,7 @@ import learners
 from cooplab.studies.edges import read_edges
 from mamdp_env import Network, Problem, problems
 
-STUDIES = Path(__file__).parents[2] / "examples" / "studies"
+STUDIES = Path(__file__).parents[3] / "examples" / "studies"
 STUDY = """
 steps = 20
 seeds = 2

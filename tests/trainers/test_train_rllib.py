@@ -14,10 +14,15 @@ def build(example, torch, tmp_path, monkeypatch):
     """Builds algorithms whose logs go to a temporary folder, and stops them afterwards."""
     monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
     built = []
-    yield lambda config: built.append(config.build_algo()) or built[-1]
-    for ppo in built:
-        ppo.stop()
+    with example["without_a_cluster"]():
+        yield lambda config: built.append(config.build_algo()) or built[-1]
+        for ppo in built:
+            ppo.stop()
     assert not example["ray"].is_initialized()
+
+
+def test_importing_the_example_leaves_ray_as_it_is(example):
+    assert example["ray"].put.__module__.startswith("ray.")
 
 
 @both
@@ -56,7 +61,7 @@ def test_truncations_bootstrap(example, torch, build):
     """Every step pays 1 and is truncated. At a discount of ½ the value is 2, and without bootstrapping it is 1."""
     problem = mamdp_env.Problem.from_chain([[1]], np.ones((2, 1)), [[1]], 0.5, [[0, 1], [1, 0]])
     env = mamdp_env.parallel_env(problem, max_cycles=1, show_actions=False)
-    example["register_env"]("constant", lambda _: example["ParallelPettingZooEnv"](deepcopy(env)))
+    example["ENVIRONMENTS"]["constant"] = lambda _: example["ParallelPettingZooEnv"](deepcopy(env))
     config = example["configure"]("constant")
     ppo = build(config.training(gamma=0.5, lr=0.01, train_batch_size_per_learner=8, minibatch_size=8, num_epochs=20))
     for _ in range(8):

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,20 +25,20 @@ def demo(out: Annotated[Path, Option(help="The folder for the results.")] = Path
     """Score both papers' learners against their exact answers."""
     from cooplab import demo
     from cooplab.folder import Folder
-    from cooplab.reporting import outputs, page, reports, terminal
+    from cooplab.reporting import outputs, page, reports, summary, terminal
 
     folder = Folder(out, ["report.html", "results.nc", "fleet.nc"])
     with terminal.progress_bar("Distributed TD") as progress:
         td = demo.distributed_td(progress)
-    terminal.show(td)
     with terminal.progress_bar("Joint estimation") as progress:
-        ilc = demo.joint_estimation(progress)
-    terminal.show(ilc, "disturbance_error")
+        ilc = demo.joint_estimation(progress).assign_attrs(metric="disturbance_error")
     outputs.write_results(td, folder)
     outputs.write_results(ilc, folder, "fleet.nc")
     parts = [*reports.sections(td, "Distributed TD-learning"), *reports.sections(ilc, "Joint estimation in a fleet")]
     with folder.writing("report.html") as draft:
-        page.write_page(draft, "cooplab demo", parts)
+        page.write_page(draft, "cooplab demo", parts, summary.finding(td) + "\n" + summary.finding(ilc))
+    terminal.show(td)
+    terminal.show(ilc)
     print(f"Wrote {out / 'report.html'}")
 
 
@@ -59,8 +60,8 @@ def run(
 
     def publish(results: Any, folder: Folder) -> None:
         if results is not None:
-            terminal.show(results)
             outputs.write_all(results, folder, study.stem)
+            terminal.show(results)
             print(f"Wrote {path / 'report.html'}, with results.nc, tables and figures beside it")
 
     def work() -> None:
@@ -107,6 +108,8 @@ def main() -> None:
     """Run a command. Bad input ends in one line, without a traceback."""
     from cooplab.messages import Failure, located, raised_by_user
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, on a console that lacks a letter
     try:
         app()
     except Exception as error:

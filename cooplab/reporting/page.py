@@ -26,13 +26,17 @@ class Section:
     figures: Sequence[tuple[Figure, str]] = ()
 
 
-def write_page(path: str | PathLike[str], title: str, sections: Sequence[Section], summary: str = "") -> None:
-    """Write the sections as one HTML file that needs no other. It opens with the summary, a paragraph for each line."""
+def render(title: str, sections: Sequence[Section], summary: str = "") -> str:
+    """Return the sections as HTML that needs no other file. It opens with the summary, a paragraph for each line."""
     source = files("cooplab.reporting").joinpath("page.html").read_text("utf-8")
     template = jinja2.Template(source, autoescape=True)
-    page = template.render(title=title, summary=summary, sections=sections, embed=_data_url)
+    return template.render(title=title, summary=summary, sections=sections, embed=_data_url)
+
+
+def write_page(path: str | PathLike[str], title: str, sections: Sequence[Section], summary: str = "") -> None:
+    """Write what `render` returns."""
     with atomic(path) as draft:
-        draft.write_text(page, "utf-8")
+        draft.write_text(render(title, sections, summary), "utf-8")
 
 
 def _data_url(figure: Figure) -> str:

@@ -4,99 +4,140 @@ import itertools
 from collections.abc import Iterator
 from os import PathLike
 
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from cooplab.reporting import compare, figures
+from cooplab.reporting import compare, figures, summary
+from cooplab.reporting.metrics import COSTS, by_metric, in_words, metrics_in
 from cooplab.reporting.page import Section, write_page
+from cooplab.reporting.selection import cases, labelled, last_step, problems, swept
 
-MAX_SETTINGS = 6  # problems of a sweep whose learning curves are drawn
-BANDS = "Mean over seeds, with a 95% confidence band."
+MAX_PROBLEMS = 6  # of a sweep, whose learning curves are drawn
+MAX_AGREEMENTS = 3  # learners whose agents are drawn one by one
+BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
+OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes follow the noiseless ODE."}
+MEANINGS = {
+    "value_error": "the mean square distance of the agents' values from those of the exact fixed point θ*",
+    "true_value_error": "the mean square distance of the agents' values from the true ones",
+    "optimality_gap": "how far the exact value of the learned policy lies below that of the best one",
+    "policy_value": "the exact value of the learned policy",
+    "tracking_error": "the mean square of the machines' true deviation from the task",
+    "disturbance_error": "the mean square error of the estimated disturbance",
+}
+# Beside each main metric, the one that is drawn with it.
+COMPANIONS = {
+    "optimality_gap": "policy_value",
+    "tracking_error": "disturbance_error",
+    "disturbance_error": "tracking_error",
+}
 
 Captioned = tuple[Figure, str]
 
 
 def report(results: xr.Dataset, path: str | PathLike[str], title: str = "cooplab results") -> None:
-    """Write the tables, the notes and the figures as one HTML file that needs no other."""
-    write_page(path, title, list(sections(results, "Errors")))
+    """Write what was found, the tables, the notes and the figures as one HTML file that needs no other.
 
+    Parameters
+    ----------
+    results
+        What `run` returned. Swept learners are tuned as by `best`, and the whole sweep follows.
+    path
+        The file to write. It is replaced whole, or not at all.
+    title
+        The page's heading.
 
-def tuned(results: xr.Dataset) -> xr.Dataset:
-    """Return the results with each learner's settings tuned, if there are seeds to spare for that."""
-    return compare.best(results) if results.sizes.get("seed", 0) > 1 else results
-
-
-def notes(results: xr.Dataset) -> list[str]:
-    """Return the notes on the tuned learners, and one on any other settings that diverged."""
-    found = compare.notes(tuned(results))
-    if compare.swept(results, "learners.") and results["diverged"].any():
-        failed = [
-            compare.labelled(name, settings)
-            for name, settings, case in compare.cases(results[["diverged"]])
-            if case["diverged"].any()
-        ]
-        found.append(f"{len(failed)} swept setting(s) diverged: {'; '.join(failed[:5])}{' ...' * (len(failed) > 5)}")
-    return found
-
-
-def paired(results: xr.Dataset) -> bool:
-    """Whether there are differences to show."""
-    return results.sizes.get("learner", 0) > 1 and results.sizes.get("seed", 0) > 1
+    Examples
+    --------
+    >>> report(results, "report.html", "Rings against stars")  # doctest: +SKIP
+    """
+    write_page(path, title, list(sections(results, "Scores")), summary.finding(summary.tuned(results)))
 
 
 def sections(results: xr.Dataset, title: str) -> Iterator[Section]:
-    shown, steps = tuned(results), results["step"][compare.size_of(results, "step") - 1].item()
-    text, tables = [f"{results.attrs.get('problem', 'Results')}; errors after {steps:,} steps."], [compare.table(shown)]
-    if "tuning_seeds" in shown.attrs:
-        text.append(f"Settings were tuned on the first {shown.attrs['tuning_seeds']} seeds; these are the other seeds.")
-    if paired(shown):
-        text.append("The second table gives the differences from the best learner, paired seed by seed.")
-        tables.append(compare.differences(shown))
-    drawn = []
-    for settings, part in itertools.islice(compare.problems(shown), MAX_SETTINGS):
-        curves = _td_curves if "value_error" in part else _fleet_curves
-        where = f" With {settings}." if settings else ""
-        drawn += [(figure, caption + where) for figure, caption in curves(part)] if figures.drawable(part) else []
-    warnings = [*results.attrs.get("failures", "").splitlines(), *notes(results)]
-    yield Section(title, text, warnings, tables, [*drawn, *_team(shown)])
-    if compare.swept(results, "problem.", "learners."):
-        text = ["The table has every setting, on all seeds."]
-        yield Section("The whole sweep", text, (), [compare.table(results)], list(_sensitivities(results, shown)))
+    """Yield the parts of a report, of which the first has this title."""
+    shown = summary.tuned(results)
+    text = [summary.setting(shown), *(_meaning(shown, metric) for metric, _ in by_metric(shown))]
+    warnings = [*results.attrs.get("failures", "").splitlines(), *summary.warnings(results)]
+    drawn = [*_learning_curves(shown), *_agents(shown)]
+    yield Section(title, text, warnings, [summary.for_reading(compare.table(shown))], drawn)
+
+    if summary.can_be_paired(shown):
+        text = ["Each learner's score minus the best one's, paired seed by seed, with Student's interval."]
+        yield Section(f"{title}: paired differences", text, (), [summary.for_reading(compare.differences(shown))])
+    yield Section(f"{title}: every metric", ["Means over the seeds, at the end."], (), [_all_means(shown)])
+    if swept(results, "problem.", "learners."):
+        tables = [summary.for_reading(compare.table(results))] if swept(results, "learners.") else []
+        yield Section(
+            "The whole sweep", ["Every setting, on all seeds."], (), tables, [*_sensitivities(results, shown)]
+        )
 
 
-def _td_curves(results: xr.Dataset) -> Iterator[Captioned]:
-    overlays = {"predicted_error": " Circles are exact.", "ode_error": " Dashes follow the ODE, which has no noise."}
-    drawn = "".join(words for name, words in overlays.items() if name in results and results[name].notnull().any())
-    yield figures.plot(results), f"Value error. {BANDS}{drawn}"
-    if (results["floats_sent"] > 0).any():
-        yield figures.plot(results, against="floats_sent"), "The same against communication."
+def _meaning(results: xr.Dataset, metric: str) -> str:
+    meaning = MEANINGS.get(metric, "the task's own metric")
+    if results.attrs.get("reference") == "estimate":
+        meaning = "measured from an estimate, centralised LSTD on all transitions, since there is no exact answer"
+    return f"The {in_words(metric)} is {meaning}. The table gives its mean over the seeds, at the end."
 
 
-def _fleet_curves(results: xr.Dataset) -> Iterator[Captioned]:
-    points = " Points are simulated, and their lines are closed forms." if "predicted_error" in results else ""
-    yield figures.plot(results, "disturbance_error"), f"Mean square error of the estimated disturbance.{points}"
-    alone = results["learner"].values[results["kind"].values == "IndependentKalman"]
-    if len(alone) and results.sizes["learner"] > 1 and not compare.swept(results, "learners."):
-        caption = "Independent estimation's error over each learner's: without process noise, the performance index R."
-        yield figures.performance_index(results, alone[0]), f"{caption} Above 1, pooling pays.{points}"
-    yield figures.plot(results), f"Mean square of the true deviation from the task. {BANDS}"
+def _all_means(shown: xr.Dataset) -> pd.DataFrame:
+    metrics = metrics_in(shown)
+    rows = [
+        {"learner": labelled(name, settings), **{metric: case[metric].values.mean() for metric in metrics}}
+        for name, settings, case in cases(last_step(shown[metrics]))
+    ]
+    return pd.DataFrame(rows).rename(columns=in_words)
 
 
-def _team(results: xr.Dataset) -> Iterator[Captioned]:
-    if "trajectory" in results and "target" in results and "seed" in results.dims:
-        sound = ((name, case) for name, _, case in compare.cases(results) if not case["diverged"][0])
-        for name, case in itertools.islice(((name, case) for name, case in sound if case["floats_sent"].any()), 3):
+def _learning_curves(shown: xr.Dataset) -> Iterator[Captioned]:
+    for settings, part in itertools.islice(problems(shown), MAX_PROBLEMS):
+        if figures.is_drawable(part):
+            for figure, caption in _curves_on_one_problem(part):
+                yield figure, f"With {settings}. {caption}" if settings else caption
+
+
+def _curves_on_one_problem(part: xr.Dataset) -> Iterator[Captioned]:
+    for main, group in by_metric(part):
+        for metric in (main, COMPANIONS.get(main)):
+            if metric in group:
+                overlays = [OVERLAYS[name] for name in figures.exact_curves(group, metric)]
+                yield figures.plot(part, metric), " ".join([f"The {in_words(metric)}.", BANDS, *overlays])
+    if cost := communication(part):
+        yield figures.plot(part, against=cost), f"Against communication. {BANDS}"
+    if "disturbance_error" in part and part.sizes.get("learner", 1) > 1 and not swept(part, "learners."):
+        independent = part["learner"].values[part["kind"].values == "IndependentKalman"]
+        if len(independent):
+            caption = (
+                "Independent estimation's disturbance error over each learner's: without process noise, the "
+                "performance index R. Above 1, pooling pays. Lines through points are closed forms."
+            )
+            yield figures.performance_index(part, independent[0]), caption
+
+
+def communication(results: xr.Dataset) -> str | None:
+    """Return the finest measure of communication that the results hold, or None if nothing was sent."""
+    counted = [cost for cost in COSTS if cost in results and (results[cost] > 0).any()]
+    return counted[-1] if counted else None
+
+
+def _agents(shown: xr.Dataset) -> Iterator[Captioned]:
+    if "trajectory" in shown and "target" in shown and "seed" in shown.dims:
+        talking = (
+            (name, case) for name, _, case in cases(shown) if case["floats_sent"].any() and not case["diverged"][0]
+        )
+        for name, case in itertools.islice(talking, MAX_AGREEMENTS):
             yield figures.agreement(case), f"{name}: each line is one agent's estimate, in the first seed."
-    if "links" in results and 1 < results.sizes["agent"] <= figures.MAX_DRAWN_AGENTS:
-        yield figures.network(results), "The network."
+    if "links" in shown and shown["links"].size and shown["links"].max() < figures.MAX_DRAWN_AGENTS:
+        attackers = " The agents in orange are Byzantine." if "byzantine" in shown else ""
+        yield figures.network(shown), f"The network.{attackers}"
 
 
 def _sensitivities(results: xr.Dataset, shown: xr.Dataset) -> Iterator[Captioned]:
-    for key in compare.swept(results, "problem."):
-        if figures.drawable(shown, key):
-            yield figures.plot(shown, against=key), f"Final error against {key}."
-    for key in compare.swept(results, "learners."):
-        for settings, part in itertools.islice(compare.problems(results), MAX_SETTINGS):
-            if figures.drawable(part, key):
-                where = f" With {settings}." if settings else ""
-                yield figures.plot(part, against=key), f"Final error against {key}.{where}"
+    for key in swept(results, "problem."):
+        if figures.is_drawable(shown, key):
+            yield figures.plot(shown, against=key), f"The last score against {key}. {BANDS}"
+    for key in swept(results, "learners."):
+        for settings, part in itertools.islice(problems(results), MAX_PROBLEMS):
+            if figures.is_drawable(part, key):
+                caption = f"The last score against {key}. {BANDS}"
+                yield figures.plot(part, against=key), f"With {settings}. {caption}" if settings else caption

@@ -1,0 +1,65 @@
+"""Which metric judges which learner."""
+
+import xarray as xr
+
+from cooplab.messages import unknown
+from cooplab.reporting.selection import by_learner
+
+# The metrics by which learners are ranked, from the most preferred. Any others follow them.
+PREFERRED = ("optimality_gap", "value_error", "true_value_error", "tracking_error")
+# Higher is better for these, and they may have any sign. All other metrics are errors.
+RETURNS = ("policy_value",)
+COSTS = ("floats_sent", "bits_sent")
+
+
+def metrics_in(results: xr.Dataset) -> list[str]:
+    """Return the names of the results' metrics, from the most preferred."""
+    exact_curves = ("predicted_error", "ode_error")
+    names = [
+        str(name)
+        for name, variable in results.data_vars.items()
+        if variable.dtype.kind == "f"
+        and name not in (*COSTS, *exact_curves)
+        and all(str(dimension).startswith(("learner", "problem.", "seed", "step")) for dimension in variable.dims)
+    ]
+    order = [results.attrs.get("metric"), *PREFERRED, *names]
+    return sorted(names, key=order.index)
+
+
+def by_metric(results: xr.Dataset, metric: str | None = None) -> list[tuple[str, xr.Dataset]]:
+    """Return each group of learners that can be compared, with the metric that judges it.
+
+    A metric that is asked for makes one group, of the learners that have it. By default the learners that improve a
+    policy are one group, and the others are judged by the most preferred metric that they share.
+    """
+    results = by_learner(results)
+    names = metrics_in(results)
+    if metric is not None and metric not in names:
+        raise unknown("metric", metric, names)
+    if not names:
+        raise ValueError("results: they hold no metric, such as value_error")
+    if metric is not None:
+        return [(metric, results.isel(learner=_scored(results, metric)))]
+    if "optimality_gap" in names:
+        controls = _scored(results, "optimality_gap")
+        if controls.any() and not controls.all():
+            evaluators = results.isel(learner=~controls)
+            return [*by_metric(evaluators), *by_metric(results, "optimality_gap")]
+    shared = max(names, key=lambda name: _scored(results, name).sum())
+    return [(shared, results)]
+
+
+def in_words(metric: str) -> str:
+    """Return a variable's name as it is written in a sentence."""
+    return "MSPBE" if metric == "mspbe" else metric.replace("_", " ")
+
+
+def unit_of(results: xr.Dataset) -> str:
+    """Return what the results count along `step`: "step", or for a fleet "trial"."""
+    return results.attrs.get("unit", "trial" if "tracking_error" in results else "step")
+
+
+def _scored(results: xr.Dataset, metric: str) -> xr.Variable:
+    """Return the mask of the learners that have a metric."""
+    known = results.variables[metric].notnull()
+    return known.any([dimension for dimension in known.dims if dimension != "learner"])

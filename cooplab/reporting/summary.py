@@ -97,7 +97,8 @@ def _leaders(last: xr.Dataset, metric: str) -> str:
     if last.sizes["learner"] == 1:
         means = compare.table(last, metric).query("diverged == 0")[metric]
         extent = f"runs from {means.min():.3g} to {means.max():.3g}"
-        text = f"the {in_words(metric)} of {_quoted(last['learner'].item())} {extent} over {_counted(len(sound), 'problem')}"
+        name = _quoted(last["learner"].item())
+        text = f"the {in_words(metric)} of {name} {extent} over {_counted(len(sound), 'problem')}"
     else:
         (first, most), *others = Counter(_quoted(compare.leader(part, metric)) for part in sound).most_common()
         text = f"{first} has the {_superlative(metric)} on {most} of {_counted(len(parts), 'problem')}"

@@ -1,6 +1,7 @@
 """Process pools, a Dask cluster and MPI, all for real."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -9,6 +10,8 @@ import pytest
 import xarray as xr
 
 import cooplab
+import learners
+from mamdp_env import problems
 
 pytestmark = pytest.mark.extras
 
@@ -84,6 +87,24 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(study):
     xr.testing.assert_equal(
         xr.load_dataset(study.parent / "out/results.nc"), cooplab.Study(study).run(engine="compiled")
     )
+
+
+def test_a_job_that_keeps_killing_dask_workers_fails_its_learner_and_the_rest_is_kept():
+    from distributed import LocalCluster
+
+    class Fatal:
+        def start(self, briefing, seed):
+            os._exit(1)
+
+    problem, sound = problems.boyan_chain([[0, 1], [1, 0]]), [learners.ConsensusLSTD(), learners.CentralizedLSTD()]
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=1, scheduler_kwargs={"allowed_failures": 0}, **settings) as cluster,
+        cluster.get_client() as client,
+        pytest.raises(cooplab.LearnerFailed, match=r"^Fatal failed: .*KilledWorker") as caught,
+    ):
+        cooplab.run(problem, [Fatal(), *sound], 100, 1, executor=client.get_executor(pure=False))
+    xr.testing.assert_identical(caught.value.results, cooplab.run(problem, sound, 100, 1))
 
 
 def under_mpi(ranks, study):

@@ -12,6 +12,7 @@ import cooplab
 import ilc_env
 import learners
 from cooplab.engines import kernel
+from cooplab.running.plan import Plan
 from learners import DistributedTDv1, DistributedTDv2, LearnerWarning, RobbinsMonro
 from mamdp_env import Network, Problem, oracle, problems
 
@@ -217,3 +218,61 @@ def test_a_fleet_that_runs_away_is_a_diverged_seed():
 def test_bad_arguments_are_refused_before_any_work(settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         cooplab.run(**{"problem": GARNET, "learners": DistributedTDv1()} | settings)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "message"),
+    [
+        ({"learners.*.step_size": range(1, 10**12)}, "more than 100,000 points"),
+        ({"problem.seed": range(50_000)}, "results: .* past the limit"),
+    ],
+)
+def test_an_oversized_sweep_is_refused_before_its_problems_are_built(sweep, message):
+    built = []
+
+    def build(name, description):
+        built.append(name)
+        return description
+
+    with pytest.raises(ValueError, match=message):
+        Plan(1000, 100, sweep=sweep).run(GARNET, {"v1": DistributedTDv1()}, build=build)
+    assert built.count(None) <= 1
+
+
+def test_a_sweep_over_too_many_large_problems_is_refused():
+    large = problems.garnet(2000, 100, GRAPH)
+    with pytest.raises(ValueError, match=r"5,000 problems would take about \d+ GB"):
+        cooplab.run(large, learners.IndependentTD(), 1, 1, sweep={"problem.seed": range(5000)})
+
+
+def test_checkpoints_lie_on_the_ends_of_every_swept_round():
+    problem, learner = GARNET.replace(network=nx.complete_graph(5)), learners.ConsensusTD(step_size=0.05)
+    results = cooplab.run(problem, learner, 600, 1, sweep={"problem.network.period": [4, 6]})
+    assert results["step"][1] == 12 and results["step"][-1] == 600 and not (results["step"] % 12).any()
+    assert not any("into a round" in note for note in results["notes"].values.ravel())
+    cut_short = cooplab.run(problem, learner, 603, 1, sweep={"problem.network.period": [4]})
+    assert cut_short["step"][-1] == 603 and "stops 3 of 4 steps into a round" in cut_short["notes"].item()
+
+
+def test_a_subclass_gets_its_parents_diagnosis_and_curve_unless_it_has_another_update():
+    class Heir(DistributedTDv1):
+        pass
+
+    class Rebel(DistributedTDv1):
+        def update(self, own, peers, sample, alpha):
+            return super().update(own, peers, sample, 2 * alpha)
+
+    problem = Problem.from_chain(np.full((2, 2), 0.5), [[1, 2], [3, 4]], np.eye(2), 0.9, nx.path_graph(2))
+    parent, heir = cooplab.run(problem, [DistributedTDv1(bound=4), Heir(bound=4)], 500, 1)["notes"].values
+    assert "box" in parent and heir == parent
+    parent, heir, rebel = cooplab.run(problem, [DistributedTDv1(), Heir(), Rebel()], 10, 1, theory=True)["ode_error"]
+    assert_array_equal(heir, parent)
+    assert parent.notnull().all() and rebel.isnull().all()
+
+
+def test_theory_with_a_drift_for_each_channel():
+    learner = learners.JointKalman(similarity=0.5, drift_variance=np.array([0.01, 0.02]))
+    results = cooplab.run(ilc_env.Fleet(disturbance_variance=[0.1, 0.2]), learner, 5, 2, theory=True)
+    assert results["disturbance_error"].notnull().all()
+    assert "predicted_error" not in results  # the closed form is for a filter without drift
+    assert results.attrs["unit"] == "trial"

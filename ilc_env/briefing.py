@@ -4,19 +4,43 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ilc_env.plant import MAX_LIFTED, Plant
-from ilc_env.variances import MAX_CORRELATION, PerChannel, count, per_channel
+from ilc_env.plant import Plant, check_lifted_size
+from ilc_env.statistics import MAX_CORRELATION
+from ilc_env.validation import PerChannel, count, per_channel
 
 MAX_FLEET_SAMPLES = 20_000_000
+RANGES = {
+    "disturbance_variance": (0.0, np.inf),
+    "noise_variance": (0.0, np.inf),
+    "drift_variance": (0.0, np.inf),
+    "disturbance_correlation": (-MAX_CORRELATION, MAX_CORRELATION),
+    "noise_correlation": (-MAX_CORRELATION, MAX_CORRELATION),
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Briefing:
     """The nominal plant, the noise and the size of the disturbances, but never how alike the agents are.
 
-    The fields mean what they do in `Fleet`, and `noise_variance` is process and measurement noise together.
-    Each variance and correlation is kept as an array `(channels,)`. A lifted signal is time-major: all channels of
-    the first sample, then all of the second.
+    The fields mean what they do in `Fleet`. Each variance and correlation is kept as an array `(channels,)`. A lifted
+    signal is time-major: all channels of the first sample, then all of the second.
+
+    Parameters
+    ----------
+    n_agents : int
+    disturbance_variance, drift_variance : float or (channels,)
+    noise_variance : float or (channels,)
+        Process and measurement noise together.
+    horizon : int
+        The number of samples in a trial. A plant brings its own.
+    plant : Plant, optional
+        By default the identity.
+    disturbance_correlation, noise_correlation : float or (channels,)
+
+    Examples
+    --------
+    >>> Briefing(n_agents=4, disturbance_variance=[1, 2], noise_variance=0.1, horizon=50).lifted_outputs
+    100
     """
 
     n_agents: int
@@ -31,10 +55,8 @@ class Briefing:
     def __post_init__(self) -> None:
         count("n_agents", self.n_agents)
         count("horizon", self.horizon)
-        ranges = dict.fromkeys(("disturbance_variance", "noise_variance", "drift_variance"), (0.0, np.inf))
-        ranges |= dict.fromkeys(("disturbance_correlation", "noise_correlation"), (-MAX_CORRELATION, MAX_CORRELATION))
         if self.plant is None:
-            channels = max(1, *(np.size(getattr(self, name)) for name in ranges))
+            channels = max(1, *(np.size(getattr(self, name)) for name in RANGES))
         elif not isinstance(self.plant, Plant):
             raise ValueError("plant must be a Plant: wrap it in Plant(matrix) or Plant.from_system(system, horizon)")
         elif self.horizon not in (1, self.plant.horizon):
@@ -42,10 +64,9 @@ class Briefing:
         else:
             channels = self.plant.n_outputs
             object.__setattr__(self, "horizon", self.plant.horizon)
-        for name, (low, high) in ranges.items():
+        for name, (low, high) in RANGES.items():
             object.__setattr__(self, name, per_channel(name, getattr(self, name), channels, low, high))
-        if self.horizon > MAX_LIFTED:
-            raise ValueError(f"horizon is {self.horizon:,}, and the limit is {MAX_LIFTED:,}; sample more slowly")
+        check_lifted_size(self.lifted_outputs)
         if self.n_agents * max(self.lifted_outputs, self.lifted_inputs) > MAX_FLEET_SAMPLES:
             raise ValueError(f"n_agents × lifted samples is past the limit of {MAX_FLEET_SAMPLES:,}; split the fleet")
 
@@ -72,7 +93,7 @@ class Briefing:
     @property
     def lifted_inputs(self) -> int:
         """The length of a trial's input."""
-        return self.plant.matrix.shape[1] if self.plant else self.lifted_outputs
+        return self.plant.shape[1] if self.plant else self.lifted_outputs
 
     def response(self, inputs: np.ndarray) -> np.ndarray:
         """Return the nominal plant's outputs `(..., lifted outputs)` for `inputs` `(..., lifted inputs)`."""

@@ -1,28 +1,53 @@
 """A fleet as a PettingZoo environment, in which one step is one trial."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box
+from numpy.typing import ArrayLike, DTypeLike
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import parallel_to_aec
 
+from ilc_env.convolution import toeplitz_matrix
 from ilc_env.fleet import Fleet
-from ilc_env.variances import PerChannel, count, per_channel
+from ilc_env.plant import Plant
+from ilc_env.validation import PerChannel, count, per_channel
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 LARGEST_OUTPUT = 1e30  # trainers want finite spaces, and Gaussian noise has no bound of its own
+OPENING = 256  # lifted samples
 
 
 class FleetEnv(ParallelEnv):
     """An agent's action is its lifted input, its observation its noisy lifted output, its reward minus the mean square.
 
     `reset` draws new disturbances and is not a trial: it observes zeros. A seed gives the same disturbances and noise
-    whatever the actions. An episode is truncated after `max_cycles` trials. `action_limit` bounds each input channel;
-    by default it leaves ample room to cancel the disturbances, and an action beyond it is refused, never clipped.
+    whatever the actions. An episode is truncated after `max_cycles` trials.
+
+    Parameters
+    ----------
+    fleet : Fleet, optional
+        By default the paper's example.
+    max_cycles : int
+    render_mode : None, "rgb_array" or "human"
+    dtype : float32 or float64
+        The type of the observations and of the spaces.
+    action_limit : float or (input channels,), optional
+        By default it leaves ample room to cancel the disturbances. An action beyond it is refused, never clipped.
+
+    Examples
+    --------
+    >>> env = FleetEnv(Fleet(n_agents=2, horizon=3))
+    >>> observations, _ = env.reset(seed=0)
+    >>> observations, rewards, *_ = env.step({agent: np.zeros(3) for agent in env.agents})
+    >>> observations["agent_1"].shape
+    (3,)
     """
 
-    metadata: ClassVar[dict[str, Any]] = {"name": "fleet_v0", "render_modes": ["rgb_array", "human"], "render_fps": 4}
+    metadata: ClassVar[dict] = {"name": "fleet_v0", "render_modes": ["rgb_array", "human"], "render_fps": 4}
 
     disturbances: np.ndarray
     """What a perfect estimator would report for the last trial, model error included: `(agents, lifted outputs)`."""
@@ -34,7 +59,7 @@ class FleetEnv(ParallelEnv):
         fleet: Fleet | None = None,
         max_cycles: int = 50,
         render_mode: str | None = None,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
         action_limit: PerChannel | None = None,
     ) -> None:
         if not isinstance(fleet, Fleet | None):
@@ -45,27 +70,33 @@ class FleetEnv(ParallelEnv):
             raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
         self.fleet = fleet or Fleet()
         self.briefing = briefing = self.fleet.briefing
-        self.max_cycles, self.render_mode = count("max_cycles", max_cycles), render_mode
+        self.max_cycles = count("max_cycles", max_cycles)
+        self.render_mode = render_mode
         self.possible_agents = briefing.agents
         self.agents: list[str] = []
         self._dtype = np.dtype(dtype).type
         self._rng: np.random.Generator | None = None
-        self._window: Any = None
+        self._window: Figure | None = None
 
         limit = self._ample_input() if action_limit is None else action_limit
         limit = np.resize(per_channel("action_limit", limit, briefing.n_inputs), briefing.lifted_inputs).astype(dtype)
         self._action_space = Box(-limit, limit, dtype=self._dtype)
-        self._observation_space = Box(-LARGEST_OUTPUT, LARGEST_OUTPUT, (briefing.lifted_outputs,), self._dtype)
+        outputs = Box(-LARGEST_OUTPUT, LARGEST_OUTPUT, (briefing.lifted_outputs,), self._dtype)
+        self.action_spaces = dict.fromkeys(self.possible_agents, self._action_space)
+        self.observation_spaces = dict.fromkeys(self.possible_agents, outputs)
         size = briefing.n_agents * briefing.lifted_outputs
         self.state_space = Box(-LARGEST_OUTPUT, LARGEST_OUTPUT, (size,), self._dtype)
 
+    def __repr__(self) -> str:
+        return f"FleetEnv({self.fleet.n_agents} agents, horizon={self.fleet.horizon}, max_cycles={self.max_cycles})"
+
     def observation_space(self, agent: str) -> Box:
         """Return the space of lifted outputs, which all agents share."""
-        return self._observation_space
+        return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> Box:
         """Return the space of lifted inputs, which all agents share."""
-        return self._action_space
+        return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         """Draw new disturbances."""
@@ -80,7 +111,7 @@ class FleetEnv(ParallelEnv):
         self._errors: list[float] = []
         return self._by_agent(self.deviations), {agent: {} for agent in self.agents}
 
-    def step(self, actions: Mapping[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
+    def step(self, actions: Mapping[str, ArrayLike]) -> tuple[dict, dict, dict, dict, dict]:
         """Run one trial on every agent."""
         fleet, n_agents, agents = self.fleet, self.fleet.n_agents, self.agents
         inputs = self._inputs(actions)
@@ -135,13 +166,15 @@ class FleetEnv(ParallelEnv):
         if not np.any(variance):
             return np.zeros((rows, self.briefing.lifted_outputs))
         samples = self._rng.standard_normal((rows, self.fleet.horizon, self.briefing.n_outputs))
-        if np.any(rho := np.asarray(correlation)):
-            samples[:, 1:] *= np.sqrt(1 - rho**2)
-            for time in range(1, self.fleet.horizon):
-                samples[:, time] += rho * samples[:, time - 1]
+        for channel, rho in enumerate(np.broadcast_to(correlation, self.briefing.n_outputs)):
+            if rho:
+                from scipy.signal import lfilter  # it takes half a second to import
+
+                samples[:, 1:, channel] *= np.sqrt(1 - rho**2)
+                samples[..., channel] = lfilter([1], [1, -rho], samples[..., channel])
         return (samples * np.sqrt(variance)).reshape(rows, -1)
 
-    def _inputs(self, actions: Mapping[str, Any]) -> np.ndarray:
+    def _inputs(self, actions: Mapping[str, ArrayLike]) -> np.ndarray:
         if not self.agents:
             raise RuntimeError("no episode is running: call reset() first")
         limit = self._action_space.high
@@ -167,13 +200,29 @@ class FleetEnv(ParallelEnv):
             + self.max_cycles * np.asarray(known.drift_variance)
         )
         if known.plant:
-            matrix = known.plant.matrix / np.resize(np.where(size > 0, size, 1), known.lifted_outputs)[:, None]
-            gains = np.sqrt(np.sum(matrix.reshape(-1, known.n_inputs) ** 2, axis=0))
-            gains[gains == 0] = gains.max()
-            singular = np.linalg.svd(matrix / np.resize(gains, known.lifted_inputs), compute_uv=False)
-            size = 1 / gains / max(singular[-1], 1e-5 * singular[0])
+            size = _worst_input(known.plant, np.where(size > 0, size, 1))
         margin = 20 if self.fleet.real_plants is None else 1000
         return np.maximum(margin * size, 10)  # an untrained Gaussian policy, of unit variance, must fit too
+
+
+def _worst_input(plant: Plant, output_size: np.ndarray) -> np.ndarray:
+    """Return, for each input channel, the input that gives outputs of this size in the plant's weakest direction."""
+    matrix = _opening(plant)
+    matrix = matrix / np.resize(output_size, len(matrix))[:, None]
+    gains = np.linalg.norm(matrix.reshape(-1, plant.n_inputs), axis=0)
+    gains[gains == 0] = gains.max()
+    singular = np.linalg.svd(matrix / np.resize(gains, matrix.shape[1]), compute_uv=False)
+    return 1 / gains / max(singular[-1], 1e-5 * singular[0])
+
+
+def _opening(plant: Plant) -> np.ndarray:
+    """Return the matrix of a trial's first samples, which show a time-invariant plant's weakest direction already."""
+    if plant.system is None:
+        return plant.matrix
+    dead_time = plant.impulse_response.any(axis=(1, 2)).argmax()
+    taps = plant.impulse_response[max(0, dead_time - 1) :]
+    samples = min(plant.horizon, max(2, OPENING // max(plant.n_inputs, plant.n_outputs)))
+    return toeplitz_matrix(taps, samples)
 
 
 parallel_env = FleetEnv

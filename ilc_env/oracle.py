@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.fleet import Fleet
-from ilc_env.variances import PerChannel, per_channel
+from ilc_env.validation import PerChannel, per_channel
 
 
 def variance(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | None = None) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ilc_env.fleet import Fleet
 from ilc_env.plant import Plant
-from ilc_env.variances import count, per_channel
+from ilc_env.validation import count, per_channel
 
 SERVO_PERIOD = 0.02
 

@@ -97,7 +97,8 @@ def test_the_stage_settles_and_only_its_high_sensor_first_moves_the_wrong_way(he
         ({"controller": ([1, 1], [1])}, "controller: the numerator's degree"),
         ({"controller": control.ss([], [], [], np.eye(2))}, r"controller has .* \(2, 2\)"),
         ({"inject": "reference"}, "if there is a controller"),
-        ({"horizon": 10**9}, "the limit is 5,000"),
+        ({"horizon": 10**9}, "the limit is 1,000,000"),
+        ({"horizon": 10**6, "delay": 200}, "the limit is 100,000,000"),
         ({"delay": HORIZON}, "no input reaches the output"),
     ],
 )
@@ -119,3 +120,76 @@ def test_a_loop_that_its_delay_makes_unstable_is_refused():
     Plant.from_system(integrator, 100, controller=gain, delay=1)
     with pytest.raises(ValueError, match="the loop is unstable"):
         Plant.from_system(integrator, 100, controller=gain, delay=2)
+
+
+@pytest.mark.parametrize("order", [9, 10])
+def test_a_badly_scaled_state_space(order):
+    lag = control.tf(*control.pade(8e-4, order)) * control.tf(1, [1.5e-3, 1])
+    step = Plant.from_system(control.ss(lag), 120, 1e-4)(np.ones(120))
+    assert_allclose(step[20:], 1 - np.exp(-(1e-4 * np.arange(20, 120) - 8e-4) / 1.5e-3), atol=1e-4)
+
+
+def test_a_numerator_has_a_row_for_each_output():
+    plant = Plant.from_system(([[0, 4], [4, 0]], [1, 7, 14, 8]), 200, 0.1)
+    assert_allclose(plant(np.ones(200))[-2:], [0.5, 0], atol=1e-6)  # the static gains
+
+
+@pytest.mark.parametrize(
+    ("dt", "controller"), [(0.01, control.tf([0.3, -0.2], [1, -1], None)), (True, control.tf(0.3, 1))]
+)
+def test_a_controller_without_a_timebase_takes_the_plants(dt, controller):
+    system = control.tf([0.5], [1, -0.8], dt)
+    plant = Plant.from_system(system, HORIZON, controller=controller)
+    assert_responds_like(plant, control.ss(control.feedback(system, controller)))
+
+
+@pytest.mark.parametrize(
+    ("zeros", "poles"),
+    [
+        ([-1 + 40j, -1 - 40j], [-2 + 60j, -2 - 60j, 0]),
+        ([-1 + 4j, -1 - 4j], [-1, -2]),
+        ([-3, -1 + 4j, -1 - 4j], [-1, -2, -5]),
+        ([], [-2 + 6j, -2 - 6j]),
+    ],
+)
+def test_any_mix_of_real_and_complex_roots(zeros, poles):
+    drive = signal.ZerosPolesGain(zeros, poles, 10)
+    step = Plant.from_system(drive, 50, 1e-3)(np.ones(50))
+    assert_allclose(step, signal.step(drive, T=1e-3 * np.arange(50))[1], atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "system",
+    [signal.TransferFunction([[0, 1], [1, 0]], [1, 0, -4]), control.tf([[[1]], [[1, 0]]], [[[1, 0, -4]]] * 2)],
+)
+def test_two_outputs_share_one_unstable_pole(system):
+    controller = signal.StateSpace([[-1.0]], [[0.0, 0.0]], [[0.0]], [[40.0, 12.0]])  # moves both poles to -6
+    plant = Plant.from_system(system, 200, 0.02, controller)
+    assert plant(np.ones(200))[-2] == pytest.approx(1 / 36)
+
+
+def test_two_inputs_share_one_unstable_pole():
+    system = control.tf([[[1], [2]]], [[[1, -1], [1, 2, -3]]])
+    plant = Plant.from_system(system, 600, 0.02, control.ss([], [], [], [[5.0], [0.0]]))
+    assert plant(np.ones(1200))[-1] == pytest.approx((1 + 2 / 3) / 4)  # (1 + 2/(s + 3))/(s + 4) at s = 0
+
+
+def test_the_operator_is_its_matrix():
+    system = control.tf([[[1], [2, 1], [3]], [[5], [1], [1, 0]]], [[[1, 1], [1, 2], [1]], [[1], [1, 1, 1], [1, 4]]])
+    plant = Plant.from_system(system, HORIZON, DT, delay=2)
+    inputs, outputs = np.split(np.random.default_rng(0).standard_normal((4, 5 * HORIZON)), [3 * HORIZON], axis=1)
+    inputs[0, 40] = np.nan
+    dense = Plant(plant.matrix, 3, 2, DT)
+    assert_allclose(plant(inputs), dense(inputs), atol=1e-12)
+    assert_allclose(plant.adjoint(outputs), outputs @ plant.matrix, atol=1e-12)
+    assert_allclose(dense.impulse_response, plant.impulse_response, atol=1e-12)
+
+
+def test_a_long_trial_needs_no_matrix():
+    plant = Plant.from_system(LAG, 200_000, DT)
+    inputs = np.random.default_rng(0).standard_normal(200_000)
+    numerator, denominator, _ = signal.cont2discrete((NUMERATOR, DENOMINATOR), DT)
+    assert_allclose(plant(inputs), signal.lfilter(numerator[0], denominator, inputs), atol=1e-10)
+    assert_allclose(plant.frequency_response([0.3, 2]).ravel(), SAMPLED(np.exp(2j * np.pi * DT * np.array([0.3, 2]))))
+    with pytest.raises(ValueError, match="the limit is 5,000 rows"):
+        _ = plant.matrix

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 from pettingzoo import AECEnv
 
-from mamdp_env import inputs
+from mamdp_env import validation as inputs
 from mamdp_env.network import Network
 from mamdp_env.streams import ACTIONS, stream
 

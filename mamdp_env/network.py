@@ -1,21 +1,27 @@
-"""Who talks to whom, and which messages arrive."""
+"""Who talks to whom, with what weights, and which messages arrive."""
 
+import copy
+import dataclasses
+import hashlib
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import networkx as nx
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigsh
 
-from mamdp_env import inputs
-from mamdp_env.streams import FAILURES, LOSSES, stream
+from mamdp_env import faults, validation
+from mamdp_env.graphs import Graph, Server, Topology, is_connected, is_stochastic, is_symmetric
+from mamdp_env.streams import network_keys
+from mamdp_env.validation import Table
 
 FAULTS = ("link_failure", "message_loss", "period")
-FLAWS = (*FAULTS, "directed", "disconnected")
+FLAWS = (*FAULTS, "delay", "switching", "byzantine", "directed", "disconnected", "unbalanced")
+ATTACKS = ("sign_flip", "noise", "constant")
 
 Mixing = Literal["laplacian", "mixed", "pushed"]
 
@@ -27,45 +33,145 @@ class Weights(NamedTuple):
     link: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """A communication graph, with its faults.
+    """A communication graph, with its weights, faults and attackers.
 
-    `graph` is a NetworkX graph, or an adjacency matrix, in which entry `(i, j)` lets `i` send to `j`. The agents are
-    numbered nodes in their order, or other nodes in the graph's. Edge weights and self-loops play no part. In each step
-    a link fails, both ways, with probability `link_failure`, and a message is lost, one way, with probability
-    `message_loss`. Agents exchange messages only in every `period`-th step.
+    Parameters
+    ----------
+    graph : NetworkX graph, matrix (agents, agents), or a list of either
+        Entry `(i, j)` of an adjacency matrix lets `i` send to `j`. The agents are numbered nodes in their order, or
+        other nodes in the graph's. Edge weights and self-loops play no part, but a doubly stochastic matrix with
+        fractional entries is taken as `mixing`. The graphs of a list take turns, one an exchange.
+    link_failure : float
+        The probability that a link fails, both ways, in an exchange.
+    message_loss : float
+        The probability that a message is lost, one way.
+    period : int
+        The steps in a round. Messages pass in its last step: with 5, in steps 4, 9, ...
+    delay : int
+        An agent hears what its neighbours held this many steps before, and until then their starting values.
+    mixing : (agents, agents), or a list with one for each graph, optional
+        The weights of `peers.mixed`: `i` gives `mixing[i, j]` to `j`. By default they are the Metropolis weights.
+    byzantine : sequence of int
+        The agents whose messages are forged. They are left out of the errors and of the target.
+    attack : {"sign_flip", "noise", "constant"} or callable
+        What they send: minus their value, Gaussian noise, a constant, or `attack(value)` for a flat vector.
+    attack_scale : float
+        The noise's standard deviation, and the constant.
 
-    >>> Network(nx.cycle_graph(4), link_failure=0.2).degrees
+    Examples
+    --------
+    >>> network = Network(nx.cycle_graph(4), link_failure=0.2)
+    >>> network
+    Network(4 agents, 4 links, link_failure=0.2)
+    >>> network.degrees
     array([2, 2, 2, 2])
     """
 
-    graph: Any
+    graph: Graph | Sequence[Graph]
     _: KW_ONLY
     link_failure: float = 0.0
     message_loss: float = 0.0
     period: int = 1
-    incoming: sparse.csr_array = field(init=False, repr=False)  # row i lists the agents that i hears
+    delay: int = 0
+    mixing: Table | Sequence[Table] | None = None
+    byzantine: Sequence[int] = ()
+    attack: str | Callable[[np.ndarray], ArrayLike] = "sign_flip"
+    attack_scale: float = 100.0
+    topology: Topology = field(init=False)
 
     def __post_init__(self) -> None:
         for name in ("link_failure", "message_loss"):
-            if inputs.fraction(name, getattr(self, name)) == 1:
+            if validation.fraction(name, getattr(self, name)) == 1:
                 raise ValueError(f"{name}: at 1 no message ever arrives; use a probability below 1")
-        object.__setattr__(self, "period", inputs.count("period", self.period))
-        object.__setattr__(self, "incoming", _incoming(self.graph))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave the NetworkX graph behind: on a large network it is far slower to copy than its matrix."""
-        return {**self.__dict__, "graph": self.incoming.T}
+        if not callable(self.attack) and self.attack not in ATTACKS:
+            raise ValueError(f"attack: expected one of {', '.join(ATTACKS)}, or a function; got {self.attack!r}")
+        topology = Topology.of(self.graph, self.mixing)
+        attackers = validation.members("byzantine", self.byzantine, topology.graphs[0].shape[0], "agents")
+        if attackers.all():
+            raise ValueError("byzantine: every agent is an attacker, so none is left to score")
+        checked = {
+            "topology": topology,
+            "graph": _snapshot(self.graph),
+            "mixing": _snapshot(self.mixing),
+            "period": validation.count("period", self.period),
+            "delay": validation.count("delay", self.delay, least=0),
+            "byzantine": tuple(np.flatnonzero(attackers).tolist()),
+            "attack_scale": validation.real("attack_scale", self.attack_scale),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
 
     @classmethod
-    def of(cls, network: Any) -> "Network":
+    def server(cls, n_agents: int, **settings: Any) -> "Network":
+        """Return agents around a server, which sends back the mean of the uploads that reach it.
+
+        Parameters
+        ----------
+        n_agents : int
+            The agents. The server is not one of them.
+        **settings
+            Any keyword of `Network` but `mixing`. An agent whose link fails sits the round out, and uploads and
+            downloads are lost one by one.
+
+        Examples
+        --------
+        >>> Network.server(100, period=50)
+        Network.server(100, period=50)
+        """
+        return cls(Server(n_agents), **settings)
+
+    @classmethod
+    def of(cls, network: "NetworkLike") -> "Network":
         """Return a `Network` as it is, and a graph or an adjacency matrix as a network without faults."""
-        return network if isinstance(network, cls) else cls(network)
+        return network if isinstance(network, Network) else cls(network)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave NetworkX graphs behind: on a large network they are far slower to copy than their matrices."""
+        if self.is_server:
+            return self.__dict__
+        matrices = [graph.T for graph in self.topology.graphs]
+        return {**self.__dict__, "graph": matrices, "mixing": self.topology.mixings or None}
+
+    def __repr__(self) -> str:
+        settings = []
+        for setting in dataclasses.fields(self):
+            value = getattr(self, setting.name)
+            if setting.default not in (None, dataclasses.MISSING) and value != setting.default:
+                settings.append(f"{setting.name}={getattr(value, '__name__', None) or repr(value)}")
+        if self.is_server:
+            return f"Network.server({', '.join([str(self.n_agents), *settings])})"
+        links = f"{self.n_links // 2} links" if is_symmetric(self.incoming) else f"{self.n_links} one-way links"
+        turns = [f"{self.n_turns} graphs in turn"] if self.n_turns > 1 else []
+        weights = ["given mixing"] if self.topology.mixings else []
+        return f"Network({', '.join([f'{self.n_agents} agents', links, *turns, *weights, *settings])})"
 
     @property
     def n_agents(self) -> int:
-        return self.incoming.shape[0]
+        """The number of agents, Byzantine ones included."""
+        return self.topology.graphs[0].shape[0]
+
+    @property
+    def n_turns(self) -> int:
+        """The number of graphs that take turns."""
+        return len(self.topology.graphs)
+
+    @property
+    def n_links(self) -> int:
+        """The number of one-way links. A server has each agent's upload, and then each agent's download."""
+        return 2 * self.n_agents if self.is_server else len(self.senders)
+
+    @property
+    def is_server(self) -> bool:
+        """Whether this came from `Network.server`."""
+        return isinstance(self.graph, Server)
+
+    @cached_property
+    def incoming(self) -> sparse.csr_array:
+        """Row `i` lists the agents that `i` hears in any of the graphs. Around a server, that is `i`'s own link."""
+        first, *others = self.topology.graphs
+        return sum(others, first).sorted_indices()
 
     @property
     def senders(self) -> np.ndarray:
@@ -74,6 +180,7 @@ class Network:
 
     @cached_property
     def receivers(self) -> np.ndarray:
+        """The receiver of each one-way link."""
         return np.repeat(np.arange(self.n_agents), self.degrees)
 
     @cached_property
@@ -82,95 +189,206 @@ class Network:
         return np.diff(self.incoming.indptr).astype(np.int64)
 
     @cached_property
-    def flaws(self) -> frozenset[str]:
-        """Which of "disconnected", "directed", "link_failure", "message_loss" and "period" hold."""
-        holds = {
-            "disconnected": connected_components(self.incoming, connection="strong")[0] > 1,
-            "directed": (self.incoming != self.incoming.T).nnz > 0,
-            "link_failure": self.link_failure > 0,
-            "message_loss": self.message_loss > 0,
-            "period": self.period > 1,
-        }
-        return frozenset(name for name, true in holds.items() if true)
+    def honest(self) -> np.ndarray:
+        """The mask of agents that are not Byzantine."""
+        return ~np.isin(np.arange(self.n_agents), self.byzantine)
 
     @property
     def steady(self) -> bool:
-        """Whether every message arrives in every step."""
-        return not (self.link_failure or self.message_loss or self.period > 1)
+        """Whether every link delivers in every step, be it late or forged."""
+        return not (self.link_failure or self.message_loss or self.period > 1 or self.n_turns > 1)
+
+    @cached_property
+    def flaws(self) -> frozenset[str]:
+        """The ways, out of `FLAWS`, in which this is not one perfect, connected, undirected graph."""
+        graphs, mixings, _ = self.topology
+        # A receiver takes back a failed link's weight, which keeps the columns' sums only if both ends gave the same.
+        balanced = [is_symmetric(x) if self.link_failure else is_stochastic(x.T) for x in mixings]
+        holds = {
+            "link_failure": self.link_failure > 0,
+            "message_loss": self.message_loss > 0,
+            "period": self.period > 1,
+            "delay": self.delay > 0,
+            "switching": self.n_turns > 1,
+            "byzantine": len(self.byzantine) > 0,
+            "directed": not all(map(is_symmetric, graphs)),
+            "disconnected": not (self.is_server or is_connected(mixings or graphs)),
+            "unbalanced": not all(balanced),
+        }
+        return frozenset(name for name, true in holds.items() if true)
+
+    def flaws_for(self, mixings: Collection[str]) -> frozenset[str]:
+        """Return the flaws that matter to a rule which combines its neighbours in these ways."""
+        if "mixed" not in mixings:
+            return self.flaws - {"unbalanced"}
+        if self.topology.mixings and set(mixings) == {"mixed"}:
+            return self.flaws - {"directed"}
+        return self.flaws
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash that changes with any link, weight or setting. A user's attack counts by its name only."""
+        digest = hashlib.sha256(repr(self).encode())
+        for array in (self.senders, self.degrees, self._present, self._shares["mixed"]):
+            digest.update(array.astype(np.float64).tobytes())
+        return digest.hexdigest()
+
+    def turns(self, first_step: int, steps: int) -> np.ndarray:
+        """Return the graph whose turn it is in each of these steps, or -1 where no messages pass."""
+        return self._turns_at(np.arange(first_step, first_step + steps))
+
+    def exchanges(self, steps: int) -> int:
+        """Return the number of exchanges in the first `steps` steps."""
+        return steps // self.period
+
+    def messages_sent(self, steps: int) -> float:
+        """Return how many messages an average agent sends in the first `steps` steps, whether or not they arrive."""
+        links = [graph.nnz for graph in self.topology.graphs]
+        cycles, remainder = divmod(self.exchanges(steps), self.n_turns)
+        return (cycles * sum(links) + sum(links[:remainder])) / self.n_agents
 
     def delivered(self, seed: int, first_step: int, steps: int) -> np.ndarray:
         """Return which messages arrive, as `(steps, links)`. A step's faults depend on the seed and its number only."""
-        on_time = np.arange(first_step, first_step + steps) % self.period == 0
-        arrives = np.repeat(on_time[:, None], len(self.senders), axis=1)
+        return self.delivered_at(network_keys(seed)[None], np.arange(first_step, first_step + steps))
 
-        def spared(purpose: int, count: int, chance: float) -> np.ndarray:
-            return stream(seed, purpose, skip=count * first_step).random((steps, count)) >= chance
+    def delivered_at(self, keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return `delivered` for any steps `(rows,)`, given the `network_keys` of their seeds `(rows or 1, 3)`."""
+        return faults.deliveries(keys, steps, self._turns_at(steps), self._present, self._coins, self._thresholds)
 
-        if self.link_failure:
-            arrives &= spared(FAILURES, int(self._pairs.max(initial=-1)) + 1, self.link_failure).take(
-                self._pairs, axis=1
-            )
-        if self.message_loss:
-            arrives &= spared(LOSSES, len(self.senders), self.message_loss)
-        return arrives
+    def forgery(self, seed: int, first_step: int, steps: int, size: int) -> tuple[float, np.ndarray]:
+        """Return a built-in attack as `message = gain * value + offset`, with offsets `(steps, attackers, size)`."""
+        return self._forgery_at(network_keys(seed)[None], np.arange(first_step, first_step + steps), size)
 
-    def weights(self, mixing: Mixing, delivered: np.ndarray | None = None) -> Weights:
-        """Return the weights of one way to combine neighbours, given the messages that arrive `(steps, links)`.
+    def forge(self, values: np.ndarray, seed: int, step: int) -> np.ndarray:
+        """Return what is heard of the Byzantine agents in this step, in place of their values `(attackers, size)`."""
+        return self.forge_at(values[None], network_keys(seed)[None], np.array([step]))[0]
 
-        "laplacian" sums the differences to the neighbours. "mixed" is the Metropolis average, in which a receiver
-        takes back the weight of a lost message. In "pushed" each sender splits its value evenly, and keeps a share
-        that was not delivered.
+    def forge_at(self, values: np.ndarray, keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return `forge` for values `(rows, attackers, size)`, with `keys` and `steps` as in `delivered_at`."""
+        size = values.shape[-1]
+        if not callable(self.attack):
+            gain, offsets = self._forgery_at(keys, steps, size)
+            return gain * values + offsets if gain else offsets
+        forged = np.empty(values.shape)
+        for place in np.ndindex(values.shape[:-1]):
+            message = np.asarray(self.attack(values[place].copy()))
+            if message.shape not in ((), (size,)) or message.dtype.kind not in "biuf":
+                raise ValueError(f"attack: expected it to return a number or shape ({size},), got {message!r}")
+            forged[place] = message
+        return forged
+
+    def weights(self, mixing: Mixing, delivered: np.ndarray | None = None, turn: int = 0) -> Weights:
+        """Return the weights of one way to combine neighbours on a graph.
+
+        Parameters
+        ----------
+        mixing : {"laplacian", "mixed", "pushed"}
+            "laplacian" sums the differences to the neighbours. "mixed" is a weighted average, in which a receiver
+            takes back the weight of a lost message. In "pushed" each sender splits its value evenly, and keeps a
+            share that was not delivered.
+        delivered : (steps, links), optional
+            The messages that arrive; by default all.
+        turn : int
+            The graph, where several take turns.
         """
-        shares, totals = self._shares[mixing]
-        arrived = np.ones(len(shares), bool) if delivered is None else delivered
-        given = (totals @ np.ascontiguousarray(arrived.T)).T
-        return Weights(np.subtract(mixing != "laplacian", given, order="C"), shares * arrived)
+        link = self._shares[mixing][turn] if delivered is None else self._shares[mixing][turn] * delivered
+        giver = self.senders if mixing == "pushed" else self.receivers
+        links = np.arange(len(giver))
+        by_giver = sparse.csr_array((np.ones(len(giver)), (giver, links)), (self.n_agents, len(giver)))
+        total = 0.0 if mixing == "laplacian" else 1.0
+        return Weights(np.subtract(total, (by_giver @ link.T).T, order="C"), link)
 
-    def matrix(self, mixing: Mixing) -> sparse.csr_array:
-        """Return the `(agents, agents)` matrix of `weights` when every message arrives."""
-        own, link = self.weights(mixing)
+    def matrix(self, mixing: Mixing, turn: int = 0) -> sparse.csr_array:
+        """Return the `(agents, agents)` matrix of `weights` when every message arrives.
+
+        A server's is the mean, and its Laplacian is the difference from that mean.
+        """
+        if self.is_server:
+            validation.refuse_huge("network: a server's matrix", (self.n_agents, self.n_agents))
+            mean = np.full((self.n_agents, self.n_agents), 1 / self.n_agents)
+            return sparse.csr_array(np.eye(self.n_agents) - mean if mixing == "laplacian" else mean)
+        own, link = self.weights(mixing, turn=turn)
         links = sparse.csr_array((link, self.senders, self.incoming.indptr), shape=self.incoming.shape)
         return sparse.csr_array(links + sparse.diags_array(own))
 
     @cached_property
     def mixing_margin(self) -> float:
-        """How far the Metropolis matrix's least eigenvalue lies above -1, up to 1: the room left for a TD step."""
-        if self.n_agents < 3:
+        """How far the least eigenvalue of the mixing weights lies above -1, up to 1: the room left for a TD step."""
+        if self.is_server or self.n_agents == 1:
             return 1.0
-        shifted = self.matrix("mixed") - 2 * sparse.eye_array(self.n_agents)  # away from 0, for a relative tolerance
+        margins = [1.0]
         guess = np.random.default_rng(0).normal(size=self.n_agents)
-        least = eigsh(shifted, 1, which="SA", v0=guess, tol=1e-4, return_eigenvectors=False)[0] + 2
-        return min(1.0, float(f"{1 + least:.2g}"))
+        for turn in range(self.n_turns):
+            matrix = self.matrix("mixed", turn)
+            if not is_symmetric(matrix):
+                matrix = (matrix + matrix.T) / 2
+            shifted = matrix - 2 * sparse.eye_array(self.n_agents)  # away from 0, for a relative tolerance
+            least = eigsh(shifted, 1, which="SA", v0=guess, tol=1e-4, return_eigenvectors=False)[0] + 2
+            margins.append(float(f"{max(round(1 + least, 9), 0):.2g}"))
+        return min(margins)
+
+    def _turns_at(self, steps: np.ndarray) -> np.ndarray:
+        if self.period == self.n_turns == 1:
+            return np.zeros_like(steps)
+        rounds, place = np.divmod(steps, self.period)
+        return np.where(place == self.period - 1, rounds % self.n_turns, -1)
+
+    def _forgery_at(self, keys: np.ndarray, steps: np.ndarray, size: int) -> tuple[float, np.ndarray]:
+        shape = (len(steps), len(self.byzantine), size)
+        if self.attack == "noise":
+            return 0.0, self.attack_scale * faults.gaussians(keys, steps, shape[1] * size).reshape(shape)
+        if self.attack == "constant":
+            return 0.0, np.full(shape, self.attack_scale)
+        return -1.0, np.zeros(shape)
+
+    def _on_links(self, matrices: Sequence[sparse.csr_array]) -> np.ndarray:
+        """Return the matrices' entries on each link, as `(matrices, links)`."""
+        if not len(self.senders):
+            return np.zeros((len(matrices), 0))
+        return np.array([matrix[self.receivers, self.senders] for matrix in matrices])
 
     @cached_property
-    def _pairs(self) -> np.ndarray:
-        """Give both directions of a link one number."""
-        low, high = np.minimum(self.senders, self.receivers), np.maximum(self.senders, self.receivers)
-        return np.unique(low * self.n_agents + high, return_inverse=True)[1]
+    def _present(self) -> np.ndarray:
+        """Which links each graph has, as `(graphs, links)`."""
+        if self.n_turns == 1:
+            return np.ones((1, self.n_links), bool)
+        return self._on_links(self.topology.graphs).astype(bool)
 
     @cached_property
-    def _shares(self) -> dict[str, tuple[np.ndarray, sparse.csr_array]]:
-        """For each mixing, the links' weights, and the matrix that sums them for the agents that give them up."""
-        links = np.arange(len(self.senders))
-        ways = {
-            "laplacian": (-np.ones(len(links)), self.receivers),
-            "mixed": (1 / (1 + np.maximum(self.degrees[self.senders], self.degrees[self.receivers])), self.receivers),
-            "pushed": (1 / (1 + np.bincount(self.senders)[self.senders]), self.senders),
+    def _coins(self) -> np.ndarray:
+        """Both directions of a link share the coin for a failure, and each has its own for a loss."""
+        senders, receivers = self.senders.astype(np.int64), self.receivers
+        pairs = np.minimum(senders, receivers) * self.n_agents + np.maximum(senders, receivers)
+        if self.is_server:
+            pairs = np.tile(pairs, 2)
+        return np.array([pairs, np.arange(self.n_links)], np.uint64)
+
+    @cached_property
+    def _thresholds(self) -> np.ndarray:
+        return np.array([int(float(x) * 2**64) for x in (self.link_failure, self.message_loss)], np.uint64)
+
+    @cached_property
+    def _shares(self) -> dict[str, np.ndarray]:
+        """For each mixing, the links' weights in each graph, as `(graphs, links)`."""
+        graphs, mixings, _ = self.topology
+        present = self._present[:, : len(self.senders)]
+        hears = np.array([graph.sum(axis=1) for graph in graphs])
+        tells = np.array([graph.sum(axis=0) for graph in graphs])
+        metropolis = present / (1 + np.maximum(hears[:, self.senders], hears[:, self.receivers]))
+        return {
+            "laplacian": -1.0 * present,
+            "mixed": self._on_links(mixings) if mixings else metropolis,
+            "pushed": present / (1 + tells[:, self.senders]),
         }
-        shape = (self.n_agents, len(links))
-        return {name: (share, sparse.csr_array((share, (ends, links)), shape)) for name, (share, ends) in ways.items()}
 
 
-def _incoming(graph: Any) -> sparse.csr_array:
-    if isinstance(graph, nx.Graph):
-        nodes = sorted(graph) if all(isinstance(node, Integral) for node in graph) else None
-        graph = nx.to_scipy_sparse_array(graph, nodes, weight=None) if len(graph) else np.zeros((0, 0))
-    elif not sparse.issparse(graph):
-        graph = inputs.finite("network", graph)
-    if graph.ndim != 2 or graph.shape[0] != graph.shape[1] or graph.shape[0] == 0:
-        raise ValueError(f"network: expected a graph with nodes or a square adjacency matrix, got shape {graph.shape}")
-    entries = sparse.coo_array(graph)
-    if (inputs.finite("network", entries.data) < 0).any():
-        raise ValueError("network: the matrix has a negative entry; pass the adjacency matrix, not the Laplacian")
-    links = (entries.row != entries.col) & (entries.data != 0)
-    return sparse.csr_array((np.ones(links.sum(), bool), (entries.col[links], entries.row[links])), shape=graph.shape)
+NetworkLike = Network | Graph | Sequence[Graph]
+
+
+def _snapshot(given: Graph | Sequence[Graph] | None) -> Graph | Sequence[Graph] | None:
+    """Return a copy, so that later changes to the user's graph reach no network that is built from this one."""
+    if isinstance(given, nx.Graph):
+        return given.copy()
+    if isinstance(given, list | tuple) and any(isinstance(graph, nx.Graph) for graph in given):
+        return [_snapshot(graph) for graph in given]
+    return copy.deepcopy(given)

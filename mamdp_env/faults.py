@@ -1,0 +1,73 @@
+"""A network's random draws. Each is a hash of a key and a counter, so any step of any seed can be drawn alone."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from mamdp_env.compiling import compiled
+
+
+def splitmix(key: np.ndarray, counter: np.ndarray) -> np.ndarray:
+    """Return the 64 bits at place `counter` of the SplitMix64 sequence that starts from `key`."""
+    bits = key + counter * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def deliveries(
+    keys: np.ndarray,
+    steps: np.ndarray,
+    turns: np.ndarray,
+    present: np.ndarray,
+    coins: np.ndarray,
+    thresholds: np.ndarray,
+) -> np.ndarray:
+    """Return which messages arrive, as `(rows, links)`.
+
+    Parameters
+    ----------
+    keys : (rows or 1, 3)
+        The `network_keys` of each row's seed.
+    steps, turns : (rows,)
+        Each row's step, and the graph whose turn it is, or -1 between exchanges.
+    present : (graphs, links)
+        Which links each graph has.
+    coins : (2, links)
+        The number of the coin that decides each link's failure, and of the one that decides its loss.
+    thresholds : (2,)
+        The probabilities of a failure and of a loss, times 2**64.
+    """
+    arrives = np.zeros((len(steps), present.shape[1]), np.uint8)
+    compiled(_toss, splitmix)(keys, steps, turns, present.view(np.uint8), coins, thresholds, arrives)
+    return arrives.view(bool)
+
+
+def gaussians(keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
+    """Return standard normal numbers `(rows, size)`, for `keys` and `steps` as in `deliveries`."""
+    step_keys = splitmix(keys[:, 2], steps.astype(np.uint64))
+    bits = splitmix(step_keys[:, None], np.arange(size, dtype=np.uint64))
+    return ndtri(((bits >> np.uint64(12)) + 0.5) / 2**52)
+
+
+def _toss(
+    keys: np.ndarray,
+    steps: np.ndarray,
+    turns: np.ndarray,
+    present: np.ndarray,
+    coins: np.ndarray,
+    thresholds: np.ndarray,
+    arrives: np.ndarray,
+) -> None:
+    n_links = arrives.shape[1]
+    for row in range(len(steps)):
+        if turns[row] < 0:
+            continue
+        links, result = present[turns[row]], arrives[row]
+        for link in range(n_links):
+            result[link] = links[link]
+        for fault in range(2):
+            threshold, coin = thresholds[fault], coins[fault]
+            if threshold:
+                key = splitmix(keys[min(row, len(keys) - 1), fault], np.uint64(steps[row]))
+                for link in range(n_links):
+                    result[link] &= splitmix(key, coin[link]) >= threshold

@@ -1,8 +1,10 @@
 """An output folder, in which a file that cooplab did not write is never overwritten."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from learners.storage import atomic
@@ -11,20 +13,64 @@ HIDDEN = ".cooplab"
 
 
 class Folder:
-    """Files are known as cooplab's by their names and digests, so one that a user has edited or copied is safe too."""
+    """Files are known as cooplab's by their names and digests, so one that a user has edited or copied is safe too.
+
+    Parameters
+    ----------
+    path
+        The folder. It need not exist yet.
+    names
+        The files that will be written. If one of them is someone else's, that is refused at once, before any work.
+    """
 
     def __init__(self, path: Path, names: Iterable[str]) -> None:
-        """Refuse at once, before any work, if one of the files to be written is someone else's."""
-        self.path, self._written = path, path / HIDDEN / "written"
+        self.path = path
+        self._marks = path / HIDDEN / "written"
         if any(folder.is_file() for folder in (path, *path.parents)):
             raise FileExistsError(f"--out: a file is in the way of the folder {path}")
         for name in names:
             self._claim(name)
 
+    def write(self, files: Mapping[str, bytes], replacing: Iterable[str] = ()) -> None:
+        """Write all of these files or, if one fails, leave the folder as it was.
+
+        Parameters
+        ----------
+        files
+            The content of each file, by name.
+        replacing
+            Glob patterns. Our older files that match are removed, since they would pass for this run's.
+        """
+        with _naming_errors(self.path):
+            self._marks.mkdir(parents=True, exist_ok=True)
+        for name in files:
+            self._claim(name)
+        older = {path.name for pattern in replacing for path in self.path.glob(pattern) if self._is_ours(path)}
+        names = [*files, *sorted(older - {*files})]
+
+        with tempfile.TemporaryDirectory(dir=self._marks.parent) as backups, ExitStack() as undo:
+            for name in names:
+                path, backup = self.path / name, Path(backups, name)
+                existed = path.exists()
+                with _naming_errors(path):
+                    if existed:
+                        shutil.copy2(path, backup)
+                    if name in files:
+                        with self.writing(name) as draft:
+                            draft.write_bytes(files[name])
+                    else:
+                        path.unlink()
+                # Putting a file back is a rename, which needs no room on a full disk.
+                if existed:
+                    undo.callback(backup.replace, path)
+                else:
+                    undo.callback(path.unlink)
+            undo.pop_all()
+
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Yield a temporary path, which takes this name if the block ends well."""
-        self._written.mkdir(parents=True, exist_ok=True)
+        self._marks.mkdir(parents=True, exist_ok=True)
         with atomic(self.path / name) as draft:
             yield draft
             self._mark(name, draft).touch()  # before the file appears, whenever a crash comes
@@ -32,21 +78,31 @@ class Folder:
 
     def remove_ours(self, pattern: str) -> None:
         """Remove what an earlier run wrote under these names, which would pass for this run's."""
-        for path in self.path.glob(pattern):
-            if self._is_ours(path):
-                path.unlink(missing_ok=True)
+        self.write({}, replacing=[pattern])
 
     def _mark(self, name: str, content: Path) -> Path:
-        return self._written / hashlib.sha256(f"{name} {digest_of(content)}".encode()).hexdigest()
+        return self._marks / hashlib.sha256(f"{name} {digest_of(content)}".encode()).hexdigest()
 
     def _is_ours(self, path: Path) -> bool:
-        return path.is_file() and self._mark(path.name, path).exists()
+        with _naming_errors(path):
+            return path.is_file() and self._mark(path.name, path).exists()
 
     def _claim(self, name: str) -> None:
-        if (path := self.path / name).exists() and not self._is_ours(path):
+        path = self.path / name
+        if path.exists() and not self._is_ours(path):
             raise FileExistsError(f"{path} was changed or not written by cooplab; move it, or choose another --out")
 
 
 def digest_of(path: Path) -> str:
+    """Return the SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _naming_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = "If another program has it open, close it. The earlier files are as they were."
+        raise type(error)(f"cannot write {path}: {error.strerror or error}. {advice}") from None

@@ -1,4 +1,4 @@
-"""Networked multi-agent MDPs: problems, their PettingZoo environment, and their exact answers."""
+"""Networked multi-agent MDPs: problems, their PettingZoo and Gymnasium environments, and their exact answers."""
 
 import gymnasium
 import pettingzoo
@@ -8,9 +8,25 @@ from mamdp_env.briefing import Briefing
 from mamdp_env.environment import NetworkedMDP, env, parallel_env
 from mamdp_env.network import Network
 from mamdp_env.problem import Problem
+from mamdp_env.specification import Specification
+from mamdp_env.vector import VectorMDP, vector_env
 
-__all__ = ["Briefing", "Network", "NetworkedMDP", "Problem", "env", "oracle", "parallel_env", "problems"]
+__all__ = [
+    "Briefing",
+    "Network",
+    "NetworkedMDP",
+    "Problem",
+    "Specification",
+    "VectorMDP",
+    "env",
+    "oracle",
+    "parallel_env",
+    "problems",
+    "vector_env",
+]
 
-pettingzoo.register("parallel", "cooplab/NetworkedMDP-v0", entry_point=parallel_env)
-pettingzoo.register("aec", "cooplab/NetworkedMDP-v0", entry_point=env)
-gymnasium.register("cooplab/NetworkedMDP-v0", entry_point="mamdp_env.views:JointMDP")
+ID = "cooplab/NetworkedMDP-v0"
+
+pettingzoo.register("parallel", ID, entry_point=parallel_env)
+pettingzoo.register("aec", ID, entry_point=env)
+gymnasium.register(ID, entry_point="mamdp_env.views:JointMDP", vector_entry_point="mamdp_env.views:JointVectorMDP")

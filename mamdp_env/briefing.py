@@ -1,39 +1,59 @@
 """What the agents may know about their problem. A learner gets this, and never the model."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import networkx as nx
 import numpy as np
-from pettingzoo import AECEnv
+from numpy.typing import ArrayLike
+from pettingzoo import AECEnv, ParallelEnv
 
-from mamdp_env import validation as inputs
-from mamdp_env.network import Network
-from mamdp_env.streams import ACTIONS, stream
+from mamdp_env import validation
+from mamdp_env.network import Network, NetworkLike
+from mamdp_env.streams import ACTIONS, UNIFORMS, stream
 
-Observations = Mapping[str, Any]
-Policy = Callable[[Observations, np.random.Generator], dict[str, Any]]
+#: A parallel environment's dict by agent, or a vector environment's array.
+Observations = Any
+Policy = Callable[[Observations, np.random.Generator], Any]
 
 
 class Samples(NamedTuple):
-    """A block of transitions. The last five fields are `(seeds, steps)`, and the first three of those are rows."""
+    """A block of transitions. All but the tables are `(seeds, steps)`, and on own trajectories `(..., agents)`."""
 
     features: np.ndarray  # (rows, features)
     rewards: np.ndarray  # (rows, agents)
-    state: np.ndarray
+    state: np.ndarray  # a row of `features`
     next_state: np.ndarray
     reward_row: np.ndarray
     discount: np.ndarray  # 0 where the transition ends an episode
     first: np.ndarray  # 1 where it begins one
+    ratio: np.ndarray | None = None  # the policy's probability of the action over the behaviour's; None on policy
 
     def part(self, start: int, stop: int) -> "Samples":
         """Return some of the steps."""
-        return Samples(self.features, self.rewards, *(np.ascontiguousarray(x[:, start:stop]) for x in self[2:]))
+        steps = {name: x for name, x in zip(self._fields[2:], self[2:], strict=True) if x is not None}
+        return self._replace(**{name: np.ascontiguousarray(x[:, start:stop]) for name, x in steps.items()})
+
+
+class Batch(NamedTuple):
+    """One step of a parallel or a vector environment, as the arguments of a TD team's `update`."""
+
+    phi: np.ndarray
+    rewards: np.ndarray
+    next_phi: np.ndarray
+    terminated: np.ndarray | bool
+    truncated: np.ndarray | bool
+    valid: np.ndarray | None = None
+    ratio: np.ndarray | None = None
+
+    def check_follows(self, last: "Batch | Transition") -> None:
+        """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""
+        Transition(*self[:5]).check_follows(last)
 
 
 class Transition(NamedTuple):
-    """One step of an environment, as the arguments of a TD team's `update`."""
+    """One checked step of a parallel environment with a shared state."""
 
     phi: np.ndarray
     rewards: np.ndarray
@@ -41,10 +61,10 @@ class Transition(NamedTuple):
     terminated: bool
     truncated: bool
 
-    def check_follows(self, last: "Transition") -> None:
+    def check_follows(self, last: "Batch | Transition") -> None:
         """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""
         moved = np.array_equal(self.phi, self.next_phi) and not np.array_equal(self.phi, last.next_phi)
-        if moved and not (last.terminated or last.truncated):
+        if moved and not np.any(last.terminated | last.truncated):
             raise ValueError(
                 "features: its answer for the earlier observations changed with the step. Let it read only its "
                 "argument, not env.state(), and copy observations whose arrays the environment reuses"
@@ -53,76 +73,165 @@ class Transition(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Briefing:
-    """The network, the number of features and the discount; and, for the dict API, how to read and act.
+    """What a team is told before it starts.
 
-    `feature_norm` bounds the length of a feature vector, and the default step sizes respect it. Without it, a team
-    goes by the longest vector that it has met so far, or by 1 if that is more.
+    Parameters
+    ----------
+    network : Network, NetworkX graph or adjacency matrix
+    n_features : int
+    discount : float
+    feature_norm : float, optional
+        A bound on the length of a feature vector, which the default step sizes respect. Without it, a team goes by
+        the vectors that it has met.
+    shared_state : bool
+        False if each agent has a trajectory of its own.
+    max_ratio : float
+        A bound on the importance ratios, for the default step sizes; 1 on policy.
+    n_actions : sequence of int
+        Each agent's number of actions, where that is known.
+    agents, features, policy, episodes : optional
+        For `team.act` and `team.observe`, and filled in by an environment or by `for_env`: the agents' names, and
+        functions from observations to the features, to actions (given a generator), and on own trajectories to each
+        agent's `[its episode ended, the ratio of its last action]`.
+
+    Examples
+    --------
+    >>> Briefing(network=Network.server(10), n_features=8, discount=0.9).n_agents
+    10
     """
 
     network: Network
     n_features: int
     discount: float
     feature_norm: float | None = None
+    shared_state: bool = True
+    max_ratio: float = 1.0
+    n_actions: Sequence[int] = field(default=(), repr=False)
     agents: Sequence[str] = field(default=(), repr=False)
-    features: Callable[[Observations], Any] | None = field(default=None, repr=False)
+    features: Callable[[Observations], np.ndarray] | None = field(default=None, repr=False)
     policy: Policy | None = field(default=None, repr=False)
+    episodes: Callable[[Observations], np.ndarray] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         network = Network.of(self.network)
-        self.__dict__.update(
-            network=network,
-            n_features=inputs.count("n_features", self.n_features),
-            discount=inputs.fraction("discount", self.discount),
-            agents=tuple(self.agents or (f"agent_{agent}" for agent in range(network.n_agents))),
-        )
+        checked = {
+            "network": network,
+            "n_features": validation.count("n_features", self.n_features),
+            "discount": validation.fraction("discount", self.discount),
+            "shared_state": validation.flag("shared_state", self.shared_state),
+            "max_ratio": validation.real("max_ratio", self.max_ratio, least=1),
+            "n_actions": tuple(self.n_actions),
+            "agents": tuple(self.agents or agent_names(network.n_agents)),
+        }
+        if self.feature_norm is not None:
+            checked["feature_norm"] = validation.real("feature_norm", self.feature_norm, least=0)
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
         if len(self.agents) != network.n_agents:
             raise ValueError(f"network: it has {network.n_agents} nodes, but there are {len(self.agents)} agents")
-        if self.feature_norm is not None and inputs.finite("feature_norm", self.feature_norm) < 0:
-            raise ValueError(f"feature_norm: a length cannot be negative, got {self.feature_norm}")
 
     @classmethod
     def for_env(
         cls,
-        env: Any,
-        network: Any,
-        features: Callable[[Observations], Any],
+        env: ParallelEnv,
+        network: NetworkLike,
+        features: Callable[[Observations], np.ndarray],
         discount: float,
-        policy: Callable[[Observations], dict[str, Any]] | None = None,
+        policy: Callable[[Observations], Mapping[str, object]] | None = None,
     ) -> "Briefing":
         """Brief a team on any PettingZoo parallel environment, which this resets once to count the features.
 
-        `features` maps the dict of observations to the one vector that all agents share. `policy` maps it to a dict of
-        actions, for `team.act` and `cooplab.run`; by default they are drawn at random.
+        Parameters
+        ----------
+        env : ParallelEnv
+        network : Network, NetworkX graph or adjacency matrix
+            Nodes that bear the agents' names are matched to them.
+        features : callable
+            From the dict of observations to the one vector `(features,)` that all agents share.
+        discount : float
+        policy : callable, optional
+            From that dict to a dict of actions, for `team.act` and `cooplab.run`. By default actions are random.
+
+        Examples
+        --------
+        >>> import mamdp_env
+        >>> env = mamdp_env.parallel_env()
+        >>> Briefing.for_env(env, Network.server(4), lambda seen: seen["agent_0"][:8], 0.9).n_features
+        8
         """
         if isinstance(env, AECEnv):
             raise ValueError("env: expected a ParallelEnv, but its agents take turns; use its module's parallel_env()")
-        vector = inputs.finite("features", features(env.reset(seed=0)[0]))
+        vector = validation.finite("features", features(env.reset(seed=0)[0]))
         if vector.ndim != 1:
             raise ValueError(f"features: expected the function to return one vector, got shape {vector.shape}")
-        spaces = {agent: env.action_space(agent) for agent in env.possible_agents}
+        agents = env.possible_agents
+        spaces = {agent: env.action_space(agent) for agent in agents}
 
-        def act(observations: Observations, rng: np.random.Generator) -> dict[str, Any]:
+        def act(observations: Observations, rng: np.random.Generator) -> Mapping[str, object]:
             if policy is not None:
                 return policy(observations)
             for space in spaces.values():
                 space.seed(int(rng.integers(2**32)))
             return {agent: spaces[agent].sample() for agent in observations}
 
-        agents, network = env.possible_agents, Network.of(network)
-        if isinstance(network.graph, nx.Graph) and set(network.graph) == set(agents):
-            network = replace(network, graph=nx.to_scipy_sparse_array(network.graph, agents, weight=None))
+        network = _in_order(Network.of(network), agents)
         return cls(
             network=network, n_features=len(vector), discount=discount, agents=agents, features=features, policy=act
         )
 
     @property
     def n_agents(self) -> int:
+        """The number of agents."""
         return self.network.n_agents
+
+    @property
+    def off_policy(self) -> bool:
+        """Whether the agents follow another policy than the one that they evaluate."""
+        return self.max_ratio > 1
 
     @staticmethod
     def action_stream(seed: int) -> np.random.Generator:
         """Return the generator with which `policy` repeats the actions of this seed in `cooplab.run`."""
-        return stream(inputs.count("seed", seed, least=0), ACTIONS)
+        return stream(validation.count("seed", seed, least=0), ACTIONS)
+
+    def uniforms(self, seed: int, first_step: int, steps: int) -> np.ndarray:
+        """Return `sample.uniform` as `(steps, agents, features)`. It depends on the seed and the step's number only."""
+        shape = (steps, self.n_agents, self.n_features)
+        return stream(seed, UNIFORMS, skip=first_step * self.n_agents * self.n_features).random(shape)
+
+    def transition(
+        self,
+        observations: Observations,
+        rewards: Mapping[str, float] | np.ndarray,
+        next_observations: Observations,
+        terminations: Mapping[str, bool] | np.ndarray,
+        truncations: Mapping[str, bool] | np.ndarray,
+        ended: np.ndarray | None = None,
+    ) -> Batch:
+        """Turn one step into the arguments of `team.update`, which checks their shapes and values.
+
+        Parameters
+        ----------
+        observations, rewards, next_observations, terminations, truncations
+            A parallel environment's dicts, or a vector environment's arrays.
+        ended : (envs,), optional
+            The copies whose episode ended in the step before. This step only reset them, so it is not valid there.
+        """
+        if self.features is None:
+            raise ValueError("this briefing cannot read observations; use Briefing.for_env, or call team.update")
+        if isinstance(rewards, dict) or isinstance(rewards, Mapping):  # noqa: SIM101  # the first test is far faster
+            paid, terminated, truncated = self._from_dicts(rewards, next_observations, terminations, truncations)
+        else:
+            paid, terminated, truncated = rewards, terminations, truncations
+        phi, next_phi = self.features(observations), self.features(next_observations)
+        valid = None if ended is None else ~ended
+        if self.episodes is None:
+            return Batch(phi, paid, next_phi, terminated, truncated, valid)
+        episodes = self.episodes(next_observations)
+        terminated = episodes[..., 0] > 0
+        return Batch(
+            phi, paid, next_phi, terminated, ~terminated & np.expand_dims(truncated, -1), valid, episodes[..., 1]
+        )
 
     def read(
         self,
@@ -132,44 +241,85 @@ class Briefing:
         terminations: Mapping[str, bool],
         truncations: Mapping[str, bool],
     ) -> Transition:
-        """Turn the dicts of one step into arrays."""
-        if self.features is None:
-            raise ValueError("this briefing cannot read observations; use Briefing.for_env, or call team.update")
-        parts = rewards, next_observations, terminations, truncations
-        gone = [agent for agent in self.agents if not all(agent in part for part in parts)]
-        ended = [agent for agent in self.agents if terminations.get(agent) or truncations.get(agent)]
-        if gone or 0 < len(ended) < len(self.agents):
-            raise ValueError(f"{(gone or ended)[0]} left before the others; a TD team needs every agent in every step")
-        terminated = {bool(terminations[agent]) for agent in self.agents}
-        if len(terminated) > 1:
-            raise ValueError("terminations: some agents terminated and others were truncated, but all share one state")
-        phi, next_phi = (
-            inputs.shaped("features", self.features(seen), (self.n_features,), "(n_features,)")
-            for seen in (observations, next_observations)
-        )
-        paid = np.array([rewards[agent] for agent in self.agents], dtype=np.float64).reshape(self.n_agents)
-        for agent in np.flatnonzero(~np.isfinite(paid))[:1]:
-            raise ValueError(f"rewards: {self.agents[agent]} got {paid[agent]}; every reward must be finite")
-        return Transition(phi, paid, next_phi, terminated.pop(), bool(ended))
+        """Turn the dicts of one step on a shared state into checked arrays."""
+        step = self.transition(observations, rewards, next_observations, terminations, truncations)
+        phi = validation.shaped("features", step.phi, (self.n_features,), "(n_features,)")
+        next_phi = validation.shaped("features", step.next_phi, (self.n_features,), "(n_features,)")
+        if not np.isfinite(step.rewards).all():
+            agent = np.isfinite(step.rewards).argmin()
+            raise ValueError(f"rewards: {self.agents[agent]} got {step.rewards[agent]}; every reward must be finite")
+        return Transition(phi, step.rewards, next_phi, bool(step.terminated), bool(step.truncated))
 
-    def samples(self, phi: Any, rewards: Any, next_phi: Any, terminated: Any, truncated: Any, first: bool) -> Samples:
-        """Check one transition, or a leading axis of them, and return them as one seed's block.
+    def samples(
+        self,
+        phi: ArrayLike,
+        rewards: ArrayLike,
+        next_phi: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        first: bool,
+    ) -> Samples:
+        """Check one transition on a shared state, or a leading axis of them, and return them as one seed's block.
 
         `first` tells whether the first of them begins an episode.
         """
-        phi = inputs.finite("phi", phi)
+        phi = validation.finite("phi", phi)
         if phi.ndim not in (1, 2) or phi.shape[-1] != self.n_features:
             raise ValueError(
                 f"phi: expected {self.n_features} features, or (steps, {self.n_features}); got {phi.shape}"
             )
         steps = phi.shape[:-1]
-        next_phi = inputs.shaped("next_phi", next_phi, phi.shape, "of phi")
-        rewards = inputs.shaped("rewards", rewards, (*steps, self.n_agents), "(..., agents)")
-        ends = np.zeros((2, *steps), bool)
+        features = np.vstack([phi, validation.shaped("next_phi", next_phi, phi.shape, "of phi")])
+        paid = validation.shaped("rewards", rewards, (*steps, self.n_agents), "(..., agents)").reshape(
+            -1, self.n_agents
+        )
+        ends = np.zeros((2, len(paid)), bool)
         for row, (name, flags) in enumerate({"terminated": terminated, "truncated": truncated}.items()):
-            ends[row] = inputs.shaped(name, flags, steps if np.ndim(flags) else (), "(steps,)")
-        terminal, over = ends[0].reshape(1, -1), ends.any(axis=0).reshape(1, -1)
-        rows = np.arange(over.size)[None]
-        firsts = np.append(1.0 * first, over)[None, :-1]
-        table, rewards = np.vstack([phi, next_phi]), rewards.reshape(-1, self.n_agents)
-        return Samples(table, rewards, rows, rows + over.size, rows, self.discount * ~terminal, firsts)
+            ends[row] = validation.shaped(name, flags, steps if np.ndim(flags) else (), "(steps,)")
+        rows = np.arange(len(paid))[None]
+        firsts = np.append(1.0 * first, ends.any(axis=0))[None, :-1]
+        return Samples(features, paid, rows, rows + len(paid), rows, self.discount * ~ends[:1], firsts)
+
+    def _from_dicts(
+        self, rewards: Mapping[str, float], observations: Observations, terminations: Any, truncations: Any
+    ) -> tuple[np.ndarray, bool, bool]:
+        """Return the rewards `(agents,)`, and whether the episode terminated or was truncated."""
+        agents, parts = self.agents, (rewards, observations, terminations, truncations)
+        ending = any(terminations.values()) or any(truncations.values())
+        if ending or min(map(len, parts)) < len(agents):
+            gone = [agent for agent in agents if not all(agent in part for part in parts)]
+            ended = [agent for agent in agents if terminations.get(agent) or truncations.get(agent)]
+            if gone or 0 < len(ended) < len(agents):
+                raise ValueError(
+                    f"{(gone or ended)[0]} left before the others; a TD team needs every agent in every step"
+                )
+            if len({bool(terminations[agent]) for agent in agents}) > 1:
+                raise ValueError(
+                    "terminations: some agents terminated and others were truncated, but all share one state"
+                )
+        try:
+            paid = np.array([rewards[agent] for agent in agents], np.float64).reshape(len(agents))
+        except KeyError as error:
+            raise ValueError(f"rewards: there is none for {error}; a TD team needs every agent in every step") from None
+        terminated = bool(terminations[agents[0]])
+        return paid, terminated, terminated or bool(truncations[agents[0]])
+
+
+def agent_names(n_agents: int) -> list[str]:
+    """Return the names by which our environments know the agents."""
+    return [f"agent_{agent}" for agent in range(n_agents)]
+
+
+def _in_order(network: Network, agents: Sequence[str]) -> Network:
+    """Renumber a network whose nodes are the agents' names, so that it follows their order."""
+    graphs, mixings, names = network.topology
+    if names is None or set(names) != set(agents):
+        return network
+    number_of = {name: number for number, name in enumerate(names)}
+    order = [number_of[agent] for agent in agents]
+    return dataclasses.replace(
+        network,
+        graph=[graph[order][:, order].T for graph in graphs],
+        mixing=[mixing[order][:, order] for mixing in mixings] or None,
+        byzantine=np.flatnonzero(~network.honest[order]).tolist(),
+    )

@@ -1,51 +1,99 @@
-"""Sparse algebra for Markov chains, periodic and reducible ones included."""
+"""The Markov chain that a policy makes of a model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph, linalg
 
-DIRECT_UP_TO = 1000  # states; beyond that, the factors of a well-mixed chain are dense and slow
-
-
-def solve(matrix: sparse.sparray, right: np.ndarray) -> np.ndarray:
-    """Solve a regular sparse system to rounding error."""
-    if len(right) > DIRECT_UP_TO:
-        solution, failed = linalg.gmres(matrix, right, rtol=1e-13, restart=60, maxiter=5)
-        if not failed:
-            return solution
-    return linalg.splu(sparse.csc_array(matrix)).solve(right)
+from mamdp_env import markov
+from mamdp_env.model import Model
 
 
-def reachable(transitions: sparse.sparray, sources: np.ndarray) -> np.ndarray:
-    """Return the mask of states to which a path leads from the mask `sources`, these included."""
-    if not sources.any():
-        return sources
-    return np.isfinite(csgraph.dijkstra(transitions, indices=np.flatnonzero(sources), unweighted=True, min_only=True))
+class Outcomes(NamedTuple):
+    """All that one independent sample can be, as flat arrays. It pays `model.rewards[reward_row]`."""
+
+    probability: np.ndarray
+    state: np.ndarray
+    next_state: np.ndarray
+    ratio: np.ndarray
+    reward_row: np.ndarray
 
 
-def visit_frequencies(transitions: sparse.csr_array, start: np.ndarray, terminal: np.ndarray) -> np.ndarray:
-    """Return the long-run share of steps taken from each state, when episodes start, and restart, from `start`."""
-    # One added state leads from every terminal state to the start, which keeps the chain sparse.
-    going_on = sparse.diags_array(1.0 * ~terminal) @ transitions
-    chain = sparse.block_array([[going_on, 1.0 * terminal[:, None]], [start[None], None]], format="csr")
-    chain.eliminate_zeros()
-    _, group = csgraph.connected_components(chain, connection="strong")
-    sources, targets = chain.nonzero()
-    transient = np.isin(group, group[sources[group[sources] != group[targets]]])
-    arrivals = np.append(start, 0.0)
-    if transient.any():
-        staying = sparse.eye_array(transient.sum()) - chain[transient][:, transient]
-        arrivals = arrivals + solve(staying.T, arrivals[transient]) @ chain[transient]
-    recurrent = ~transient & reachable(chain, np.append(start > 0, False))
-    frequencies = np.zeros(len(group))
-    frequencies[recurrent] = _stationary(chain[recurrent][:, recurrent], group[recurrent], arrivals[recurrent])
-    frequencies = np.where(terminal, 0.0, np.maximum(frequencies[:-1], 0.0))
-    return frequencies / frequencies.sum()
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """What some `agents` walk by following `behavior`, while they evaluate `policies`."""
 
+    model: Model
+    agents: slice
+    policies: np.ndarray
+    behavior: np.ndarray
+    start: np.ndarray  # (states,)
+    terminal: np.ndarray  # (states,)
 
-def _stationary(chain: sparse.csr_array, group: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
-    """In each closed group one balance equation is redundant, so the group's total mass is added to that one."""
-    size = len(group)
-    _, first, member_of = np.unique(group, return_index=True, return_inverse=True)
-    totals = sparse.csr_array((np.ones(size), (first[member_of], np.arange(size))), shape=(size, size))
-    return solve(sparse.eye_array(size) - chain.T + totals, totals @ arrivals)
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """The probability of each of the model's outcomes under the policy, given its state."""
+        return self.model.probabilities(self.policies)
+
+    @cached_property
+    def transitions(self) -> sparse.csr_array:
+        """The chain under the policy, `(states, states)`."""
+        return self._by_state(self.probabilities, self.model.next_state, self.model.n_states)
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        """Each of the agents' expected reward under the policy on leaving each state, `(agents, states)`."""
+        model = self.model
+        by_row = self._by_state(self.probabilities, model.reward_row, len(model.rewards))
+        expected = (by_row @ model.rewards[:, self.agents]).T + model.expected_action_rewards(self.policies)[
+            self.agents
+        ]
+        expected[:, self.terminal] = 0
+        return expected
+
+    @cached_property
+    def visit_frequencies(self) -> np.ndarray:
+        """The long-run share of steps that the behaviour takes from each state, when episodes start again."""
+        frequencies = markov.long_run_frequencies(self._restarting, np.append(self.start, 0.0), self.closed_classes)
+        frequencies = frequencies[:-1] * ~self.terminal
+        return frequencies / frequencies.sum()
+
+    @cached_property
+    def closed_classes(self) -> np.ndarray:
+        """The number of the class, if any, that a trajectory never leaves once it is in each state; else -1."""
+        return markov.closed_classes(self._restarting, np.append(self.start > 0, False))
+
+    @cached_property
+    def endless(self) -> np.ndarray:
+        """The mask of states from which an episode under the policy may go on for ever."""
+        backwards = self.transitions.T
+        return markov.reachable(backwards, ~markov.reachable(backwards, self.terminal))
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """The outcomes that occur when a state is drawn from the visit frequencies, and the behaviour acts."""
+        model = self.model
+        probability = self.visit_frequencies[model.state] * self._followed
+        occurs = probability > 0
+        ratio = self.probabilities[occurs] / self._followed[occurs]
+        return Outcomes(
+            probability[occurs], model.state[occurs], model.next_state[occurs], ratio, model.reward_row[occurs]
+        )
+
+    @cached_property
+    def _followed(self) -> np.ndarray:
+        """The probability of each outcome under the behaviour."""
+        on_policy = np.array_equal(self.behavior, self.policies)
+        return self.probabilities if on_policy else self.model.probabilities(self.behavior)
+
+    @cached_property
+    def _restarting(self) -> sparse.csr_array:
+        followed = self._by_state(self._followed, self.model.next_state, self.model.n_states)
+        return markov.restarting(followed, self.start, self.terminal)
+
+    def _by_state(self, probabilities: np.ndarray, column: np.ndarray, n_columns: int) -> sparse.csr_array:
+        matrix = sparse.csr_array((probabilities, (self.model.state, column)), shape=(self.model.n_states, n_columns))
+        matrix.eliminate_zeros()
+        return matrix

@@ -1,35 +1,58 @@
 """A problem as a PettingZoo parallel environment."""
 
 import operator
-from bisect import bisect_right
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import networkx as nx
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+from numpy.typing import ArrayLike, DTypeLike
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import parallel_to_aec
 
-from mamdp_env import inputs, problems
-from mamdp_env.briefing import Briefing
-from mamdp_env.observations import MAX_MESSAGE, Layout, Parts
+from mamdp_env.mail import checked_messages
 from mamdp_env.problem import Problem
-from mamdp_env.sampling import cumulative_start
-from mamdp_env.streams import TRANSITIONS, stream
+from mamdp_env.simulation import RENDER_FPS, RENDER_MODES, Face, Reward, Simulation
+
+ObservationDict = dict[str, np.ndarray]
+Infos = dict[str, dict[str, bool]]
 
 
-class NetworkedMDP(ParallelEnv):
+class NetworkedMDP(Face, ParallelEnv):
     """Each agent sees the state's features, its own reward, and its neighbours' last actions and messages.
 
-    The default problem is a server farm on a ring of four. An episode is truncated after `max_cycles` steps.
-    `message_size` makes room for `publish`. With `show_actions=False` the slots for neighbours' actions stay blank.
+    On own trajectories no agent leaves. One whose episode ends starts again at once, which its observation shows, and
+    its info as `"restarted"`.
+
+    Parameters
+    ----------
+    problem : Problem, optional
+        By default a server farm on a ring of four.
+    max_cycles : int
+        The steps after which an episode is truncated.
+    message_size : int
+        The length of the messages for `publish`.
+    show_actions : bool
+        If false, the slots for the neighbours' actions stay blank.
+    dtype : float32 or float64
+        The type of the observations.
+    render_mode : {None, "human", "rgb_array"}
+    reward : {"own", "mean"}
+        With "mean", everyone is paid the team's reward, which is the honest agents' mean.
+
+    Examples
+    --------
+    >>> env = NetworkedMDP(max_cycles=100)
+    >>> observations, infos = env.reset(seed=0)
+    >>> observations, rewards, terminations, truncations, infos = env.step(dict.fromkeys(env.agents, 1))
+    >>> env.unpack(observations["agent_0"]).actions
+    array([1., 1.], dtype=float32)
     """
 
     metadata: ClassVar[dict[str, Any]] = {
         "name": "networked_mdp_v0",
-        "render_modes": ["human", "rgb_array"],
-        "render_fps": 4,
+        "render_modes": RENDER_MODES,
+        "render_fps": RENDER_FPS,
     }
 
     def __init__(
@@ -38,155 +61,117 @@ class NetworkedMDP(ParallelEnv):
         max_cycles: int = 1000,
         message_size: int = 0,
         show_actions: bool = True,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
         render_mode: str | None = None,
+        reward: Reward = "own",
     ) -> None:
-        if render_mode not in (None, *self.metadata["render_modes"]):
-            raise ValueError(f"render_mode: expected 'human', 'rgb_array' or None, got {render_mode!r}")
-        if not isinstance(problem, Problem | None):
-            raise TypeError(f"problem: expected a mamdp_env.Problem, got {type(problem).__name__}")
-        self.problem = problem = problem or problems.server_farm(nx.cycle_graph(4))
-        self.max_cycles, self.render_mode = inputs.count("max_cycles", max_cycles), render_mode
-        self.message_size, self.show_actions = inputs.count("message_size", message_size, least=0), show_actions
-        self.layout = Layout(problem, self.message_size, dtype)
-        self.briefing = Briefing(
-            network=problem.network,
-            n_features=problem.n_features,
-            discount=problem.discount,
-            feature_norm=problem.feature_norm,
-            features=self.layout.features,
-            policy=self.layout.act,
-        )
+        self._simulation = Simulation(problem, 1, max_cycles, message_size, show_actions, dtype, render_mode, reward)
+        self.render_mode = render_mode
         self.possible_agents = list(self.briefing.agents)
         self.agents: list[str] = []
         self._numbers = {agent: number for number, agent in enumerate(self.possible_agents)}
         self.observation_spaces = dict.fromkeys(self.possible_agents, self.layout.space)
-        self.action_spaces = {
-            agent: Discrete(problem.model.n_actions[number]) for agent, number in self._numbers.items()
-        }
-        self.state_space = Box(0, 1, (problem.n_states,), self.layout.space.dtype)
-        self._n_actions, self._strides = problem.model.n_actions.tolist(), problem.model.strides.tolist()
-        self._first_actions = np.arange(problem.n_agents) * max(self._n_actions)  # in the flat table of their rewards
-        self._starts = cumulative_start(problem.start)
-        self._rng: np.random.Generator | None = None  # made at the first reset, so that copies differ
-        self._messages: np.ndarray | None = None
-        self._actions: np.ndarray | None = None
-        self._delivered: np.ndarray | None = None
-        self._picture: Any = None
-        self._state, self._cycle = int(problem.start.argmax()), 0
+        self.action_spaces = {agent: Discrete(self.briefing.n_actions[i]) for agent, i in self._numbers.items()}
+        n_walkers = self._simulation.copies.states.size
+        self.state_space = Box(0, 1, (n_walkers * self.problem.n_states,), self.layout.space.dtype)
 
-    def observation_space(self, agent: str) -> Any:
+    def __repr__(self) -> str:
+        return f"NetworkedMDP({self.problem!r}, {self.problem.network!r}, max_cycles={self.max_cycles})"
+
+    def observation_space(self, agent: str) -> Box:
+        """Return one flat `Box`, the same for every agent."""
         return self.observation_spaces[agent]
 
-    def action_space(self, agent: str) -> Any:
+    def action_space(self, agent: str) -> Discrete:
+        """Return the agent's actions. In a chain it has one."""
         return self.action_spaces[agent]
 
-    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[ObservationDict, Infos]:
         """Start an episode. Nothing has been sent yet, so the slots are blank and the mask shows every link."""
-        if seed is not None or self._rng is None:
-            self._seed = int(np.random.default_rng().integers(2**63) if seed is None else seed)
-            self._rng, self._steps = stream(self._seed, TRANSITIONS), 0
-        # Each step owns two uniforms, for a start and an outcome, exactly as in the sampler.
-        uniform, self._next_uniform = self._rng.random(2).tolist()
-        states, cumulative = self._starts
-        self._state, self._cycle = int(states[bisect_right(cumulative, uniform, 0, len(states) - 1)]), 0
-        self.agents, self._actions, self._delivered = self.possible_agents.copy(), None, None
-        observations = dict(zip(self.agents, self.layout.write(self._state), strict=True))
-        return observations, {agent: {} for agent in self.agents}
+        self._simulation.reset([seed])
+        self.agents = self.possible_agents.copy()
+        return self._observations(), {agent: {} for agent in self.agents}
 
-    def step(self, actions: Mapping[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
+    def step(
+        self, actions: Mapping[str, ArrayLike]
+    ) -> tuple[ObservationDict, dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         """Apply every agent's action, and carry the actions and the published messages to the neighbours."""
-        if self._rng is None or not self.agents:
+        if not self.agents:
             raise RuntimeError("no episode is running; call reset()")
-        agents, model, network = self.possible_agents, self.problem.model, self.problem.network
-        chosen = self._checked(actions)
-        row = self._state * model.n_summaries + sum(map(operator.mul, chosen, self._strides))
-        first, last = model.row_starts[row : row + 2].tolist()
-        uniform = self._rng.random(2)[1] if self._cycle else self._next_uniform
-        outcome = bisect_right(model.cumulative, uniform, first, last - 1)
-        self._state, self._actions = model.next_state.item(outcome), np.array(chosen)
-        rewards = model.rewards[model.reward_row.item(outcome)]
-        if model.action_rewards is not None:
-            rewards = rewards + model.action_rewards.take(self._first_actions + self._actions)
-        self._delivered = None if network.steady else network.delivered(self._seed, self._steps, 1)[0]
-        shown = self._actions if self.show_actions else None
-        observations = self.layout.write(self._state, shown, self._messages, self._delivered)
-
-        self._steps, self._cycle = self._steps + 1, self._cycle + 1
-        terminated = self.problem.terminal.item(self._state)
-        truncated = self._cycle >= self.max_cycles and not terminated
+        agents = self.possible_agents
+        rewards, terminations, truncations = self._simulation.step(self._as_row(actions))
+        terminated, truncated = terminations.item(), truncations.item()
+        infos: Infos = {agent: {"TimeLimit.truncated": True} if truncated else {} for agent in agents}
+        if not self.problem.shared_state:
+            for agent, restarted in zip(agents, self._simulation.copies.restarted[0].tolist(), strict=True):
+                infos[agent]["restarted"] = restarted
         if terminated or truncated:
             self.agents = []
         if self.render_mode == "human":
             self.render()
-        return (
-            dict(zip(agents, observations, strict=False)),
-            dict(zip(agents, rewards.tolist(), strict=False)),
-            dict.fromkeys(agents, terminated),
-            dict.fromkeys(agents, truncated),
-            {agent: {"TimeLimit.truncated": True} if truncated else {} for agent in agents},
-        )
+        paid = dict(zip(agents, rewards[0].tolist(), strict=False))
+        return self._observations(), paid, dict.fromkeys(agents, terminated), dict.fromkeys(agents, truncated), infos
 
-    def publish(self, messages: Mapping[str, Any]) -> None:
-        """Set the vector that each of these agents sends to its neighbours, from the next `step` on."""
-        outbox = np.zeros((self.max_num_agents, self.message_size)) if self._messages is None else self._messages.copy()
+    def publish(self, messages: Mapping[str, ArrayLike]) -> None:
+        """Set the vector `(message_size,)` that each of these agents sends to its neighbours, from the next step on."""
+        outbox = self._simulation.mail.outbox.copy()
         for agent, message in messages.items():
             if agent not in self._numbers:
                 raise ValueError(f"messages: there is no agent {agent!r}")
-            vector = inputs.shaped(f"messages[{agent!r}]", message, (self.message_size,), "(message_size,)")
-            if (np.abs(vector) > MAX_MESSAGE).any():
-                raise ValueError(f"messages[{agent!r}]: an entry is past the limit of {MAX_MESSAGE:g}")
-            outbox[self._numbers[agent]] = vector
-        self._messages = outbox
+            name, shape = f"messages[{agent!r}]", (self.message_size,)
+            outbox[0, self._numbers[agent]] = checked_messages(name, message, shape, "(message_size,)")
+        self._simulation.mail.outbox = outbox
 
-    def unpack(self, observation: np.ndarray) -> Parts:
-        """Name the parts of one agent's observation: `features`, `actions`, `messages` and `mask`."""
-        return self.layout.unpack(observation)
+    @property
+    def states(self) -> np.ndarray:
+        """The number of each agent's true state, `(agents,)`."""
+        return np.full(self.problem.n_agents, self._simulation.copies.states[0])
 
     def state(self) -> np.ndarray:
-        """Return the true state, one-hot."""
-        return (np.arange(self.problem.n_states) == self._state).astype(self.state_space.dtype)
+        """Return the true state, one-hot. On own trajectories, each agent's follows the last."""
+        one_hot = np.arange(self.problem.n_states) == self._simulation.copies.states.T
+        return one_hot.ravel().astype(self.state_space.dtype)
 
     def render(self) -> np.ndarray | None:
         """Draw the team and the state: in a window, or as an array `(height, width, 3)`."""
-        if self.render_mode is None:
-            return None
-        from mamdp_env.picture import Moment, Picture
-
-        self._picture = self._picture or Picture(self.problem)
-        moment = Moment(self._cycle, self._state, self._actions, self._delivered)
-        if self.render_mode == "rgb_array":
-            return self._picture.as_array(moment)
-        self._picture.show(moment, 1 / self.metadata["render_fps"])
-        return None
+        return self._simulation.render(0, self.render_mode)
 
     def close(self) -> None:
         """Close the window, if there is one."""
-        if self._picture:
-            self._picture.close()
+        self._simulation.close()
 
-    def _checked(self, actions: Mapping[str, Any]) -> list[int]:
-        try:
-            chosen = [operator.index(actions[agent]) for agent in self.possible_agents]
-            if min(chosen) >= 0 and all(map(operator.lt, chosen, self._n_actions)):
-                return chosen
-        except (LookupError, TypeError):
-            pass
+    def _observations(self) -> ObservationDict:
+        return dict(zip(self.possible_agents, self._simulation.observe()[0], strict=False))
+
+    def _as_row(self, actions: Mapping[str, ArrayLike]) -> np.ndarray:
+        """Return the actions as `(1, agents)`. Trainers give numbers, or arrays that hold one."""
         if not isinstance(actions, Mapping):
-            raise ValueError(
-                f"actions: expected a dict from each agent's name to its action, got {type(actions).__name__}"
-            )
-        for agent, space in self.action_spaces.items():
-            if agent not in actions:
-                raise ValueError(f"actions: {agent} has none; every agent acts in every step")
-            if np.size(actions[agent]) != 1 or np.asarray(actions[agent]).item() not in range(space.n):
-                raise ValueError(f"actions: {actions[agent]!r} is outside {agent}'s space {space}")
-        return [int(np.asarray(actions[agent]).item()) for agent in self.possible_agents]
+            kind = type(actions).__name__
+            raise ValueError(f"actions: expected a dict from each agent's name to its action, got {kind}")
+        try:
+            return np.array([[operator.index(actions[agent]) for agent in self.possible_agents]])
+        except KeyError as error:
+            raise ValueError(f"actions: {error.args[0]} has none; every agent acts in every step") from None
+        except TypeError:
+            row = np.empty((1, len(self.possible_agents)), object)
+        for number, agent in enumerate(self.possible_agents):
+            if np.size(actions.get(agent)) != 1:
+                raise ValueError(f"actions: {actions[agent]!r} is outside {agent}'s space {self.action_spaces[agent]}")
+            row[0, number] = np.asarray(actions.get(agent)).item()
+        return row
 
 
 parallel_env = NetworkedMDP
 
 
 def env(*args: Any, **settings: Any) -> AECEnv:
-    """Return `parallel_env(...)` in PettingZoo's turn-based form."""
+    """Return `parallel_env(...)`, with the same arguments, in PettingZoo's turn-based form.
+
+    Examples
+    --------
+    >>> game = env(max_cycles=100)
+    >>> game.reset(seed=0)
+    >>> game.agent_selection
+    'agent_0'
+    """
     return parallel_to_aec(parallel_env(*args, **settings))

@@ -42,7 +42,7 @@ class Topology(NamedTuple):
             validation.refuse_huge("n_agents", (n_agents, 10))
             return cls([sparse.eye_array(n_agents, dtype=bool, format="csr")], [], None)
 
-        given = in_turn(graph)
+        given = _in_turn(graph)
         names = _node_names(given[0])
         labels = Labels("agents", names) if names else Labels.of_rows("network", given[0], "agents")
         matrices = [_adjacency(graph, names, labels) for graph in given]
@@ -57,7 +57,7 @@ class Topology(NamedTuple):
             graphs, weights = [_links(matrix) for matrix in matrices], matrices
         else:
             graphs = [_links(matrix.T) for matrix in matrices]
-            weights = [] if mixing is None else [_matrix("mixing", table, labels) for table in in_turn(mixing)]
+            weights = [] if mixing is None else [_matrix("mixing", table, labels) for table in _in_turn(mixing)]
         if weights and len(weights) != len(graphs):
             raise ValueError(f"mixing: expected a matrix for each of {len(graphs)} graphs, got {len(weights)}")
         if len(graphs) > 1 and not is_connected(graphs):
@@ -68,7 +68,7 @@ class Topology(NamedTuple):
         return cls(graphs, [_checked_mixing(*pair) for pair in zip(weights, graphs, strict=False)], names)
 
 
-def in_turn(graphs: Graph | Sequence[Graph]) -> list[Graph]:
+def _in_turn(graphs: Graph | Sequence[Graph]) -> list[Graph]:
     """Return a list of graphs or matrices as it is, and a single one as a list of one."""
     if not isinstance(graphs, list | tuple) or not graphs:
         return [graphs]

@@ -23,7 +23,7 @@ class Labels:
     def of_rows(cls, name: str, table: object, meaning: str, axis: int = 0) -> "Labels":
         """Return the labels along one axis of the table that sets the order for all others."""
         axes = _axes(table)
-        names = axes[axis] if axes else None
+        names = axes[axis] if axis < len(axes) else None
         if names is not None and names != _numbers(len(names)) and set(names) == set(_numbers(len(names))):
             raise ValueError(f"{name}: its {meaning} are numbered, but out of order; sort it with .sort_index()")
         return cls(meaning, names)

@@ -1,30 +1,32 @@
 """The dynamics and rewards of a networked MDP, in a form whose size does not grow with the joint action space."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from mamdp_env import inputs
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
-    """A sparse table of outcomes, with a row for each state and each *summary* of the joint action.
+    """A sparse table of outcomes, with a row for each chain, state and *summary* of the actions.
 
-    The summary is `strides @ actions`: the joint action's index in a full table, or the number of agents at work.
-    An outcome pays the agents `rewards[reward_row]`, plus `action_rewards[agent, action]` where that is given.
+    On a shared state there is one chain, and the summary is `strides @ actions`: the joint action's index in a full
+    table, or the number of agents at work. Otherwise each agent acts alone, in the one chain or in its own, and the
+    summary is its action. An outcome pays `rewards[reward_row, agent]`, plus `action_rewards[agent, state, action]`.
     """
 
-    row_starts: np.ndarray  # (states * summaries + 1,), into the three arrays over outcomes
+    row_starts: np.ndarray  # (chains * states * summaries + 1,), into the three arrays over outcomes
     probability: np.ndarray
     next_state: np.ndarray
     reward_row: np.ndarray
     rewards: np.ndarray  # (reward rows, agents)
     n_actions: np.ndarray  # (agents,)
     strides: np.ndarray  # (agents,)
-    action_rewards: np.ndarray | None = None  # (agents, actions)
+    action_rewards: np.ndarray | None = None  # (agents, states or 1, actions); only on a shared state
+    shared_state: bool = True
+    n_chains: int = 1
 
     @classmethod
     def from_rows(
@@ -32,75 +34,112 @@ class Model:
         table: sparse.csr_array,
         rewards: np.ndarray,
         reward_row: np.ndarray | None = None,
-        n_actions: np.ndarray | None = None,
-        strides: np.ndarray | None = None,
+        *,
+        n_actions: np.ndarray | int = 1,
+        strides: np.ndarray | int = 1,
         action_rewards: np.ndarray | None = None,
+        shared_state: bool = True,
+        n_chains: int = 1,
     ) -> "Model":
-        """By default each stored entry of `table` has a row of `rewards`, and no agent has a choice."""
+        """Take a table `(rows, next states)`. By default each of its stored entries has a row of `rewards`."""
         n_agents = rewards.shape[1]
         return cls(
             row_starts=table.indptr.astype(np.int64),
             probability=table.data,
             next_state=table.indices.astype(np.int64),
             reward_row=np.arange(table.nnz) if reward_row is None else reward_row.astype(np.int64),
-            rewards=np.ascontiguousarray(rewards),
-            n_actions=np.ones(n_agents, np.int64) if n_actions is None else n_actions,
-            strides=np.ones(n_agents, np.int64) if strides is None else strides,
+            rewards=np.ascontiguousarray(rewards, np.float64),
+            n_actions=np.full(n_agents, n_actions, np.int64),
+            strides=np.full(n_agents, strides, np.int64),
             action_rewards=action_rewards,
+            shared_state=shared_state,
+            n_chains=n_chains,
         )
 
     @cached_property
     def n_summaries(self) -> int:
-        return int(self.strides @ (self.n_actions - 1)) + 1
+        """The rows that each state has."""
+        return int(self.strides @ (self.n_actions - 1) + 1 if self.shared_state else self.n_actions[0])
 
     @property
     def n_states(self) -> int:
-        return (len(self.row_starts) - 1) // self.n_summaries
+        """The states of one chain."""
+        return (len(self.row_starts) - 1) // (self.n_chains * self.n_summaries)
 
     @cached_property
     def row(self) -> np.ndarray:
-        """The row of each outcome, which is `state * n_summaries + summary`."""
+        """The row of each outcome, which is `(chain * n_states + state) * n_summaries + summary`."""
         return rows_of(self.row_starts)
 
     @cached_property
-    def cumulative(self) -> np.ndarray:
-        """The running total of `probability` within each row."""
-        totals = np.cumsum(self.probability)
-        return totals - np.append(0.0, totals)[self.row_starts[self.row]]
+    def state(self) -> np.ndarray:
+        """The state that each outcome leaves."""
+        return self.row // self.n_summaries % self.n_states
 
-    def chances(self, policies: np.ndarray) -> np.ndarray:
-        """Return each outcome's probability given its state alone, under policies `(agents, states or 1, actions)`."""
+    @cached_property
+    def cumulative(self) -> np.ndarray:
+        """The running total of `probability` within each row, which ends on exactly 1."""
+        totals = np.cumsum(self.probability)
+        totals -= np.append(0.0, totals)[self.row_starts[self.row]]
+        return totals / totals[self.row_starts[self.row + 1] - 1]
+
+    def of_agent(self, agent: int) -> "Model":
+        """Return the model with only the chain that this agent walks."""
+        if self.n_chains == 1:
+            return self
+        n_rows = self.n_states * self.n_summaries
+        row_starts = self.row_starts[agent * n_rows : (agent + 1) * n_rows + 1]
+        outcomes = slice(row_starts[0], row_starts[-1])
+        return dataclasses.replace(
+            self,
+            row_starts=row_starts - row_starts[0],
+            probability=self.probability[outcomes],
+            next_state=self.next_state[outcomes],
+            reward_row=self.reward_row[outcomes],
+            n_chains=1,
+        )
+
+    def probabilities(self, policies: np.ndarray) -> np.ndarray:
+        """Return each outcome's probability given its state alone, for a model of one chain.
+
+        `policies` is `(agents, states or 1, actions)` on a shared state, and else has the one agent's table.
+        """
         summaries = np.zeros((policies.shape[1], self.n_summaries))
         summaries[:, 0] = 1
-        for agent in np.flatnonzero(self.n_actions > 1):  # a convolution, one agent at a time
+        for agent in np.flatnonzero(self.n_actions[: len(policies)] > 1):  # a convolution, one agent at a time
             before, summaries = summaries, np.zeros_like(summaries)
             for action in range(self.n_actions[agent]):
                 shift = action * self.strides[agent]
                 summaries[:, shift:] += before[:, : self.n_summaries - shift] * policies[agent, :, action, None]
         return self.probability * np.broadcast_to(summaries, (self.n_states, self.n_summaries)).ravel()[self.row]
 
+    def expected_action_rewards(self, policies: np.ndarray) -> np.ndarray:
+        """Return what the actions themselves pay under these policies, as `(agents, states)`."""
+        expected = 0.0 if self.action_rewards is None else np.vecdot(policies, self.action_rewards)
+        return np.broadcast_to(expected, (len(self.n_actions), self.n_states))
+
+    def folded(self, policies: np.ndarray, shared_state: bool) -> "Model":
+        """Return the chain that these policies make of a model of one chain. No agent has a choice in it."""
+        probability = self.probabilities(policies)
+        occurs = probability > 0
+        rewards, reward_row = self.rewards, self.reward_row[occurs]
+        if self.action_rewards is not None:
+            pairs, reward_row = np.unique(self.state[occurs] * len(rewards) + reward_row, return_inverse=True)
+            states, old_rows = np.divmod(pairs, len(rewards))
+            rewards = rewards[old_rows] + self.expected_action_rewards(policies).T[states]
+        ones = np.ones_like(self.n_actions)
+        return Model(
+            row_starts=np.searchsorted(self.state[occurs], np.arange(self.n_states + 1)),
+            probability=probability[occurs],
+            next_state=self.next_state[occurs],
+            reward_row=reward_row,
+            rewards=np.ascontiguousarray(rewards),
+            n_actions=ones,
+            strides=ones,
+            shared_state=shared_state,
+        )
+
 
 def rows_of(row_starts: np.ndarray) -> np.ndarray:
     """Return the row of each stored entry of a sparse matrix."""
     return np.repeat(np.arange(len(row_starts) - 1), np.diff(row_starts))
-
-
-def transition_rows(table: sparse.csr_array, terminal: np.ndarray, actions: tuple[int, ...] = ()) -> sparse.csr_array:
-    """Check rows over `(states, *actions)` as probabilities. A terminal state's rows, never used, become self-loops."""
-    n_rows, n_states = table.shape
-    state = np.arange(n_rows) // (n_rows // n_states)
-    unused = terminal[state]
-    loops = sparse.csr_array((1.0 * unused, state, np.arange(n_rows + 1)), shape=table.shape)
-    table = sparse.csr_array(sparse.diags_array(1.0 * ~unused) @ table + loops)
-    table.eliminate_zeros()
-    table.sort_indices()
-    totals, negative = table.sum(axis=1), (table < 0).sum(axis=1) > 0
-    for row in np.flatnonzero(negative | ~(np.abs(totals - 1) <= inputs.ROW_TOLERANCE))[:1]:
-        place = ", ".join(map(str, np.unravel_index(row, (n_states, *actions))))
-        fault = "has a negative entry" if negative[row] else f"sums to {totals[row]:.9g}, not 1"
-        remedy = "list terminal states in `terminal=`"
-        if not actions and np.allclose(table.sum(axis=0), 1):
-            remedy = "its columns sum to 1, so transpose it"
-        raise ValueError(f"transitions: row {place} {fault}; {remedy}")
-    table.data /= totals[rows_of(table.indptr)]
-    return table

@@ -1,14 +1,16 @@
 """The layout of an observation: `[ features | for each neighbour: last action, message | link mask ]`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
+from numpy.typing import DTypeLike
 
-from mamdp_env import inputs
-from mamdp_env.briefing import Observations
-from mamdp_env.problem import Problem
-from mamdp_env.sampling import cumulative_policies
+from mamdp_env import validation
+from mamdp_env.briefing import Observations, agent_names
+from mamdp_env.compiling import compiled
+from mamdp_env.process import Process
+from mamdp_env.transitions import running_totals
 
 NO_ACTION = -1.0
 MAX_MESSAGE = 1e30  # trainers need a finite Box
@@ -17,92 +19,187 @@ MAX_MESSAGE = 1e30  # trainers need a finite Box
 class Parts(NamedTuple):
     """An observation's parts. There is a slot for each neighbour, in the graph's order, and then unused ones."""
 
-    features: np.ndarray  # (features,)
-    actions: np.ndarray  # (slots,), -1 where none arrived
-    messages: np.ndarray  # (slots, message_size), 0 where none arrived
-    mask: np.ndarray  # (slots,), true where something arrived
+    features: np.ndarray  # (..., features)
+    actions: np.ndarray  # (..., slots), -1 where none arrived
+    messages: np.ndarray  # (..., slots, message_size), 0 where none arrived
+    mask: np.ndarray  # (..., slots), true where something arrived
+
+
+class Heard(NamedTuple):
+    """What the last step brought, in each copy. An empty part leaves the observation as it is after a reset."""
+
+    actions: np.ndarray = np.empty((0, 0), np.int64)  # (copies, senders)
+    messages: np.ndarray = np.empty((0, 0, 0))  # (copies, senders, message_size)
+    arrived: np.ndarray = np.empty((0, 0), bool)  # (copies, links)
+    episodes: np.ndarray = np.empty((0, 0, 0))  # (copies, agents, 2), on own trajectories
+    cycles: np.ndarray = np.empty(0, np.int64)  # (copies,), 0 where a copy was just reset and has heard nothing
 
 
 class Layout:
-    """Writes and reads all agents' observations, and follows the problem's policy from them.
+    """Writes and reads all agents' observations, and follows the problem's behaviour from them.
 
-    Where states with the same features call for different actions, one more entry at the end tells the state, as its
-    number over the number of states.
+    Where states with the same features call for different actions, one more entry tells the state, as its number over
+    the number of states. On own trajectories two entries follow: whether the agent's episode has just ended, so that
+    the features are those of a new start, and the importance ratio of its last action.
     """
 
-    def __init__(self, problem: Problem, message_size: int, dtype: Any) -> None:
+    def __init__(self, problem: Process, message_size: int, dtype: DTypeLike) -> None:
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise ValueError(f"dtype: expected float32 or float64, got {dtype}")
         network, self.n_features = problem.network, problem.n_features
+        self.feature_table = problem.features.astype(dtype)
+        self._shared_state, self._agents = problem.shared_state, agent_names(problem.n_agents)
         self._n_slots, self._slot_size = int(network.degrees.max()), 1 + message_size
         self._mask_start = self.n_features + self._n_slots * self._slot_size
-        self._features = problem.features.astype(dtype)
-        self._policies = cumulative_policies(problem.policies)
-        self._agents = [f"agent_{agent}" for agent in range(problem.n_agents)]
+        self._state_place = self._mask_start + self._n_slots
 
-        follows_state = problem.policies.shape[1] > 1
-        self._state_of = {row.tobytes(): state for state, row in enumerate(self._features)} if follows_state else {}
-        twins = [self._state_of[row.tobytes()] for row in self._features] if follows_state else [0]
-        self._tells_state = not np.array_equal(problem.policies[:, twins], problem.policies)
-        size = self._mask_start + self._n_slots + self._tells_state
-        inputs.refuse_huge("observations", (problem.n_agents, size), "use a graph without hubs, or shorter messages")
+        self._behavior = running_totals(problem.behavior)
+        self._has_choice = problem.model.n_summaries > 1
+        self._follows_state = problem.behavior.shape[1] > 1
+        self._tells_state = False
+        if self._follows_state:
+            keys = _keys(self.feature_table)
+            self._keys, self._state_of_key, twin = np.unique(keys, return_index=True, return_inverse=True)
+            self._tells_state = not np.array_equal(problem.behavior[:, self._state_of_key[twin]], problem.behavior)
+        size = self._state_place + self._tells_state + 2 * (not problem.shared_state)
+        validation.refuse_huge(
+            "observations", (problem.n_agents, size), "use a graph without hubs, or shorter messages"
+        )
 
         slot = np.arange(len(network.senders)) - network.incoming.indptr[network.receivers]
-        self._senders = network.senders.astype(np.intp)
-        self._action_places = network.receivers * size + self.n_features + slot * self._slot_size
-        self._message_places = self._action_places[:, None] + np.arange(1, self._slot_size)
-        self._mask_places = network.receivers * size + self._mask_start + slot
+        slot_places = network.receivers * size + self.n_features + slot * self._slot_size
+        mask_places = network.receivers * size + self._mask_start + slot
+        self._links = np.array([network.senders, slot_places, mask_places], np.uintp)
         self._blank = np.zeros((problem.n_agents, size), dtype)
         self._blank[:, self.n_features : self._mask_start : self._slot_size] = NO_ACTION
-        self._blank.flat[self._mask_places] = 1
+        self._blank.flat[mask_places] = 1
 
-        largest = np.abs(self._features).max() or 1.0
+        largest = np.abs(self.feature_table).max() or 1.0
         low, high = np.zeros(size, dtype), np.ones(size, dtype)
         for bound, sign, action in ((low, -1, NO_ACTION), (high, 1, problem.model.n_actions.max() - 1)):
             features, actions, messages, _ = self.unpack(bound)
             features[:], actions[:], messages[:] = sign * largest, action, sign * MAX_MESSAGE
+        if not problem.shared_state:
+            self._blank[:, -1], high[-1] = 1, problem.briefing.max_ratio
         self.space = Box(low, high, dtype=np.dtype(dtype).type)
 
-    def write(
-        self,
-        state: int,
-        actions: np.ndarray | None = None,
-        messages: np.ndarray | None = None,
-        delivered: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Return fresh observations `(agents, size)`. By default the slots are blank and every link is up."""
-        observations = self._blank.copy()
-        entries = observations.ravel()
-        observations[:, : self.n_features] = self._features[state]
-        if actions is not None:
-            entries[self._action_places] = actions[self._senders]
-        if messages is not None:
-            entries[self._message_places] = messages[self._senders]
-        if delivered is not None:
-            entries[self._action_places[~delivered]] = NO_ACTION
-            entries[self._message_places[~delivered]] = entries[self._mask_places[~delivered]] = 0
+    def write(self, states: np.ndarray, heard: Heard) -> np.ndarray:
+        """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
+        observations = np.empty((len(states), *self._blank.shape), self._blank.dtype)
+        entries = observations.reshape(len(states), -1)
+        compiled(_write)(
+            entries, self._blank.ravel(), len(self._blank), self.feature_table, states, self._links, *heard
+        )
         if self._tells_state:
-            observations[:, -1] = state / len(self._features)
+            observations[..., self._state_place] = states / len(self.feature_table)
         return observations
 
     def unpack(self, observation: np.ndarray) -> Parts:
-        """Name the parts of one agent's observation."""
-        if np.shape(observation) != self._blank.shape[1:]:
-            raise ValueError(f"observation: expected shape {self._blank.shape[1:]}, got {np.shape(observation)}")
-        slots = observation[self.n_features : self._mask_start].reshape(self._n_slots, self._slot_size)
-        mask = observation[self._mask_start : self._mask_start + self._n_slots] > 0
-        return Parts(observation[: self.n_features], slots[:, 0], slots[:, 1:], mask)
+        """Name the parts of observations `(..., size)`."""
+        if np.shape(observation)[-1:] != self._blank.shape[1:]:
+            raise ValueError(f"observation: expected shape (..., {self._blank.shape[1]}), got {np.shape(observation)}")
+        slots = observation[..., self.n_features : self._mask_start]
+        slots = slots.reshape(*slots.shape[:-1], self._n_slots, self._slot_size)
+        mask = observation[..., self._mask_start : self._state_place] > 0
+        return Parts(observation[..., : self.n_features], slots[..., 0], slots[..., 1:], mask)
 
     def features(self, observations: Observations) -> np.ndarray:
-        """Return the features of the state, which all agents see alike."""
-        return next(iter(observations.values()))[: self.n_features]
+        """Return the features `(..., features)` of a shared state, and else each agent's `(..., agents, features)`."""
+        return self._walkers(observations)[..., : self.n_features]
 
-    def act(self, observations: Observations, rng: np.random.Generator) -> dict[str, int]:
-        """Draw every agent's action from the problem's policy."""
-        state = 0
+    def episodes(self, observations: Observations) -> np.ndarray:
+        """Return whether each agent's own episode ended, and the ratio of its last action, as `(..., agents, 2)`."""
+        return self._walkers(observations)[..., -2:]
+
+    def act(self, observations: Observations, rng: np.random.Generator) -> dict[str, int] | np.ndarray:
+        """Draw every agent's action from the problem's behaviour: as a dict for a dict, and else `(..., agents)`."""
+        as_dict = not isinstance(observations, np.ndarray)
+        shape = (len(self._agents),) if as_dict else self._checked(observations).shape[:-1]
+        actions = np.zeros(shape, np.int64)
+        if self._has_choice:
+            totals, uniforms = self._behavior[:, 0], rng.random(shape)
+            if self._follows_state:
+                totals = self._behavior[np.arange(len(self._behavior)), self._states(observations)]
+            for action in range(totals.shape[-1] - 1):
+                actions += totals[..., action] <= uniforms
+        return dict(zip(self._agents, actions.tolist(), strict=True)) if as_dict else actions
+
+    def _states(self, observations: Observations) -> np.ndarray:
+        """Return states `(..., 1 or agents)` in which the behaviour is as in the true ones."""
+        seen = self._walkers(observations)
         if self._tells_state:
-            state = round(float(next(iter(observations.values()))[-1]) * len(self._features))
-        elif self._state_of:
-            state = self._state_of[np.asarray(self.features(observations), self._features.dtype).tobytes()]
-        actions = (self._policies[:, state] <= rng.random((len(self._agents), 1))).sum(axis=1)
-        return dict(zip(self._agents, actions.tolist(), strict=True))
+            states = np.rint(seen[..., self._state_place].astype(np.float64) * len(self.feature_table)).astype(np.int64)
+        else:
+            keys = _keys(np.asarray(seen[..., : self.n_features], self.feature_table.dtype))
+            found = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+            if np.any(self._keys[found] != keys):
+                raise ValueError("observations: their features are no state's; pass them as the environment gave them")
+            states = self._state_of_key[found]
+        return np.expand_dims(states, -1) if self._shared_state else states
+
+    def _walkers(self, observations: Observations) -> np.ndarray:
+        """Return one agent's observation of a shared state, and else all agents'."""
+        if isinstance(observations, np.ndarray):
+            return self._checked(observations)[..., 0, :] if self._shared_state else self._checked(observations)
+        if not hasattr(observations, "values") or hasattr(observations, "shape"):  # a list, or a tensor
+            return self._walkers(np.asarray(observations))
+        if self._shared_state:
+            return next(iter(observations.values()))
+        return np.array([observations[agent] for agent in self._agents])
+
+    def _checked(self, observations: np.ndarray) -> np.ndarray:
+        if observations.shape[-2:] != self._blank.shape:
+            raise ValueError(
+                f"observations: expected a dict by agent, or shape (envs, agents, size) = (envs, {len(self._blank)}, "
+                f"{self._blank.shape[1]}); got {observations.shape}"
+            )
+        return observations
+
+
+def _keys(features: np.ndarray) -> np.ndarray:
+    """Return each feature vector as one item that can be sorted and searched for."""
+    return np.ascontiguousarray(features).view(f"V{features.shape[-1] * features.itemsize}")[..., 0]
+
+
+def _write(
+    observations: np.ndarray,
+    blank: np.ndarray,
+    n_agents: int,
+    features: np.ndarray,
+    states: np.ndarray,
+    links: np.ndarray,
+    actions: np.ndarray,
+    messages: np.ndarray,
+    arrived: np.ndarray,
+    episodes: np.ndarray,
+    cycles: np.ndarray,
+) -> None:
+    """Fill in `observations` `(copies, agents * size)`. `links` has each link's sender, slot and place in the mask."""
+    size, senders, slots, masks = len(blank) // n_agents, links[0], links[1], links[2]
+    for copy in range(len(observations)):
+        entries = observations[copy]
+        for place in range(len(blank)):
+            entries[place] = blank[place]
+        for agent in range(n_agents):
+            state = np.uintp(states[copy, min(agent, states.shape[1] - 1)])
+            for feature in range(features.shape[1]):
+                entries[np.uintp(agent * size + feature)] = features[state, feature]
+        if len(cycles) and cycles[copy] == 0:
+            continue
+        if len(actions):
+            for link in range(len(senders)):
+                entries[slots[link]] = actions[copy, senders[link]]
+        if len(messages):
+            for link in range(len(senders)):
+                for entry in range(messages.shape[2]):
+                    entries[slots[link] + np.uintp(1 + entry)] = messages[copy, senders[link], entry]
+        if len(arrived):
+            for link in range(len(senders)):
+                if not arrived[copy, link]:
+                    entries[slots[link]], entries[masks[link]] = NO_ACTION, 0
+                    for entry in range(messages.shape[2]):
+                        entries[slots[link] + np.uintp(1 + entry)] = 0
+        if len(episodes):
+            for agent in range(n_agents):
+                entries[(agent + 1) * size - 2] = episodes[copy, agent, 0]
+                entries[(agent + 1) * size - 1] = episodes[copy, agent, 1]

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.sparse import csgraph
 
 from mamdp_env.oracle import value_function
-from mamdp_env.problem import Problem
+from mamdp_env.process import Process
 
 BLUE, ORANGE, PALE, GREY = "#0072B2", "#D55E00", "#C6DBEC", "#999999"
 ARROW = {"arrowstyle": "-|>", "color": GREY, "linewidth": 0, "mutation_scale": 20}
@@ -26,7 +26,7 @@ class Moment(NamedTuple):
     """What changes from frame to frame."""
 
     step: int
-    state: int
+    states: np.ndarray  # (1,) where the state is shared, and else (agents,)
     actions: np.ndarray | None  # (agents,); None before the first step
     delivered: np.ndarray | None  # (links,); None where everything arrived
 
@@ -34,7 +34,7 @@ class Moment(NamedTuple):
 class Picture:
     """The network with the last actions and lost messages, beside the states' values and the agents' rewards."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Process) -> None:
         self._problem, self._values, self._places = problem, value_function(problem), _places(problem)
         self._window: Figure | None = None
 
@@ -72,12 +72,16 @@ class Picture:
         team.set_title(f"Step {moment.step}", loc="left")
 
         _profile(states, self._values, "state", "Exact value of the problem's policy")
-        states.plot(moment.state, self._values[moment.state], "o", color=ORANGE, clip_on=False, zorder=3)
-        states.axvline(moment.state, color=ORANGE, linewidth=1.2)
+        states.plot(moment.states, self._values[moment.states], "o", color=ORANGE, clip_on=False, zorder=3)
+        where = "each agent's own state"
+        if self._problem.shared_state:
+            where = f"state {moment.states[0]}"
+            states.axvline(moment.states[0], color=ORANGE, linewidth=1.2)
 
         rewards = self._problem.rewards
-        _profile(agents, rewards[:, moment.state], "agent", f"Expected reward in state {moment.state}")
-        agents.axhline(rewards[:, moment.state].mean(), color=ORANGE, linewidth=1.2, label="mean")
+        current = rewards[np.arange(len(rewards)), moment.states]
+        _profile(agents, current, "agent", f"Expected reward in {where}")
+        agents.axhline(current[self._problem.network.honest].mean(), color=ORANGE, linewidth=1.2, label="mean")
         agents.update_datalim([(0, rewards.min()), (0, rewards.max())])
         agents.autoscale_view()
         agents.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0, fontsize=9)
@@ -90,7 +94,8 @@ class Picture:
         colours = np.ones((n_agents, 4)) if actions is None else shades[actions]
         size = np.clip(6000 / n_agents, 14, 600)
         x, y = self._places.T
-        axes.scatter(x, y, s=size, c=colours, edgecolors=BLUE, linewidths=min(1, 60 / n_agents), zorder=3)
+        edges = np.where(self._problem.network.honest, BLUE, ORANGE)
+        axes.scatter(x, y, s=size, c=colours, edgecolors=edges, linewidths=min(1, 60 / n_agents), zorder=3)
         for agent in range(n_agents if n_agents <= MAX_NUMBERED else 0):
             ink = "white" if colours[agent, 0] < 0.4 else "black"
             axes.annotate(str(agent), self._places[agent], color=ink, ha="center", va="center_baseline", fontsize=9)
@@ -103,6 +108,9 @@ class Picture:
         n_links = len(network.senders)
         shown = np.random.default_rng(0).permutation(n_links)[:MAX_LINKS]
         starts, ends = self._places[network.senders[shown]], self._places[network.receivers[shown]]
+        if network.is_server:  # it stands in the middle
+            starts = np.zeros_like(ends)
+            axes.scatter(0, 0, s=300, c=GREY, marker="s", zorder=3)
         middles, width = (starts + ends) / 2, np.clip(12 / np.sqrt(1 + n_links), 0.1, 1.5)
         lines, ink = list(np.stack([starts, ends], 1)), min(1, 800 / (1 + len(shown)))
         axes.add_collection(LineCollection(lines, colors=GREY, linewidths=width, alpha=ink, zorder=1))
@@ -118,10 +126,10 @@ class Picture:
         return legend + [Line2D([], [], color=GREY, label="some of the links")] * (n_links > MAX_LINKS)
 
 
-def _places(problem: Problem) -> np.ndarray:
+def _places(problem: Process) -> np.ndarray:
     """Return each agent's place in the unit square about 0, `(agents, 2)`. A large team stands in a circle."""
     agents = nx.empty_graph(problem.n_agents)
-    if problem.n_agents > MAX_LAID_OUT:
+    if problem.n_agents > MAX_LAID_OUT or problem.network.is_server:
         return np.array(list(nx.circular_layout(agents).values()))
     hops = csgraph.shortest_path(problem.network.incoming, directed=False, unweighted=True)
     hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1  # keeps separate parts side by side

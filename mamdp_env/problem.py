@@ -1,287 +1,350 @@
-"""A policy-evaluation problem for a team of agents on a network."""
+"""A policy-evaluation problem for a team of agents on a network: how to build one, and how to change it."""
 
-import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ParamSpec
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, Unpack
 
+import gymnasium
 import numpy as np
-from scipy import sparse
+from numpy.typing import ArrayLike, DTypeLike
 
-from mamdp_env import chains, inputs, tables
-from mamdp_env.model import Model
-from mamdp_env.network import Network
+from mamdp_env import tables, validation
+from mamdp_env.labels import Labels, arranged
+from mamdp_env.network import Network, NetworkLike
+from mamdp_env.policies import PolicyLike, tabulate
+from mamdp_env.process import Definition, Process
+from mamdp_env.specification import Specification
+from mamdp_env.validation import Table
 
 P = ParamSpec("P")
 
 
-def builder(build: Callable[P, "Problem"]) -> Callable[P, "Problem"]:
-    """Let a problem remember the call that built it, so that `replace` can repeat the call with changes."""
+def builder(define: Callable[P, Definition]) -> Callable[P, "Problem"]:
+    """Turn a function that works out a problem's `Definition` into one that builds it through a `Specification`."""
+    signature = inspect.signature(define).replace(return_annotation="Problem")
 
-    @functools.wraps(build)
-    def remembering(*args: P.args, **kwargs: P.kwargs) -> "Problem":
-        call = inspect.signature(build).bind(*args, **kwargs)
-        call.apply_defaults()
-        call.arguments["network"] = Network.of(call.arguments["network"])
-        problem = build(*call.args, **call.kwargs)
-        # Copies, so that later changes to the user's arrays reach no problem that is built again.
-        settings = {
-            name: copy.deepcopy(x) if isinstance(x, np.ndarray | list) or sparse.issparse(x) else x
-            for name, x in call.arguments.items()
-        }
-        problem.__dict__.update(settings=settings, _builder=remembering)
-        return problem
+    @functools.wraps(define)
+    def build(*args: P.args, **kwargs: P.kwargs) -> "Problem":
+        named = signature.bind_partial(*args).arguments
+        return Problem.from_specification(Specification.of(build, **named, **kwargs))
 
-    return remembering
+    build.__signature__ = signature  # type: ignore[attr-defined]
+    return build
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Problem:
-    """All agents see one state, each sees only its own reward, and all want the value of the mean reward.
+class Problem(Process):
+    """Each agent sees only its own reward, and all want the value of the team's mean reward under one policy.
 
-    Build one with `from_chain`, `from_tables`, `from_gymnasium` or `mamdp_env.problems`. Entering a terminal state
-    ends the episode. `start` is a state or a distribution; by default it is uniform over the other states where there
-    are terminal ones, and else the stationary distribution.
+    Build one with `from_chain`, `from_tables`, `from_mdp`, `from_gymnasium` or `mamdp_env.problems`. The agents share
+    one trajectory or, where `shared_state` is false, each walks its own.
+
+    Examples
+    --------
+    >>> problem = Problem.from_chain([[0.5, 0.5], [1, 0]], [[0, 3], [2, 1]], np.eye(2), 0.9, [[0, 1], [1, 0]])
+    >>> problem.replace(shared_state=False)
+    Problem(2 agents, 2 states, 2 features, discount 0.9, own trajectories)
     """
 
-    model: Model
-    features: np.ndarray  # (states, features)
-    discount: float
-    network: Network
-    policies: Any = None  # becomes (agents, states or 1, actions); uniform by default
-    start: Any = None  # becomes (states,)
-    terminal: Any = ()  # becomes a mask (states,)
+    # Goes once cooplab no longer calls dataclasses.replace on a problem.
+    __dataclass_fields__ = dataclasses.make_dataclass(
+        "Fields", ["model", "features", "discount", "network", "policies", "start", "terminal"]
+    ).__dataclass_fields__
 
-    def __post_init__(self) -> None:
-        settle = self.__dict__.update
-        settle(network=Network.of(self.network), discount=inputs.fraction("discount", self.discount))
-        if self.network.n_agents != self.n_agents:
-            raise ValueError(f"network: it has {self.network.n_agents} nodes, but rewards has {self.n_agents} agents")
-        settle(features=self._checked_features(), policies=self._checked_policies())
-        settle(terminal=inputs.terminal_mask(self.terminal, self.n_states))
-        continuing = self.start is None and not self.terminal.any()
-        settle(start=self._checked_start())
-        if continuing:
-            settle(start=self.visit_frequencies)
-        if self.discount == 1 and (self.endless & (self.start > 0)).any():
-            raise ValueError(
-                "discount: 1 is allowed only where every episode ends, and some here never do; "
-                "lower it, or list the end states in `terminal=`"
-            )
+    def __init__(self, specification: Specification | None = None, **definition: Unpack[Definition]) -> None:
+        super().__init__(**definition)
+        self._specification = specification
+
+    @staticmethod
+    def from_specification(specification: Specification) -> "Problem":
+        """Build the problem that a recipe describes."""
+        definition = specification.definition()
+        if specification.policies is not None:
+            original = Process(**definition | {"shared_state": None})
+            definition.update({"policies": specification.policies, "start": original.start})
+        return Problem(specification, **definition)
 
     @staticmethod
     @builder
     def from_chain(
-        transitions: Any,
-        rewards: Any,
-        features: Any,
+        transitions: Table | Sequence[Table],
+        rewards: Table | Sequence[Table],
+        features: Table,
         discount: float,
-        network: Any,
-        start: Any = None,
-        terminal: Any = (),
-    ) -> "Problem":
+        network: NetworkLike,
+        start: Table | None = None,
+        terminal: ArrayLike = (),
+        shared_state: bool | None = None,
+    ) -> Definition:
         """Build a problem whose policy is already folded into a Markov chain.
 
-        `transitions` is `(states, states)`, dense or sparse. `rewards` is `(agents, states)`, paid on leaving a state,
-        or `(agents, states, next states)`. `features` is `(states, features)`.
+        Parameters
+        ----------
+        transitions : (states, states), or (agents, states, states) for a chain each
+            Dense, sparse or a list of either. Tables from pandas are read by their labels, in the order of these rows.
+        rewards : (agents, states), paid on leaving a state, or (agents, states, next states)
+            Dense or sparse.
+        features : (states, features)
+        discount : float
+            From 0 to 1, and 1 only where every episode ends.
+        network : Network, NetworkX graph or adjacency matrix
+        start : int or (states,), optional
+            A state or a distribution. By default it is uniform over the other states where there are terminal ones,
+            and else the stationary distribution.
+        terminal : sequence of int
+            The states that end an episode when they are entered.
+        shared_state : bool, optional
+            False gives each agent a trajectory of its own, as a chain for each does.
+
+        Examples
+        --------
+        >>> Problem.from_chain([[0, 1], [1, 0]], [[1, 2]], np.eye(2), 0.9, [[0]]).visit_frequencies
+        array([0.5, 0.5])
         """
-        model = tables.chain_model(transitions, rewards, terminal)
-        return Problem(
-            model=model, features=features, discount=discount, network=network, start=start, terminal=terminal
+        chains = tables.each_agents("transitions", transitions, 2)
+        states = Labels.of_rows("transitions", next(iter(chains.values()), None), "states")
+        agents = Labels("agents", Network.of(network).topology.names)
+        return Definition(
+            model=tables.chain_model(chains, rewards, terminal, states, agents),
+            features=arranged("features", features, states, None),
+            discount=discount,
+            network=network,
+            start=arranged("start", start, states),
+            terminal=terminal,
+            shared_state=shared_state,
         )
 
     @staticmethod
     @builder
     def from_tables(
-        transitions: Any,
-        rewards: Any,
-        policies: Any,
-        features: Any,
+        transitions: Table,
+        rewards: Table,
+        policies: Sequence[Table],
+        features: Table,
         discount: float,
-        network: Any,
-        start: Any = None,
-        terminal: Any = (),
-    ) -> "Problem":
-        """Build a problem from tables over the joint action.
+        network: NetworkLike,
+        start: Table | None = None,
+        terminal: ArrayLike = (),
+    ) -> Definition:
+        """Build a problem in which the agents' joint action moves one shared state.
 
-        `transitions` is `(S, A1, ..., AN, S)`, `rewards` is `(N, S, A1, ..., AN, S)`, and `policies` holds one
-        `(S, Ai)` table for each agent.
+        Parameters
+        ----------
+        transitions : (S, A1, ..., AN, S)
+        rewards : (N, S, A1, ..., AN, S)
+        policies : list of (S, Ai)
+            Each agent's action probabilities.
+        features, discount, network, start, terminal
+            As in `from_chain`.
+
+        Examples
+        --------
+        >>> moves, pay = np.full((2, 3, 2), 0.5), np.ones((1, 2, 3, 2))
+        >>> Problem.from_tables(moves, pay, [np.full((2, 3), 1 / 3)], np.eye(2), 0.9, [[0]])
+        Problem(1 agent, 2 states, 2 features, discount 0.9)
         """
-        return Problem(
+        states = Labels.of_rows("transitions", transitions, "states")
+        actions = [Labels.of_rows("transitions", transitions, "actions", 1 + agent) for agent in range(len(policies))]
+        agents = Labels("agents", Network.of(network).topology.names)
+        transitions = arranged("transitions", transitions, states)
+        rewards = arranged("rewards", rewards, agents, states, *actions, states)
+        policies = [arranged("policies", table, states, own) for table, own in zip(policies, actions, strict=True)]
+        return Definition(
             model=tables.joint_action_model(transitions, rewards, policies, terminal),
             policies=policies,
-            features=features,
+            features=arranged("features", features, states, None),
             discount=discount,
             network=network,
-            start=start,
+            start=arranged("start", start, states),
+            terminal=terminal,
+        )
+
+    @staticmethod
+    @builder
+    def from_mdp(
+        transitions: Table | Sequence[Table],
+        rewards: Table | Sequence[Table],
+        policy: Table,
+        features: Table,
+        discount: float,
+        network: NetworkLike,
+        behavior: Table | Sequence[Table] | None = None,
+        start: Table | None = None,
+        terminal: ArrayLike = (),
+    ) -> Definition:
+        """Build a problem in which each agent acts alone, in its own copy of an MDP.
+
+        Parameters
+        ----------
+        transitions : (S, A, S), or (N, S, A, S) for an MDP each
+        rewards : (N, S, A)
+        policy : (S, A)
+            The action probabilities that are evaluated.
+        behavior : (S, A) or (N, S, A), optional
+            Those that are followed; by default `policy`. It must take every action that the policy takes.
+        features, discount, network, start, terminal
+            As in `from_chain`.
+
+        Examples
+        --------
+        >>> moves, pay, policy = [np.eye(2), np.eye(2)], np.ones((1, 2, 2)), [[0.9, 0.1], [0.9, 0.1]]
+        >>> Problem.from_mdp(moves, pay, policy, np.eye(2), 0.9, [[0]], behavior=np.full((2, 2), 0.5))
+        Problem(1 agent, 2 states, 2 features, discount 0.9, own trajectories, off policy)
+        """
+        mdps = tables.each_agents("transitions", transitions, 3)
+        first = next(iter(mdps.values()), None)
+        states, actions = (
+            Labels.of_rows("transitions", first, "states"),
+            Labels.of_rows("transitions", first, "actions", 1),
+        )
+        model = tables.mdp_model(mdps, rewards, terminal, states, actions)
+        shape = (model.n_states, model.n_summaries)
+        return Definition(
+            model=model,
+            policies=tables.action_tables("policy", policy, shape, states, actions),
+            behavior=tables.action_tables("behavior", behavior, shape, states, actions),
+            features=arranged("features", features, states, None),
+            discount=discount,
+            network=network,
+            start=arranged("start", start, states),
             terminal=terminal,
         )
 
     @staticmethod
     @builder
     def from_gymnasium(
-        env: Any, network: Any, discount: float, features: Any = None, policy: Any = None, seed: int = 0
-    ) -> "Problem":
-        """Build a problem from a toy-text environment, or its id, under a `(states, actions)` policy.
+        env: str | gymnasium.Env,
+        network: NetworkLike,
+        discount: float,
+        features: Table | None = None,
+        policy: Table | None = None,
+        seed: int = 0,
+        shared_state: bool | None = None,
+        behavior: Table | Sequence[Table] | None = None,
+    ) -> Definition:
+        """Build a problem from a toy-text environment. Transitions that end an episode lead to one added, last state.
 
-        The default policy is uniform and the default features are one-hot. Each agent gets a fixed, random multiple of
-        the reward, and the multiples average 1. Transitions that end an episode lead to one added, last state.
+        Parameters
+        ----------
+        env : gymnasium.Env or its id
+        network, discount
+            As in `from_chain`.
+        features : (states, features), optional
+            By default one-hot.
+        policy : (states, actions), optional
+            By default uniform.
+        seed : int
+            Each agent gets a fixed, random multiple of the reward, and the multiples average 1.
+        shared_state : bool, optional
+            False lets each agent play its own copy, as a `behavior` does.
+        behavior : (states, actions) or (agents, states, actions), optional
+            As in `from_mdp`.
+
+        Examples
+        --------
+        >>> Problem.from_gymnasium("FrozenLake-v1", [[0, 1], [1, 0]], 0.9)
+        Problem(2 agents, 17 states, 16 features, discount 0.9)
         """
-        shares = np.random.default_rng(seed).exponential(size=network.n_agents)
-        model, start = tables.toy_text_model(env, policy, shares / shares.mean())
-        end = model.n_states - 1
+        rng = np.random.default_rng(validation.count("seed", seed, least=0))
+        shares = rng.exponential(size=Network.of(network).n_agents)
+        model, start = tables.toy_text_model(env, shares / shares.mean())
+        end, states, actions = model.n_states - 1, Labels("states"), Labels("actions")
         if features is None:
-            inputs.refuse_wide("features: one for each state", end)
-        features = np.eye(end) if features is None else inputs.finite("features", features)
-        if features.ndim == 2 and len(features) == end:
-            features = np.pad(features, ((0, 1), (0, 0)))
-        return Problem(model=model, features=features, discount=discount, network=network, start=start, terminal=[end])
+            validation.refuse_wide("features: one for each state", end)
+            features = np.eye(end)
 
-    def replace(self, **changes: Any) -> "Problem":
-        """Return the problem built again with other arguments, such as `network=` or a garnet's `n_states=`."""
-        if self._builder is Problem and (lost := sorted(changes.keys() - self.settings.keys())):
+        def with_end(name: str, given: Table | Sequence[Table] | None) -> list[np.ndarray] | None:
+            checked = tables.action_tables(name, given, (end, model.n_summaries), states, actions)
+            return checked and [np.vstack([table, table[-1]]) for table in checked]
+
+        return Definition(
+            model=model,
+            policies=with_end("policy", policy),
+            behavior=with_end("behavior", behavior),
+            features=tables.with_end_state(arranged("features", features, states, None), end),
+            discount=discount,
+            network=network,
+            start=start,
+            terminal=[end],
+            shared_state=behavior is None if shared_state is None else shared_state,
+        )
+
+    @property
+    def specification(self) -> Specification:
+        """The recipe that built this problem. That of a copy is its arrays."""
+        return self._specification or Specification(_as_given, {**self.definition(), "shared_state": None})
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """The arguments that built this problem, which are the keys that `replace` takes."""
+        return self.specification.settings
+
+    def replace(self, **changes: object) -> "Problem":
+        """Return the problem built again with other arguments.
+
+        Parameters
+        ----------
+        **changes
+            Any argument of its builder, such as `network` or a garnet's `n_states`. Every problem also takes
+            `features`, `discount` and `shared_state`.
+
+        Examples
+        --------
+        >>> from mamdp_env import problems
+        >>> problems.boyan_chain([[0]]).replace(discount=0.5, features=np.eye(13))
+        Problem(1 agent, 13 states, 13 features, discount 0.5)
+        """
+        lost = sorted(changes.keys() - self.settings.keys())
+        if lost and self._specification is None:
             raise ValueError(f"{lost[0]}: a copied problem keeps only {', '.join(self.settings)}; use the original")
-        return self._builder(**{**self.settings, **changes})
+        return Problem.from_specification(self.specification.replace(**changes))
 
     def with_policy(
-        self, policy: Any, *, show_actions: bool = True, message_size: int = 0, dtype: Any = np.float32
+        self, policy: PolicyLike, *, show_actions: bool = True, message_size: int = 0, dtype: DTypeLike = np.float32
     ) -> "Problem":
         """Return the problem under another policy, with the same start distribution, for the oracles to score.
 
-        `policy` is a table `(states, actions)`, a function from one agent's observation to its action probabilities
-        `(actions,)`, or a list or dict of one for each agent. A function is called now, on the observations of
-        `parallel_env(problem, ...)` with these same keywords. It is refused if its answer is seen to depend on the
-        neighbours' slots or the link mask, since the state then no longer decides what follows.
+        Parameters
+        ----------
+        policy : table, function, or a list or dict of one for each agent
+            A table is `(states, actions)`. A function maps one agent's observation to its action probabilities
+            `(actions,)`, and is called now. It is refused if its answer is seen to depend on the neighbours' slots
+            or the link mask, since the state then no longer decides what follows.
+        show_actions, message_size, dtype
+            Those of the environment whose observations a function expects.
+
+        Examples
+        --------
+        >>> from mamdp_env import problems
+        >>> never_working = problems.server_farm([[0]], capacity=2).with_policy([[1, 0]])
+        >>> never_working.visit_frequencies
+        array([0., 0., 1.])
         """
-        from mamdp_env.policies import tabulate  # it builds on this module
+        policies = tabulate(self, policy, show_actions, message_size, dtype)
+        alike = all(np.array_equal(table, policies[0]) for table in policies)  # and so fit for a team of any size
+        specification = dataclasses.replace(self.specification, policies=policies[:1] if alike else policies)
+        return Problem(specification, **self.definition() | {"policies": policies})
 
-        tables = tabulate(self, policy, show_actions, message_size, dtype)
-        problem = dataclasses.replace(self, policies=tables)
-        shared = all(np.array_equal(table, tables[0]) for table in tables)  # and so fit for a team of any size
-        problem.__dict__.update(
-            settings={**self.settings, "policies": tables[0] if shared else tables},
-            _builder=self._builder if isinstance(self._builder, _UnderPolicy) else _UnderPolicy(self),
-        )
-        return problem
+    def stationary(self) -> "Problem":
+        """Return the problem whose episodes start from the weights `d`. Its first steps are independent samples."""
+        return Problem(**self.definition() | {"start": self.stationary_start()})
 
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """The arguments that built this problem."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    @cached_property
-    def _builder(self) -> Callable[..., "Problem"]:
-        return Problem
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy keeps the problem, but not the user's arguments, which may be large or refuse to be copied."""
-        return {name: value for name, value in self.__dict__.items() if name not in ("settings", "_builder")}
+    def __getstate__(self) -> dict[str, object]:
+        """A copy keeps the problem, but not the user's arguments, which may be large or refuse to be pickled."""
+        return {**self.__dict__, "_specification": None}
 
     def __repr__(self) -> str:
-        sizes = f"{self.n_agents} agents, {self.n_states} states, {self.n_features} features"
-        return f"Problem({sizes}, discount {self.discount:g})"
-
-    @property
-    def n_agents(self) -> int:
-        return len(self.model.n_actions)
-
-    @property
-    def n_states(self) -> int:
-        return self.model.n_states
-
-    @property
-    def n_features(self) -> int:
-        return self.features.shape[1]
-
-    @cached_property
-    def feature_norm(self) -> float:
-        """The length of the longest feature vector."""
-        return float(np.linalg.norm(self.features, axis=1).max())
-
-    @cached_property
-    def chances(self) -> np.ndarray:
-        """The probability of each of the model's outcomes under the policy, given its state."""
-        return self.model.chances(self.policies)
-
-    @cached_property
-    def transitions(self) -> sparse.csr_array:
-        """The chain under the policy, `(states, states)`."""
-        matrix = self._by_state(self.model.next_state, self.n_states)
-        matrix.eliminate_zeros()
-        return matrix
-
-    @cached_property
-    def rewards(self) -> np.ndarray:
-        """Each agent's expected reward on leaving each state, `(agents, states)`."""
-        expected = (self._by_state(self.model.reward_row, len(self.model.rewards)) @ self.model.rewards).T
-        if self.model.action_rewards is not None:
-            expected += np.einsum("isa,ia->is", self.policies, self.model.action_rewards)
-        expected[:, self.terminal] = 0
-        return expected
-
-    @cached_property
-    def visit_frequencies(self) -> np.ndarray:
-        """The long-run share of steps taken from each state: the weights `d`."""
-        return chains.visit_frequencies(self.transitions, self.start, self.terminal)
-
-    @cached_property
-    def endless(self) -> np.ndarray:
-        """The mask of states from which an episode may go on for ever."""
-        backwards = self.transitions.T
-        return chains.reachable(backwards, ~chains.reachable(backwards, self.terminal))
-
-    def _by_state(self, column: np.ndarray, n_columns: int) -> sparse.csr_array:
-        state = self.model.row // self.model.n_summaries
-        return sparse.csr_array((self.chances, (state, column)), shape=(self.n_states, n_columns))
-
-    def _checked_features(self) -> np.ndarray:
-        features = inputs.finite("features", self.features)
-        if features.ndim != 2 or len(features) != self.n_states or not features.size:
-            raise ValueError(
-                f"features: expected shape (states, features) = ({self.n_states}, q), got {features.shape}"
-            )
-        inputs.refuse_wide("features", features.shape[1])
-        return features
-
-    def _checked_policies(self) -> np.ndarray:
-        n_actions = self.model.n_actions
-        if self.policies is None:
-            return ((np.arange(n_actions.max()) < n_actions[:, None]) / n_actions[:, None])[:, None]
-        if len(self.policies) != self.n_agents:
-            raise ValueError(f"policies: expected a table for each of {self.n_agents} agents, got {len(self.policies)}")
-        policies = np.zeros((self.n_agents, max(map(len, self.policies)), n_actions.max()))
-        for agent, (given, n) in enumerate(zip(self.policies, n_actions, strict=True)):
-            table = inputs.finite(name := f"policies[{agent}]", given)
-            if table.ndim != 2 or len(table) not in (1, self.n_states) or table.shape[1] < n or table[:, n:].any():
-                raise ValueError(
-                    f"{name}: expected shape (states, actions) = ({self.n_states}, {n}), got {table.shape}"
-                )
-            policies[agent, :, :n] = inputs.distributions(name, table[:, :n])
-        return policies
-
-    def _checked_start(self) -> np.ndarray:
-        if self.start is None:
-            return ~self.terminal / np.sum(~self.terminal)
-        if np.ndim(self.start) == 0:
-            if inputs.count("start", self.start, least=0) >= self.n_states:
-                raise ValueError(f"start: expected a state from 0 to {self.n_states - 1}, got {self.start}")
-            start = 1.0 * (np.arange(self.n_states) == self.start)
-        else:
-            start = inputs.distributions("start", inputs.shaped("start", self.start, (self.n_states,), "(states,)"))
-        if start[self.terminal].any():
-            raise ValueError("start: an episode cannot start in a terminal state")
-        return start
+        sizes = {"agent": self.n_agents, "state": self.n_states, "feature": self.n_features}
+        parts = [f"{size} {noun}{'s' * (size != 1)}" for noun, size in sizes.items()]
+        parts.append(f"discount {self.discount:g}")
+        if not self.shared_state:
+            parts.append("unlike chains" if self.unlike_chains else "own trajectories")
+        if self.off_policy:
+            parts.append("off policy")
+        return f"Problem({', '.join(parts)})"
 
 
-@dataclass(frozen=True)
-class _UnderPolicy:
-    """The builder of a problem that came from `with_policy`."""
-
-    original: Problem
-
-    def __call__(self, policies: Any, **settings: Any) -> Problem:
-        return self.original.replace(**settings).with_policy(policies)
+def _as_given(**definition: Unpack[Definition]) -> Definition:
+    """The builder of a problem that has no other."""
+    return definition

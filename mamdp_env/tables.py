@@ -1,35 +1,80 @@
-"""Models from the three kinds of table that users bring."""
+"""Models from the kinds of table that users bring."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mamdp_env import inputs
-from mamdp_env.model import Model, rows_of, transition_rows
+from mamdp_env import validation
+from mamdp_env.labels import Labels, arranged
+from mamdp_env.model import Model, rows_of
+from mamdp_env.validation import Table
 
 
-def chain_model(transitions: Any, rewards: Any, terminal: Any) -> Model:
-    """Take transitions `(S, S)` and rewards `(N, S)` or `(N, S, S)`."""
-    if not sparse.issparse(transitions):
-        transitions = inputs.finite("transitions", transitions)
-    if transitions.ndim != 2 or transitions.shape[0] != transitions.shape[1] or not transitions.shape[0]:
-        raise ValueError(f"transitions: expected shape (states, states), got {transitions.shape}")
-    n_states = transitions.shape[0]
-    table = transition_rows(sparse.csr_array(transitions), inputs.terminal_mask(terminal, n_states))
-    rewards, state = inputs.finite("rewards", rewards), rows_of(table.indptr)
-    if rewards.shape[1:] == (n_states,):
-        return Model.from_rows(table, rewards.T, reward_row=state)
-    if rewards.shape[1:] == (n_states, n_states):
-        return Model.from_rows(table, rewards[:, state, table.indices].T)
-    raise ValueError(
-        f"rewards: expected shape (agents, {n_states}) or (agents, {n_states}, {n_states}), got {rewards.shape}"
-    )
+def each_agents(name: str, tables: Table | Sequence[Table], ndim: int) -> dict[str, Table]:
+    """Split one table of `ndim` axes for all agents, or one for each, and name the parts for messages."""
+    validation.refuse_huge(name, () if sparse.issparse(tables) else getattr(tables, "shape", ()))
+    if _depth(tables) <= ndim:
+        return {name: tables}
+    return {f"{name} of agent {agent}": table for agent, table in enumerate(tables)}
 
 
-def joint_action_model(transitions: Any, rewards: Any, policies: Any, terminal: Any) -> Model:
+def chain_model(
+    transitions: dict[str, Table], rewards: Table, terminal: ArrayLike, states: Labels, agents: Labels
+) -> Model:
+    """Take `each_agents` transitions `(S, S)`, and rewards `(N, S)` or `(N, S, S)`."""
+    tables = [_matrix(name, arranged(name, table, states, states)) for name, table in transitions.items()]
+    n_states = tables[0].shape[0]
+    for name, table in zip(transitions, tables, strict=True):
+        if table.shape != (n_states, n_states) or not n_states:
+            raise ValueError(f"{name}: expected shape (states, states) = {(n_states, n_states)}, got {table.shape}")
+    ends = validation.terminal_mask(terminal, n_states)
+    table, n_chains = stacked([transition_rows(*pair, ends) for pair in zip(transitions, tables, strict=True)])
+    state = rows_of(table.indptr) % n_states
+
+    if _depth(rewards) < 3:
+        reward_row, paid = state, _state_rewards(rewards, n_states, states, agents)
+    else:
+        pairs, reward_row = np.unique(state * n_states + table.indices, return_inverse=True)
+        paid = _transition_rewards(arranged("rewards", rewards, agents, states, states), pairs, n_states, states)
+    _check_one_each(len(tables), len(paid))
+    return Model.from_rows(table, paid.T, reward_row, shared_state=len(tables) == 1, n_chains=n_chains)
+
+
+def mdp_model(
+    transitions: dict[str, Table], rewards: Table, terminal: ArrayLike, states: Labels, actions: Labels
+) -> Model:
+    """Take `each_agents` transitions `(S, A, S)` and rewards `(S, A)`, for agents that act alone."""
+    if _depth(rewards) != 3:
+        raise ValueError(f"rewards: expected shape (agents, states, actions), got {np.shape(rewards)}")
+    by_agent = {
+        name: validation.finite(name, arranged(name, table, states, actions))
+        for name, table in each_agents("rewards", rewards, 2).items()
+    }
+    n_states, n_actions = next(iter(by_agent.values())).shape
+    paid = [validation.shaped(name, x, (n_states, n_actions), "(states, actions)") for name, x in by_agent.items()]
+    ends, tables = validation.terminal_mask(terminal, n_states), []
+    for name, given in transitions.items():
+        given = arranged(name, given, states, actions, states)
+        rows = validation.shaped(name, given, (n_states, n_actions, n_states), "(states, actions, states)")
+        tables.append(transition_rows(name, sparse.csr_array(rows.reshape(-1, n_states)), ends, (n_actions,)))
+    _check_one_each(len(tables), len(paid))
+    return own_model(tables, np.array(paid))
+
+
+def own_model(tables: Sequence[sparse.csr_array], rewards: np.ndarray) -> Model:
+    """Take checked tables `(S * A, S)`, one or one for each agent, and rewards `(N, S, A)`."""
+    n_agents, n_states, n_actions = rewards.shape
+    table, n_chains = stacked(tables)
+    reward_row = rows_of(table.indptr) % (n_states * n_actions)
+    paid = rewards.reshape(n_agents, -1).T
+    return Model.from_rows(table, paid, reward_row, n_actions=n_actions, shared_state=False, n_chains=n_chains)
+
+
+def joint_action_model(transitions: Table, rewards: Table, policies: Sequence[Table], terminal: ArrayLike) -> Model:
     """Take transitions `(S, A1, ..., AN, S)` and rewards `(N, S, A1, ..., AN, S)`; the policies tell the sizes."""
     shapes = [np.shape(policy) for policy in policies]
     if not shapes or any(len(shape) != 2 for shape in shapes):
@@ -37,49 +82,153 @@ def joint_action_model(transitions: Any, rewards: Any, policies: Any, terminal: 
     n_agents, n_states, actions = len(shapes), shapes[0][0], tuple(shape[1] for shape in shapes)
     shape = (n_states, *actions, n_states)
     remedy = "average over the policy and use Problem.from_chain"
-    inputs.refuse_huge(f"rewards: a full table for {n_agents} agents", (n_agents, *shape), remedy)
-    transitions = inputs.shaped("transitions", transitions, shape, "(states, each agent's actions, states)")
-    rewards = inputs.shaped("rewards", rewards, (n_agents, *shape), "(agents, states, each agent's actions, states)")
-    rows = sparse.csr_array(transitions.reshape(-1, n_states))
-    table = transition_rows(rows, inputs.terminal_mask(terminal, n_states), actions)
-    paid = rewards.reshape(n_agents, -1, n_states)[:, rows_of(table.indptr), table.indices].T
+    validation.refuse_huge(f"rewards: a full table for {n_agents} agents", (n_agents, *shape), remedy)
+    moves = validation.shaped("transitions", transitions, shape, "(states, each agent's actions, states)")
+    paid = validation.shaped("rewards", rewards, (n_agents, *shape), "(agents, states, each agent's actions, states)")
+    rows = sparse.csr_array(moves.reshape(-1, n_states))
+    table = transition_rows("transitions", rows, validation.terminal_mask(terminal, n_states), actions)
+    by_outcome = paid.reshape(n_agents, -1, n_states)[:, rows_of(table.indptr), table.indices].T
     strides = np.array([math.prod(actions[agent + 1 :]) for agent in range(n_agents)])
-    return Model.from_rows(table, paid, n_actions=np.array(actions), strides=strides)
+    return Model.from_rows(table, by_outcome, n_actions=np.array(actions), strides=strides)
 
 
-def toy_text_model(env: Any, policy: Any, shares: np.ndarray) -> tuple[Model, np.ndarray]:
-    """Return the chain that `policy` makes of a Gymnasium table, with one added terminal state, and its start."""
+def toy_text_model(env: str | gymnasium.Env, shares: np.ndarray) -> tuple[Model, np.ndarray]:
+    """Return a Gymnasium table, with one added terminal state, as a model for agents that act alone; and its start."""
+    game = _unwrapped(env)
+    table = getattr(game, "P", None)
+    if table is None or getattr(game, "fickle_passenger", False):
+        raise ValueError(f"env: {game} has no complete transition table `P`, as FrozenLake, CliffWalking and Taxi have")
+    n_states, n_actions = len(table), len(table[0])
+    # Outcomes stay apart even where they lead to one state: a fall off the cliff pays less than a step into the wall.
+    outcomes = [
+        (state * n_actions + action, probability, n_states if ends else following, reward)
+        for state in range(n_states)
+        for action in range(n_actions)
+        for probability, following, reward, ends in table[state][action]
+        if probability != 0
+    ]
+    outcomes += [(n_states * n_actions + action, 1, n_states, 0) for action in range(n_actions)]
+    row, probability, following, reward = validation.finite("env.P", outcomes).T.copy()
+    n_rows = (n_states + 1) * n_actions
+    row_starts = np.searchsorted(row, np.arange(n_rows + 1))
+    totals = np.bincount(row.astype(np.int64), probability, n_rows)
+    validation.distributions("env.P", totals.reshape(-1, n_actions, 1))
+    moves = sparse.csr_array((probability, following.astype(np.int64), row_starts), shape=(n_rows, n_states + 1))
+    levels, level = np.unique(reward, return_inverse=True)
+    model = Model.from_rows(moves, np.outer(levels, shares), level, n_actions=n_actions, shared_state=False)
+    start = getattr(game, "initial_state_distrib", np.full(n_states, 1 / n_states))
+    return model, np.append(start, 0.0)
+
+
+def action_tables(
+    name: str, given: Table | Sequence[Table] | None, shape: tuple[int, int], states: Labels, actions: Labels
+) -> list[np.ndarray] | None:
+    """Check one table of action probabilities `(S, A)`, or one for each agent."""
+    if given is None:
+        return None
+    checked = []
+    for place, table in each_agents(name, given, 2).items():
+        array = validation.shaped(place, arranged(place, table, states, actions), shape, "(states, actions)")
+        checked.append(validation.distributions(place, array))
+    return checked
+
+
+def with_end_state(features: Table, n_states: int) -> Table:
+    """Give features for `n_states` a row of zeros for one more, and keep the type that tells their precision."""
+    array = validation.finite("features", features)
+    if array.ndim != 2 or len(array) != n_states:
+        return features
+    return np.pad(array, ((0, 1), (0, 0))).astype(np.float32 if validation.is_single(features) else np.float64)
+
+
+def transition_rows(
+    name: str, table: sparse.csr_array, terminal: np.ndarray, actions: tuple[int, ...] = ()
+) -> sparse.csr_array:
+    """Check rows over `(states, *actions)` as probabilities. A terminal state's rows, never used, become self-loops."""
+    n_rows, n_states = table.shape
+    state = np.arange(n_rows) // (n_rows // n_states)
+    unused = terminal[state]
+    loops = sparse.csr_array((1.0 * unused, state, np.arange(n_rows + 1)), shape=table.shape)
+    table = sparse.csr_array(sparse.diags_array(1.0 * ~unused) @ table + loops)
+    table.eliminate_zeros()
+    table.sort_indices()
+    totals, negative = table.sum(axis=1), (table < 0).sum(axis=1) > 0
+    wrong = negative | ~validation.sums_to_one(totals, np.diff(table.indptr))
+    if wrong.any():
+        row = wrong.argmax()
+        place = np.unravel_index(row, (n_states, *actions))
+        action = f" (state {place[0]}, action {', '.join(map(str, place[1:]))})" if actions else ""
+        fault = "has a negative entry" if negative[row] else f"sums to {totals[row]:.9g}, not 1"
+        transposed = not actions and np.allclose(table.sum(axis=0), 1)
+        remedy = "its columns sum to 1, so transpose it" if transposed else "list terminal states in `terminal=`"
+        raise ValueError(f"{name}: row {', '.join(map(str, place))}{action} {fault}; {remedy}")
+    table.data /= totals[rows_of(table.indptr)]
+    return table
+
+
+def stacked(tables: Sequence[sparse.csr_array]) -> tuple[sparse.csr_array, int]:
+    """Return the agents' tables one below the other, and their number. Equal tables are stored once."""
+    if all((table != tables[0]).nnz == 0 for table in tables[1:]):
+        return tables[0], 1
+    return sparse.vstack(tables, format="csr"), len(tables)
+
+
+def _depth(table: object) -> int:
+    """Return the number of axes of an array, or of nested lists of arrays, which may be sparse or ragged."""
+    if isinstance(table, list | tuple):
+        return 1 + (_depth(table[0]) if table else 0)
+    return getattr(table, "ndim", 0)
+
+
+def _matrix(name: str, table: Table) -> sparse.csr_array:
+    given = table if isinstance(table, sparse.sparray | sparse.spmatrix) else validation.finite(name, table)
+    if given.ndim != 2:
+        raise ValueError(f"{name}: expected shape (states, states), got {given.shape}")
+    return sparse.csr_array(given, dtype=np.float64)
+
+
+def _state_rewards(rewards: Table, n_states: int, states: Labels, agents: Labels) -> np.ndarray:
+    if isinstance(rewards, list | tuple):
+        rewards = [arranged("rewards", row, states) for row in rewards]
+    paid = validation.finite("rewards", arranged("rewards", rewards, agents, states))
+    if paid.shape[1:] != (n_states,):
+        raise ValueError(
+            f"rewards: expected shape (agents, {n_states}) or (agents, {n_states}, {n_states}), got {paid.shape}"
+        )
+    return paid
+
+
+def _transition_rewards(rewards: Table, pairs: np.ndarray, n_states: int, states: Labels) -> np.ndarray:
+    """Return each agent's reward for the transitions numbered `state * n_states + next_state`."""
+    by_agent = each_agents("rewards", rewards, 2)
+    validation.refuse_huge("rewards", (len(by_agent), len(pairs)))
+    paid = []
+    for name, given in by_agent.items():
+        table = _matrix(name, arranged(name, given, states, states))
+        if table.shape != (n_states, n_states):
+            raise ValueError(f"{name}: expected shape (states, states) = {(n_states, n_states)}, got {table.shape}")
+        validation.finite(name, table.data)
+        paid.append(table[np.divmod(pairs, n_states)])
+    return np.array(paid)
+
+
+def _check_one_each(n_tables: int, n_agents: int) -> None:
+    if n_tables not in (1, n_agents):
+        raise ValueError(f"transitions: it has tables for {n_tables} agents, but rewards has {n_agents}")
+
+
+def _unwrapped(env: str | gymnasium.Env) -> gymnasium.Env:
     if not isinstance(env, str | gymnasium.Env):
         raise ValueError(f"env: expected a Gymnasium environment or its id, got {env!r}")
     try:
-        env = gymnasium.make(env) if isinstance(env, str) else env
+        game = gymnasium.make(env) if isinstance(env, str) else env
     except gymnasium.error.Error as error:
         raise ValueError(f"env: {error}") from error
-    while isinstance(env, gymnasium.Wrapper):
-        if type(env).__module__ not in ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering"):
+    while isinstance(game, gymnasium.Wrapper):
+        if type(game).__module__ not in ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering"):
             raise ValueError(
-                f"env: its table `P` knows nothing of the wrapper {type(env).__name__}; pass env.unwrapped to do "
+                f"env: its table `P` knows nothing of the wrapper {type(game).__name__}; pass env.unwrapped to do "
                 "without it, or build the changed table with Problem.from_chain"
             )
-        env = env.env
-    if not hasattr(env, "P") or getattr(env, "fickle_passenger", False):
-        raise ValueError(f"env: {env} has no complete transition table `P`, as FrozenLake, CliffWalking and Taxi have")
-    n_states, n_actions = int(env.observation_space.n), int(env.action_space.n)
-    if policy is None:
-        policy = np.full((n_states, n_actions), 1 / n_actions)
-    policy = inputs.distributions("policy", inputs.shaped("policy", policy, (n_states, n_actions), "(states, actions)"))
-    outcomes = [
-        (state, policy[state, action] * chance, n_states if ends else following, reward)
-        for state in range(n_states)
-        for action in range(n_actions)
-        for chance, following, reward, ends in env.P[state][action]
-        if policy[state, action] * chance > 0
-    ]
-    state, chance, following, reward = inputs.finite("env.P", [*outcomes, (n_states, 1, n_states, 0)]).T.copy()
-    # Outcomes stay apart even where they lead to one state: a fall off the cliff pays less than a step into the wall.
-    row_starts = np.searchsorted(state, np.arange(n_states + 2))
-    inputs.distributions("env.P", np.add.reduceat(chance, row_starts[:-1])[:, None])
-    table = sparse.csr_array((chance, following.astype(np.int64), row_starts), shape=(n_states + 1, n_states + 1))
-    levels, level = np.unique(reward, return_inverse=True)
-    start = getattr(env, "initial_state_distrib", np.full(n_states, 1 / n_states))
-    return Model.from_rows(table, np.outer(levels, shares), reward_row=level), np.append(start, 0.0)
+        game = game.env
+    return game

@@ -88,6 +88,12 @@ def shaped(name: str, values: Table, shape: tuple[int, ...], meaning: str) -> np
     return array
 
 
+def is_single(values: Table) -> bool:
+    """Tell whether an array of numbers was given in float32."""
+    array = values if isinstance(values, sparse.sparray | sparse.spmatrix) else np.asarray(values)
+    return array.dtype == np.float32
+
+
 def sums_to_one(totals: np.ndarray, n_terms: np.ndarray | int) -> np.ndarray:
     """Tell which totals are 1, within the rounding of probabilities that were normalised in float32."""
     rounding = np.minimum(n_terms * np.finfo(np.float32).eps / 2, 1e-3)

@@ -1,126 +1,212 @@
 """The three ODEs of Lee, Lim and Kim, solved exactly.
 
 In the eigenbasis of the Laplacian, each eigenvalue λ has a small system of its own: the variables are mixed by a matrix
-`couplings(λ)`, and θ also feels Aθ + b. So no matrix over all agents and features is ever formed.
+`couplings(λ)`, and θ also feels Aθ + b. So no matrix over all agents and features is formed, unless the agents' A
+differ. They then tie the modes together, into one system.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import expm
 
-from mamdp_env import inputs
-from mamdp_env.oracle.values import Projection
-from mamdp_env.problem import Problem
+from mamdp_env import validation
+from mamdp_env.oracle.projection import Projection
+from mamdp_env.process import Process
 
 MAX_AGENTS = 5000  # the eigendecomposition is dense
+MAX_COUPLED = 2000  # unknowns in the one system of unlike chains
+
+Start = Mapping[str, ArrayLike]
 
 
 class ODE:
-    """A linear ODE over each agent's `variables`, of which the first is θ."""
+    """A linear ODE over each agent's `variables`, of which the first is θ. `v1_ode` and its siblings build one.
+
+    Examples
+    --------
+    >>> from mamdp_env import problems
+    >>> ode = v1_ode(problems.boyan_chain([[0, 1], [1, 0]]))
+    >>> ode.equilibrium()["theta"].round(6) + 0
+    array([[-24., -16.,  -8.,   0.],
+           [-24., -16.,  -8.,   0.]])
+    """
 
     def __init__(
-        self, problem: Problem, variables: tuple[str, ...], couplings: Callable[[float], Any], coupling: float | None
+        self,
+        problem: Process,
+        variables: tuple[str, ...],
+        couplings: Callable[[float], ArrayLike],
+        coupling: float | None,
     ) -> None:
         self.variables, self._shape = variables, (problem.n_agents, problem.n_features)
-        basis, scales, drift, forcing = Projection.of(problem)
-        self._basis, self._drift = basis, scales[:, None] * drift * scales
-        if coupling is None:  # every agent has the mean reward, and no neighbours
+        projection = Projection.of(problem)
+        # A acts within `basis`. The other directions of θ feel only the couplings.
+        self._basis, triangle = np.linalg.qr(projection.whiten)
+        if coupling is None:  # every agent has the mean system, and no neighbours
             self._modes, eigenvalues = None, np.zeros(1)
-            forcing = forcing.mean(axis=0, keepdims=True)
+            drifts, forcing = projection.drift[None], projection.mean_forcing[None]
         else:
             eigenvalues, self._modes = _spectrum(problem, coupling)
-            forcing = self._modes.T @ forcing
-        self._forcing = forcing * scales
-        self._couplings = np.array([couplings(eigenvalue) for eigenvalue in eigenvalues], dtype=np.float64)
+            drifts, forcing = projection.drifts, self._modes.T @ projection.forcing
+        drifts, forcing = triangle @ drifts @ triangle.T, forcing @ triangle.T
+        by_mode = np.array([couplings(eigenvalue) for eigenvalue in eigenvalues], dtype=np.float64)
 
-    def solve(self, times: Any, start: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
-        """Return each variable at `times`, as `(times, agents, features)`. What `start` leaves out starts at zero."""
-        times = inputs.finite("times", times).ravel()
+        # A system holds one mode, or all. Its rows are each variable in each of its modes, θ's first.
+        self._modes_a_system = len(drifts)
+        self._couplings, self._drift = by_mode, drifts[0]
+        if self._modes is not None and len(drifts) > 1:
+            self._couplings, self._drift = _coupled(by_mode, drifts, self._modes)
+        self._forcing = forcing.reshape(len(self._couplings), self._modes_a_system, -1)
+
+    def __repr__(self) -> str:
+        return f"ODE({', '.join(self.variables)}; {self._shape[0]} agents, {self._shape[1]} features)"
+
+    def solve(self, times: ArrayLike, start: Start | None = None) -> dict[str, np.ndarray]:
+        """Return the trajectory.
+
+        Parameters
+        ----------
+        times : (times,)
+        start : dict from a variable's name to (features,) or (agents, features), optional
+            What it leaves out starts at zero.
+
+        Returns
+        -------
+        dict from each variable's name to (times, agents, features)
+        """
+        times = validation.finite("times", times).ravel()
         if (times < 0).any():
             raise ValueError("times: the trajectory starts at 0, so no time may be negative")
-        inputs.refuse_huge("times", (len(times), len(self.variables), *self._shape), "ask for fewer times")
-        begin = self._to_modes(start)
-        path = np.empty((len(times), *begin.shape))
-        for mode, (couplings, x) in enumerate(zip(self._couplings, begin, strict=True)):
-            rest, felt = self._rest(mode, x), x @ self._basis
-            gap = (felt - rest @ self._basis).ravel()
+        validation.refuse_huge("times", (len(times), len(self.variables), *self._shape), "ask for fewer times")
+        starts = self._to_systems(start)
+        path = np.empty((len(times), *starts.shape))
+        for system, (couplings, x) in enumerate(zip(self._couplings, starts, strict=True)):
+            matrix, inside = self._matrix(system), x @ self._basis
+            outside = x - inside @ self._basis.T
+            equilibrium = self._equilibrium(system, x) @ self._basis
             for index, time in enumerate(times):
                 # Not eigenvectors: version 2's block is defective at λ = 1, which every star has.
-                moved = (expm(time * self._block(mode)) @ gap).reshape(felt.shape) + rest @ self._basis
-                path[index, mode] = moved @ self._basis.T + expm(time * couplings) @ (x - felt @ self._basis.T)
-        return self._from_modes(path)
+                gap = (expm(time * matrix) @ (inside - equilibrium).ravel()).reshape(inside.shape)
+                path[index, system] = (equilibrium + gap) @ self._basis.T + expm(time * couplings) @ outside
+        return self._to_agents(path)
 
-    def equilibrium(self, start: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
-        """Return the very point that `start` leads to, with each variable as `(agents, features)`."""
-        return self._from_modes(np.array([self._rest(mode, x) for mode, x in enumerate(self._to_modes(start))]))
+    def equilibrium(self, start: Start | None = None) -> dict[str, np.ndarray]:
+        """Return the point that `start` leads to if `rate` is positive, with each variable `(agents, features)`."""
+        starts = self._to_systems(start)
+        return self._to_agents(np.array([self._equilibrium(system, x) for system, x in enumerate(starts)]))
 
     @property
     def rate(self) -> float:
-        """The slowest decay: far out, the distance to the equilibrium shrinks like exp(-rate * t)."""
-        return float(np.min(-self._poles(np.linalg.eigvals(self._drift)).real, initial=np.inf))
+        """The slowest decay: the distance to the equilibrium ends up like exp(-rate * t). Negative if it grows."""
+        return float(np.min(-self._poles().real, initial=np.inf))
 
     @property
     def step_limit(self) -> float:
         """The largest constant step at which the algorithm's *mean* is stable. Sample paths need a smaller one."""
-        unfelt = [0.0] * (self._basis.shape[1] < self._shape[1])
-        poles = self._poles(np.append(np.linalg.eigvals(self._drift), unfelt))
-        return float(np.min(-2 * poles.real / np.abs(poles) ** 2, initial=np.inf))
+        poles = self._poles()
+        if self._basis.shape[1] < self._shape[1]:
+            poles = np.append(poles, _nonzero_eigenvalues(self._couplings))
+        return max(0.0, float(np.min(-2 * poles.real / np.abs(poles) ** 2, initial=np.inf)))
 
-    def _poles(self, drifts: np.ndarray) -> np.ndarray:
-        """The blocks commute with A, so each of its eigenvalues can stand in for it."""
-        blocks = np.repeat(self._couplings[:, None], len(drifts), axis=1).astype(np.complex128)
-        blocks[..., 0, 0] += drifts
-        poles = np.linalg.eigvals(blocks).ravel()
-        return poles[poles != 0]  # a conserved sum is a row of zeros, which gives an exact zero
+    def _poles(self) -> np.ndarray:
+        if self._modes_a_system > 1:
+            return _nonzero_eigenvalues(self._matrix(0))
+        eigenvalues = np.linalg.eigvals(self._drift)  # the couplings commute with A, so each can stand in for it
+        blocks = np.repeat(self._couplings[:, None], len(eigenvalues), axis=1).astype(np.complex128)
+        blocks[..., 0, 0] += eigenvalues
+        return _nonzero_eigenvalues(blocks)
 
-    def _block(self, mode: int) -> np.ndarray:
-        rank = len(self._drift)
-        block = np.kron(self._couplings[mode], np.eye(rank))
-        block[:rank, :rank] += self._drift
-        return block
+    def _matrix(self, system: int) -> np.ndarray:
+        matrix = np.kron(self._couplings[system], np.eye(self._basis.shape[1]))
+        matrix[: len(self._drift), : len(self._drift)] += self._drift
+        return matrix
 
-    def _rest(self, mode: int, x: np.ndarray) -> np.ndarray:
-        """Return where one mode's variables `(variables, features)` come to rest."""
-        felt = x @ self._basis
-        forcing = np.zeros_like(felt)
-        forcing[0] = self._forcing[mode]
-        inside = _settle(self._block(mode), forcing.ravel(), felt.ravel()).reshape(felt.shape)
-        return inside @ self._basis.T + _settle(self._couplings[mode], np.zeros_like(x), x - felt @ self._basis.T)
+    def _equilibrium(self, system: int, start: np.ndarray) -> np.ndarray:
+        """Return where one system's rows `(rows, features)` come to rest."""
+        inside = start @ self._basis
+        outside = start - inside @ self._basis.T
+        forcing = np.zeros_like(inside)
+        forcing[: self._modes_a_system] = self._forcing[system]
+        inside = _settle(self._matrix(system), forcing.ravel(), inside.ravel()).reshape(inside.shape)
+        return inside @ self._basis.T + _settle(self._couplings[system], np.zeros_like(outside), outside)
 
-    def _to_modes(self, start: Mapping[str, Any] | None) -> np.ndarray:
-        """Return `(modes, variables, features)`."""
+    def _to_systems(self, start: Start | None) -> np.ndarray:
+        """Return `(systems, rows, features)`."""
         x = np.zeros((self._shape[0], len(self.variables), self._shape[1]))
         for name, value in (start or {}).items():
             if name not in self.variables:
                 raise ValueError(f"start: there is no variable {name!r}; this ODE has {', '.join(self.variables)}")
             shape = self._shape[2 - np.ndim(value) :] if np.ndim(value) < 2 else self._shape
-            x[:, self.variables.index(name)] = inputs.shaped(f"start[{name!r}]", value, shape, "(agents, features)")
-        if self._modes is not None:
-            return np.tensordot(self._modes.T, x, 1)
-        if (x != x[0]).any():
-            raise ValueError("start: the centralised ODE has one θ, so all agents must start from the same")
-        return x[:1]
+            x[:, self.variables.index(name)] = validation.shaped(f"start[{name!r}]", value, shape, "(agents, features)")
+        if self._modes is None:
+            if (x != x[0]).any():
+                raise ValueError("start: the centralised ODE has one θ, so all agents must start from the same")
+            return x[:1]
+        x = np.tensordot(self._modes.T, x, 1)
+        return x if self._modes_a_system == 1 else x.swapaxes(0, 1).reshape(1, -1, self._shape[1])
 
-    def _from_modes(self, x: np.ndarray) -> dict[str, np.ndarray]:
+    def _to_agents(self, x: np.ndarray) -> dict[str, np.ndarray]:
         modes = np.ones((self._shape[0], 1)) if self._modes is None else self._modes
-        return {name: modes @ x[..., slot, :] for slot, name in enumerate(self.variables)}
+        parts = np.split(x, len(self.variables), axis=-2)
+        by_mode = (*x.shape[:-3], modes.shape[1], self._shape[1])
+        return {name: modes @ part.reshape(by_mode) for name, part in zip(self.variables, parts, strict=True)}
 
 
-def _settle(matrix: np.ndarray, forcing: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Solve `matrix @ x + forcing = 0`. What has a row of zeros is conserved, and keeps its start."""
-    moves, rest = matrix.any(axis=1), start.copy()
-    pull = forcing[moves] + matrix[moves][:, ~moves] @ start[~moves]
-    rest[moves] = np.linalg.solve(matrix[moves][:, moves], -pull)
-    return rest
+def centralized_ode(problem: Process) -> ODE:
+    """Return equation (7): θ′ = mean(A)θ + mean(b), over the honest agents.
+
+    Examples
+    --------
+    >>> from mamdp_env import problems
+    >>> centralized_ode(problems.baird([[0]])).rate < 0
+    True
+    """
+    return ODE(problem, ("theta",), lambda _: [[0]], None)
 
 
-def _spectrum(problem: Problem, coupling: float) -> tuple[np.ndarray, np.ndarray]:
-    if not inputs.finite("coupling", coupling) > 0:
+def v1_ode(problem: Process, coupling: float = 1.0) -> ODE:
+    """Return equation (8): θ′ = Aθ + b − Lθ − Lw and w′ = Lθ.
+
+    Parameters
+    ----------
+    problem : Problem
+        Its network must be connected, undirected and free of faults.
+    coupling : float
+        L is the Laplacian times this.
+
+    Examples
+    --------
+    >>> from mamdp_env import problems
+    >>> v1_ode(problems.boyan_chain([[0, 1], [1, 0]]))
+    ODE(theta, w; 2 agents, 4 features)
+    """
+    return ODE(problem, ("theta", "w"), lambda lam: [[-lam, -lam], [lam, 0]], coupling)
+
+
+def v2_ode(problem: Process, coupling: float = 1.0) -> ODE:
+    """Return equation (11): θ′ = Aθ + b − Lθ, w′ = θ − w − Lw − Lv and v′ = Lw. The estimate is w.
+
+    Parameters
+    ----------
+    problem, coupling
+        As in `v1_ode`. On unlike chains this equilibrium is not θ*.
+
+    Examples
+    --------
+    >>> from mamdp_env import problems
+    >>> v2_ode(problems.boyan_chain([[0, 1], [1, 0]]))
+    ODE(theta, w, v; 2 agents, 4 features)
+    """
+    return ODE(problem, ("theta", "w", "v"), lambda lam: [[-lam, 0, 0], [1, -1 - lam, -lam], [0, lam, 0]], coupling)
+
+
+def _spectrum(problem: Process, coupling: float) -> tuple[np.ndarray, np.ndarray]:
+    if not validation.real("coupling", coupling) > 0:
         raise ValueError(f"coupling: expected a positive number, got {coupling}")
-    if problem.network.flaws:
-        flaws = " and ".join(sorted(problem.network.flaws))
+    flaws = " and ".join(sorted(problem.network.flaws_for(["laplacian"])))
+    if flaws:
         raise ValueError(f"network: the ODEs hold on a connected, undirected graph without faults; this has: {flaws}")
     if problem.n_agents > MAX_AGENTS:
         raise ValueError(f"network: {problem.n_agents} agents, past the ODEs' limit of {MAX_AGENTS}")
@@ -129,16 +215,27 @@ def _spectrum(problem: Problem, coupling: float) -> tuple[np.ndarray, np.ndarray
     return coupling * eigenvalues, modes
 
 
-def centralized_ode(problem: Problem) -> ODE:
-    """Equation (7): θ′ = Aθ + mean(b)."""
-    return ODE(problem, ("theta",), lambda _: [[0]], None)
+def _coupled(couplings: np.ndarray, drifts: np.ndarray, modes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the couplings and the drift of the one system that holds all modes."""
+    (n_agents, n_variables, _), rank = couplings.shape, drifts.shape[1]
+    if n_agents * n_variables * rank > MAX_COUPLED:
+        raise ValueError(
+            f"problem: on unlike chains the ODE is one dense system, and its {n_agents * n_variables * rank:,} "
+            f"unknowns are past the limit of {MAX_COUPLED:,}; use fewer agents or features"
+        )
+    joined = np.einsum("muv,mn->umvn", couplings, np.eye(n_agents)).reshape(1, n_variables * n_agents, -1)
+    drift = np.einsum("am,an,aij->minj", modes, modes, drifts, optimize=True)
+    return joined, drift.reshape(n_agents * rank, n_agents * rank)
 
 
-def v1_ode(problem: Problem, coupling: float = 1.0) -> ODE:
-    """Equation (8): θ′ = Aθ + b − Lθ − Lw and w′ = Lθ, with L the Laplacian times `coupling`."""
-    return ODE(problem, ("theta", "w"), lambda lam: [[-lam, -lam], [lam, 0]], coupling)
+def _settle(matrix: np.ndarray, forcing: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Solve `matrix @ x + forcing = 0`. What has a row of zeros is conserved, and keeps its start."""
+    moves, equilibrium = matrix.any(axis=1), start.copy()
+    pull = forcing[moves] + matrix[moves][:, ~moves] @ start[~moves]
+    equilibrium[moves] = np.linalg.solve(matrix[moves][:, moves], -pull)
+    return equilibrium
 
 
-def v2_ode(problem: Problem, coupling: float = 1.0) -> ODE:
-    """Equation (11): θ′ = Aθ + b − Lθ, w′ = θ − w − Lw − Lv and v′ = Lw. The estimate is w."""
-    return ODE(problem, ("theta", "w", "v"), lambda lam: [[-lam, 0, 0], [1, -1 - lam, -lam], [0, lam, 0]], coupling)
+def _nonzero_eigenvalues(matrices: np.ndarray) -> np.ndarray:
+    eigenvalues = np.linalg.eigvals(matrices).ravel()
+    return eigenvalues[eigenvalues != 0]  # a conserved sum is a row of zeros, which gives an exact zero

@@ -1,55 +1,94 @@
-"""The value of the best joint policy."""
+"""The value of the best policy."""
 
 import numpy as np
 from scipy import sparse
 
-from mamdp_env import chains
+from mamdp_env import markov
 from mamdp_env.model import Model
-from mamdp_env.problem import Problem
+from mamdp_env.process import Process
 
-TIE = 1e-12  # a relative gain this small is rounding error
+TIE = 64 * np.finfo(float).eps  # a gain this small, against the terms that make it up, is rounding error
 
 
-def optimal_value(problem: Problem) -> np.ndarray:
-    """Return each state's value of the mean reward under the best joint policy that sees the state, `(states,)`.
+def optimal_value(problem: Process) -> np.ndarray:
+    """Return each state's value of the honest agents' mean reward, under the best joint policy that sees the state.
 
     This is policy iteration over the summaries of the joint action, so it takes any team that the problem can hold.
     With a discount of 1, it is the best of the policies under which every episode ends.
+
+    Parameters
+    ----------
+    problem : Problem
+        Where agents act alone, each takes the policy that is best for its own reward.
+
+    Returns
+    -------
+    (states,)
+
+    Examples
+    --------
+    >>> from mamdp_env import problems
+    >>> optimal_value(problems.server_farm([[0]], capacity=1, delay=0)) + 0  # waiting is free, so never work
+    array([0., 0.])
     """
-    model, ended = problem.model, problem.terminal
+    model, honest = problem.model, problem.network.honest
     if model.n_summaries == 1:
         raise ValueError(
             "problem: its policy is part of the chain, so no other can be compared; build it with Problem.from_tables"
         )
-    shape = (problem.n_states, model.n_summaries)
-    moves = sparse.csr_array((model.probability, (model.row, model.next_state)), shape=(np.prod(shape), shape[0]))
-    paid = np.bincount(model.row, model.probability * model.rewards.mean(axis=1)[model.reward_row]).reshape(shape)
-    paid = (paid + _best_action_rewards(model)) * ~ended[:, None]
-    onward = sparse.diags_array(problem.discount * ~ended)
+    if problem.shared_state:
+        shares = honest / honest.sum()
+        return _iterate(problem, model, _expected(model, model.rewards @ shares) + _best_action_rewards(model, shares))
+    own_models = {agent: model.of_agent(agent) for agent in np.flatnonzero(honest)}
+    values = [_iterate(problem, own, _expected(own, own.rewards[:, agent])) for agent, own in own_models.items()]
+    return np.mean(values, axis=0)
 
-    policy = np.full(shape, 1 / model.n_summaries)  # it ends an episode wherever any policy can
+
+def _iterate(problem: Process, model: Model, rewards: np.ndarray) -> np.ndarray:
+    """Run policy iteration, given the expected `rewards` `(states, summaries)`."""
+    n_states, n_summaries = shape = rewards.shape
+    moves = sparse.csr_array((model.probability, (model.row, model.next_state)), shape=(rewards.size, n_states))
+    running = ~problem.terminal
+    policy = np.full(shape, 1 / n_summaries)  # it ends an episode wherever any policy can
+    tried = set()
     while True:
         states, summaries = policy.nonzero()
-        chain = sparse.csr_array((policy[states, summaries], (states, states * shape[1] + summaries)), moves.T.shape)
-        chain = chain @ moves
-        if problem.discount == 1 and not chains.reachable(chain.T, ended).all():
+        choices = sparse.csr_array(
+            (policy[states, summaries], (states, states * n_summaries + summaries)), moves.T.shape
+        )
+        chain = choices @ moves
+        if problem.discount == 1 and not markov.reachable(chain.T, problem.terminal).all():
             raise ValueError("discount: at 1 there is no best value, since the team may never end an episode; lower it")
-        values = chains.solve(sparse.eye_array(shape[0]) - chain @ onward, np.sum(policy * paid, axis=1))
-        returns = paid + (moves @ (onward @ values)).reshape(shape)
-        better = returns.max(axis=1) > values + TIE * np.abs(returns).max()
-        if not better.any():
-            return values
-        policy[better] = np.arange(shape[1]) == returns[better].argmax(axis=1, keepdims=True)
+        # The value of the rewards' sizes bounds the rounding error of each state's value, and of no other state's.
+        paid = np.column_stack([np.vecdot(policy, rewards), np.vecdot(policy, np.abs(rewards))])
+        totals = np.zeros((n_states, 2))
+        totals[running] = markov.Passage(chain, running, problem.discount).total(paid[running])
+        values, sizes = totals.T
+        returns = rewards + problem.discount * (moves @ values).reshape(shape)
+        rounding = TIE * (np.abs(rewards) + (moves @ sizes).reshape(shape) + sizes[:, None])
+        gains = returns - rounding - values[:, None]
+        better = running & (gains.max(axis=1) > 0)
+        tried.add(hash(policy.tobytes()))
+        policy[better] = np.arange(n_summaries) == gains[better].argmax(axis=1, keepdims=True)
+        if hash(policy.tobytes()) in tried:
+            return values.copy()
 
 
-def _best_action_rewards(model: Model) -> np.ndarray:
-    """Return the most that the actions themselves can add to the mean reward, for each summary."""
+def _expected(model: Model, rewards: np.ndarray) -> np.ndarray:
+    """Return the expectation of a reward for each of the model's reward rows, as `(states, summaries)`."""
+    return np.bincount(model.row, model.probability * rewards[model.reward_row]).reshape(-1, model.n_summaries)
+
+
+def _best_action_rewards(model: Model, shares: np.ndarray) -> np.ndarray:
+    """Return the most that the actions themselves can add to the mean reward, as `(states or 1, summaries)`."""
     if model.action_rewards is None:
-        return np.zeros(model.n_summaries)
-    best = np.append(0.0, np.full(model.n_summaries - 1, -np.inf))
-    for rewards, n_actions, stride in zip(model.action_rewards, model.n_actions, model.strides, strict=True):
+        return np.zeros((1, model.n_summaries))
+    best = np.full((model.action_rewards.shape[1], model.n_summaries), -np.inf)
+    best[:, 0] = 0
+    for agent, rewards in enumerate(shares[:, None, None] * model.action_rewards):
         before, best = best, np.full_like(best, -np.inf)  # a max-plus convolution, one agent at a time
-        for action in range(n_actions):
-            shift = action * stride
-            best[shift:] = np.maximum(best[shift:], before[: len(best) - shift] + rewards[action])
-    return best / len(model.n_actions)
+        for action in range(model.n_actions[agent]):
+            shift = action * model.strides[agent]
+            candidates = before[:, : model.n_summaries - shift] + rewards[:, action, None]
+            best[:, shift:] = np.maximum(best[:, shift:], candidates)
+    return best

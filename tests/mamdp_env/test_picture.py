@@ -58,8 +58,9 @@ def test_rendering_changes_nothing_and_leaves_the_environment_picklable():
     view, unseen = gymnasium.make("cooplab/NetworkedMDP-v0", render_mode="rgb_array"), mamdp_env.parallel_env()
     view.reset(seed=0), unseen.reset(seed=0)
     assert view.render().shape == (480, 960, 3) and unseen.render() is None
-    seen, actions = pickle.loads(pickle.dumps(view.unwrapped.parallel)), dict.fromkeys(unseen.agents, 1)
-    assert [seen.step(actions)[1] for _ in range(20)] == [unseen.step(actions)[1] for _ in range(20)]
+    seen, actions = pickle.loads(pickle.dumps(view.unwrapped)), dict.fromkeys(unseen.agents, 1)
+    for _ in range(20):
+        assert seen.step([1] * 4)[4]["rewards"].tolist() == list(unseen.step(actions)[1].values())
 
 
 def test_human_mode_keeps_one_window_until_close():

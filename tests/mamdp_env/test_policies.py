@@ -138,7 +138,7 @@ def test_the_optimum_is_the_best_of_all_deterministic_policies(discount, termina
 @pytest.mark.parametrize("n_agents", [3, 1000])
 def test_the_farms_optimum_is_value_iteration_with_the_cheapest_agents_at_work(n_agents):
     farm = problems.server_farm(nx.path_graph(n_agents), arrival=0.4, discount=0.9)
-    energy = np.append(0, np.cumsum(np.sort(-farm.model.action_rewards[:, 1]))) / n_agents
+    energy = np.append(0, np.cumsum(np.sort(-farm.model.action_rewards[:, 0, 1]))) / n_agents
     served, backlog, values = np.linspace(0, 1, n_agents + 1), np.arange(8)[:, None], np.zeros(8)
     for _ in range(300):
         down, stay, up = (values[np.clip(backlog + change, 0, 7)] for change in (-1, 0, 1))

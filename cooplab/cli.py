@@ -3,13 +3,15 @@
 import io
 import sys
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from cooplab.fleet.command import fleet
+from cooplab.messages import Failure, located, optional, raised_by_user
 
 app = Typer(
     help="A test bench for agents that learn together, where every learner is scored against an exact answer.",
@@ -23,20 +25,19 @@ app = Typer(
 @app.command()
 def demo(out: Annotated[Path, Option(help="The folder for the results.")] = Path("results/demo")) -> None:
     """Score both papers' learners against their exact answers."""
-    from cooplab import demo
+    from cooplab.demo import distributed_td, joint_estimation
     from cooplab.folder import Folder
-    from cooplab.reporting import outputs, page, reports, summary, terminal
+    from cooplab.reporting import outputs, reports, terminal
 
     folder = Folder(out, ["report.html", "results.nc", "fleet.nc"])
     with terminal.progress_bar("Distributed TD") as progress:
-        td = demo.distributed_td(progress)
+        td = distributed_td(progress)
     with terminal.progress_bar("Joint estimation") as progress:
-        ilc = demo.joint_estimation(progress).assign_attrs(metric="disturbance_error")
-    outputs.write_results(td, folder)
-    outputs.write_results(ilc, folder, "fleet.nc")
-    parts = [*reports.sections(td, "Distributed TD-learning"), *reports.sections(ilc, "Joint estimation in a fleet")]
-    with folder.writing("report.html") as draft:
-        page.write_page(draft, "cooplab demo", parts, summary.finding(td) + "\n" + summary.finding(ilc))
+        ilc = joint_estimation(progress)
+    page = reports.as_html("cooplab demo", {"Distributed TD-learning": td, "Joint estimation in a fleet": ilc})
+    folder.write(
+        {"results.nc": outputs.as_netcdf(td), "fleet.nc": outputs.as_netcdf(ilc), "report.html": page.encode()}
+    )
     terminal.show(td)
     terminal.show(ilc)
     print(f"Wrote {out / 'report.html'}")
@@ -51,18 +52,20 @@ def run(
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run the jobs on.")] = None,
 ) -> None:
     """Run a study, and write its results, report, tables and figures. Run it again, and it carries on."""
+    import xarray as xr
+
     from cooplab import LearnerFailed, Study
     from cooplab.engines import mpi
     from cooplab.folder import Folder
     from cooplab.reporting import outputs, terminal
 
-    loaded, path = Study(study), out or Path("results") / study.stem
+    loaded = Study(study)
+    path = out or Path("results") / study.stem
 
-    def publish(results: Any, folder: Folder) -> None:
-        if results is not None:
-            outputs.write_all(results, folder, study.stem)
-            terminal.show(results)
-            print(f"Wrote {path / 'report.html'}, with results.nc, tables and figures beside it")
+    def publish(results: xr.Dataset, folder: Folder) -> None:
+        outputs.write_all(results, folder, study.stem)  # before printing, which can fail on a closed pipe
+        terminal.show(results)
+        print(f"Wrote {path / 'report.html'}, with results.nc, tables and figures beside it")
 
     def work() -> None:
         folder = Folder(path, outputs.NAMES)
@@ -70,7 +73,8 @@ def run(
             with _cluster(scheduler) as executor, terminal.progress_bar("Running") as progress:
                 results = loaded.run(path, engine=engine, threads=threads, executor=executor, progress=progress)
         except LearnerFailed as failure:
-            publish(failure.results, folder)
+            if failure.results is not None:
+                publish(failure.results, folder)
             raise
         publish(results, folder)
 
@@ -84,32 +88,30 @@ def run(
 def check(learner: Annotated[str, Argument(help="FILE.py:CLASS, or the name of a built-in learner.")]) -> None:
     """Check that a learner keeps the contract, and that it learns."""
     from cooplab import checks
-    from cooplab.studies import building, plugins
+    from cooplab.studies.building import learner_from
+    from cooplab.studies.plugins import Plugins
 
-    for name in checks.passed(building.learner_from(learner, {"kind": learner}, plugins.Plugins(Path()))):
-        print(f"ok  {name}")
+    with Plugins(Path()) as plugins:
+        for name in checks.passed(learner_from(learner, {"kind": learner}, plugins)):
+            print(f"ok  {name}")
 
 
 app.command()(fleet)
 
 
 @contextmanager
-def _cluster(scheduler: str | None) -> Iterator[Any]:
+def _cluster(scheduler: str | None) -> Iterator[Executor | None]:
     if scheduler is None:
         yield None
         return
-    from cooplab.messages import optional
-
     with optional("distributed", "dask").Client(scheduler) as client:
         yield client.get_executor(pure=False)
 
 
 def main() -> None:
     """Run a command. Bad input ends in one line, without a traceback."""
-    from cooplab.messages import Failure, located, raised_by_user
-
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, on a console that lacks a letter
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for a letter that the console lacks
     try:
         app()
     except Exception as error:

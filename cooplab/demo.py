@@ -31,4 +31,5 @@ def joint_estimation(progress: ProgressCallback | None = None) -> xr.Dataset:
         **{f"joint, assuming {guess}": learners.JointKalman(similarity=guess) for guess in (0.25, 0.5, 0.75, 1.0)},
         "joint, learning it": learners.JointKalman(),
     }
-    return Plan(steps=100, seeds=4, theory=True).run(fleet, team, progress=progress)
+    results = Plan(steps=100, seeds=4, theory=True).run(fleet, team, progress=progress)
+    return results.assign_attrs(metric="disturbance_error")  # the paper's measure

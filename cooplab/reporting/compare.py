@@ -52,7 +52,7 @@ def best(results: xr.Dataset, metric: str | None = None, tuning_seeds: int | Non
     losses = xr.concat([_mean_loss(group, name) for name, group in by_metric(tuning, metric)], "learner")
     losses = losses.sel(learner=results["learner"]) if metric is None else losses.reindex(learner=results["learner"])
     chosen = losses.fillna(np.inf).argmin(axes)
-    return results.isel(seed=slice(n_tuning, None)).isel(chosen).assign_attrs(tuning_seeds=n_tuning)  # type: ignore[arg-type]
+    return results.isel(seed=slice(n_tuning, None)).isel(chosen).assign_attrs(tuning_seeds=n_tuning)
 
 
 def table(results: xr.Dataset, metric: str | None = None) -> pd.DataFrame:

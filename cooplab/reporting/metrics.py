@@ -5,8 +5,18 @@ import xarray as xr
 from cooplab.messages import unknown
 from cooplab.reporting.selection import by_learner
 
-# The metrics by which learners are ranked, from the most preferred. Any others follow them.
-PREFERRED = ("optimality_gap", "value_error", "true_value_error", "tracking_error")
+# What each metric measures, from the one that is most preferred for ranking. A task's own metrics follow these.
+MEANINGS = {
+    "optimality_gap": "how far the exact value of the learned policy lies below that of the best one",
+    "value_error": "the mean square distance of the agents' values from those of the exact fixed point θ*",
+    "true_value_error": "the mean square distance of the agents' values from the true ones",
+    "tracking_error": "the mean square of the machines' true deviation from the task",
+    "disturbance_error": "the mean square error of the estimated disturbance",
+    "policy_value": "the exact value of the learned policy",
+    "parameter_error": "the mean square distance of the agents' estimates from θ*",
+    "consensus_error": "the mean square distance of the agents' estimates from their own mean",
+    "mspbe": "half the mean square projected Bellman error",
+}
 # Higher is better for these, and they may have any sign. All other metrics are errors.
 RETURNS = ("policy_value",)
 COSTS = ("floats_sent", "bits_sent")
@@ -22,7 +32,7 @@ def metrics_in(results: xr.Dataset) -> list[str]:
         and name not in (*COSTS, *exact_curves)
         and all(str(dimension).startswith(("learner", "problem.", "seed", "step")) for dimension in variable.dims)
     ]
-    order = [results.attrs.get("metric"), *PREFERRED, *names]
+    order = [results.attrs.get("metric"), *MEANINGS, *names]
     return sorted(names, key=order.index)
 
 

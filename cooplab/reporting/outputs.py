@@ -1,41 +1,50 @@
-"""What `cooplab run` writes into its folder."""
+"""The files that `cooplab run` writes into its folder."""
+
+import io
 
 import xarray as xr
 
 from cooplab.folder import Folder
 from cooplab.reporting import compare, figures, reports, summary
 from cooplab.reporting.formats import FORMATS
+from cooplab.reporting.selection import swept
 
 TABLES = ("table.csv", "table.tex", "differences.csv", "differences.tex")
-FIGURES = ("errors.pdf", "communication.pdf")
+FIGURES = ("errors.pdf", "communication.pdf", "sweep.pdf")
 NAMES = ("results.nc", "report.html", *TABLES, *FIGURES)
 
 
-def write_results(results: xr.Dataset, folder: Folder, name: str = "results.nc") -> None:
-    """Write the results as NetCDF."""
-    with folder.writing(name) as draft:
-        # In memory first: the HDF5 library does not survive a full disk.
-        draft.write_bytes(results.to_netcdf(engine="h5netcdf"))
-
-
 def write_all(results: xr.Dataset, folder: Folder, title: str) -> None:
-    """Write the results, the report, and the tuned learners' tables and figures."""
-    write_results(results, folder)
-    for name in NAMES[1:]:  # an earlier run's would pass for this one's
-        folder.remove_ours(name)
-    with folder.writing("report.html") as draft:
-        reports.report(results, draft, title)
-
+    """Write the results, then the report and the tuned learners' tables and figures."""
+    # First and alone, so that nothing which goes wrong in a figure can cost the results.
+    folder.write({"results.nc": as_netcdf(results)}, replacing=NAMES)
     shown = summary.tuned(results)
+    page = reports.as_html(title, {"Scores": results})
+    folder.write({"report.html": page.encode(), **_tables(shown), **_figures(shown)})
+
+
+def as_netcdf(results: xr.Dataset) -> bytes:
+    """Return the results as a NetCDF file, made in memory since the HDF5 library does not survive a full disk."""
+    return bytes(results.to_netcdf(engine="h5netcdf"))
+
+
+def _tables(shown: xr.Dataset) -> dict[str, bytes]:
     tables = {"table": compare.table(shown)}
     if summary.can_be_paired(shown):
         tables["differences"] = compare.differences(shown)
-    for stem, table in tables.items():
-        for suffix, formatted in FORMATS.items():
-            with folder.writing(stem + suffix) as draft:
-                draft.write_text(formatted(table), "utf-8")
+    return {
+        stem + suffix: formatted(table).encode()
+        for stem, table in tables.items()
+        for suffix, formatted in FORMATS.items()
+    }
 
-    for name, against in zip(FIGURES, ("step", reports.communication(shown)), strict=True):
-        if against and figures.is_drawable(shown):
-            with folder.writing(name) as draft:
-                figures.plot(shown, against=against).savefig(draft, format="pdf")
+
+def _figures(shown: xr.Dataset) -> dict[str, bytes]:
+    first_swept = next(iter(swept(shown, "problem.")), None)
+    files = {}
+    for name, against in zip(FIGURES, ("step", reports.communication(shown), first_swept), strict=True):
+        if against and figures.is_drawable(shown, against):
+            pdf = io.BytesIO()
+            figures.plot(shown, against=against).savefig(pdf, format="pdf")
+            files[name] = pdf.getvalue()
+    return files

@@ -1,7 +1,7 @@
 """The HTML report, from results alone."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from os import PathLike
 
 import pandas as pd
@@ -9,22 +9,15 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from cooplab.reporting import compare, figures, summary
-from cooplab.reporting.metrics import COSTS, by_metric, in_words, metrics_in
-from cooplab.reporting.page import Section, write_page
+from cooplab.reporting.metrics import COSTS, MEANINGS, by_metric, in_words, metrics_in
+from cooplab.reporting.page import Section, render
 from cooplab.reporting.selection import cases, labelled, last_step, problems, swept
+from learners.storage import atomic
 
 MAX_PROBLEMS = 6  # of a sweep, whose learning curves are drawn
 MAX_AGREEMENTS = 3  # learners whose agents are drawn one by one
 BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
 OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes follow the noiseless ODE."}
-MEANINGS = {
-    "value_error": "the mean square distance of the agents' values from those of the exact fixed point θ*",
-    "true_value_error": "the mean square distance of the agents' values from the true ones",
-    "optimality_gap": "how far the exact value of the learned policy lies below that of the best one",
-    "policy_value": "the exact value of the learned policy",
-    "tracking_error": "the mean square of the machines' true deviation from the task",
-    "disturbance_error": "the mean square error of the estimated disturbance",
-}
 # Beside each main metric, the one that is drawn with it.
 COMPANIONS = {
     "optimality_gap": "policy_value",
@@ -51,10 +44,18 @@ def report(results: xr.Dataset, path: str | PathLike[str], title: str = "cooplab
     --------
     >>> report(results, "report.html", "Rings against stars")  # doctest: +SKIP
     """
-    write_page(path, title, list(sections(results, "Scores")), summary.finding(summary.tuned(results)))
+    with atomic(path) as draft:
+        draft.write_text(as_html(title, {"Scores": results}), "utf-8")
 
 
-def sections(results: xr.Dataset, title: str) -> Iterator[Section]:
+def as_html(title: str, runs: Mapping[str, xr.Dataset]) -> str:
+    """Return one page for several runs, each under its own heading."""
+    findings = [summary.finding(summary.tuned(results)) for results in runs.values()]
+    sections = [section for heading, results in runs.items() for section in _sections(results, heading)]
+    return render(title, sections, "\n".join(findings))
+
+
+def _sections(results: xr.Dataset, title: str) -> Iterator[Section]:
     """Yield the parts of a report, of which the first has this title."""
     shown = summary.tuned(results)
     text = [summary.setting(shown), *(_meaning(shown, metric) for metric, _ in by_metric(shown))]
@@ -99,7 +100,7 @@ def _learning_curves(shown: xr.Dataset) -> Iterator[Captioned]:
 def _curves_on_one_problem(part: xr.Dataset) -> Iterator[Captioned]:
     for main, group in by_metric(part):
         for metric in (main, COMPANIONS.get(main)):
-            if metric in group:
+            if metric and metric in group:
                 overlays = [OVERLAYS[name] for name in figures.exact_curves(group, metric)]
                 yield figures.plot(part, metric), " ".join([f"The {in_words(metric)}.", BANDS, *overlays])
     if cost := communication(part):

@@ -6,15 +6,20 @@ import zipfile
 import zlib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 import scipy.io
 
-from mamdp_env import inputs
+from cooplab.studies.tables import Table
+from mamdp_env import validation
+
+DAMAGE = (ValueError, OSError, EOFError, IndexError, zlib.error, zipfile.BadZipFile, scipy.io.matlab.MatReadError)
+SCALARS = ("discount", "start", "shared_state")  # a file holds even these as arrays
 
 
 def read_text(path: Path) -> str:
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     raw = path.read_bytes()
     try:
         return raw.decode(json.detect_encoding(raw))
@@ -22,44 +27,38 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def read_arrays(path: Path, wanted: Collection[str]) -> dict[str, Any]:
+def read_arrays(path: Path, wanted: Collection[str]) -> Table:
     """Return those of the wanted arrays that an `.npz` or `.mat` file holds. Nothing is ever unpickled."""
-    if path.suffix.lower() not in (".npz", ".mat"):
+    read = {".npz": _read_numpy, ".mat": _read_matlab}.get(path.suffix.lower())
+    if read is None:
         raise ValueError(f"{path}: expected an .npz or a .mat file")
     with path.open("rb") as file:
         try:
-            arrays = (_read_numpy if path.suffix.lower() == ".npz" else _read_matlab)(file, wanted)
+            arrays = read(file, wanted)
         except NotImplementedError:
             raise ValueError(f"{path} is in MATLAB's format 7.3; save it with save(..., '-v7')") from None
-        except (
-            ValueError,
-            OSError,
-            EOFError,
-            IndexError,
-            zlib.error,
-            zipfile.BadZipFile,
-            scipy.io.matlab.MatReadError,
-        ) as error:
+        except DAMAGE as error:
             raise ValueError(f"{path}: {error}") from error
-    return {name: x.item() if name in ("discount", "start") and x.size == 1 else x for name, x in arrays.items()}
+    return {name: array.item() if name in SCALARS and array.size == 1 else array for name, array in arrays.items()}
 
 
-def _wanted(names: list[str], wanted: Collection[str]) -> list[str]:
-    """Other arrays are passed over, unless one looks like a slip for an array that is absent."""
+def _to_read(names: list[str], wanted: Collection[str]) -> list[str]:
+    """Return the wanted names. Others are passed over, unless one looks like a slip for an array that is absent."""
     absent = sorted(set(wanted) - set(names))
-    for name in set(names) - set(wanted):
-        begun = [meant for meant in absent if name.lower().startswith(meant[:5])]  # such as terminal_states
-        for meant in difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.8) or begun:
-            raise ValueError(f"the array {name!r} is unknown; did you mean {meant!r}?")
+    for name in sorted(set(names) - set(wanted)):
+        similar = difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.8)
+        similar += [meant for meant in absent if name.lower().startswith(meant[:5])]  # such as terminal_states
+        if similar:
+            raise ValueError(f"the array {name!r} is unknown; did you mean {similar[0]!r}?")
     return [name for name in names if name in wanted]
 
 
-def _read_numpy(file: Any, wanted: Collection[str]) -> dict[str, Any]:
-    archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
-    names, arrays = _wanted(archive.files, wanted), {}
-    for name in names:
-        inputs.refuse_huge(name, (archive.zip.getinfo(f"{name}.npy").file_size // 8,))
-    for name in names:
+def _read_numpy(file: BinaryIO, wanted: Collection[str]) -> Table:
+    archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+    arrays = {}
+    for name in _to_read(archive.files, wanted):
+        n_bytes = archive.zip.getinfo(f"{name}.npy").file_size  # type: ignore[union-attr]
+        validation.refuse_huge(name, (n_bytes // 8,))
         try:
             arrays[name] = archive[name]
         except ValueError as error:
@@ -67,25 +66,19 @@ def _read_numpy(file: Any, wanted: Collection[str]) -> dict[str, Any]:
     return arrays
 
 
-def _read_matlab(file: Any, wanted: Collection[str]) -> dict[str, Any]:
+def _read_matlab(file: BinaryIO, wanted: Collection[str]) -> Table:
     listed = scipy.io.whosmat(file)
-    wanted = _wanted([name for name, _, _ in listed], wanted)
+    names = _to_read([name for name, _, _ in listed], wanted)
     for name, shape, kind in listed:
-        if name in wanted and kind != "sparse":
-            inputs.refuse_huge(name, shape)
-    arrays = {
-        name: x
-        for name, x in scipy.io.loadmat(file, variable_names=list(wanted), spmatrix=False).items()
-        if name in wanted
-    }
+        if name in names and kind != "sparse":
+            validation.refuse_huge(name, shape)
+    loaded = scipy.io.loadmat(file, variable_names=names, spmatrix=False)
+    arrays = {name: loaded[name] for name in names}
     if "policies" in arrays and arrays["policies"].dtype == object:  # a cell array
         arrays["policies"] = list(arrays["policies"].ravel())
     for name in {"start", "terminal"} & arrays.keys():
-        arrays[name] = x = inputs.finite(name, arrays[name]).ravel()
-        if x.size and (x.size == 1 or x.max() > 1):
-            raise ValueError(
-                f"{name}: MATLAB counts from 1 and cooplab from 0, so give an entry for each state instead"
-            )
-    if "terminal" in arrays and arrays["terminal"].size:
-        arrays["terminal"] = arrays["terminal"].astype(bool)
+        entries = validation.finite(name, arrays[name]).ravel()
+        if entries.size == 1 or (entries > 1).any():
+            raise ValueError(f"{name}: MATLAB counts from 1 and cooplab from 0, so give an entry for each state")
+        arrays[name] = entries.astype(bool) if name == "terminal" and entries.size else entries
     return arrays

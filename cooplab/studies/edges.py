@@ -6,8 +6,9 @@
 4. With no such heading the nodes are the first two columns, after pandas' index if there is one. Any lines of words
    above numbered links are a title.
 5. Every link has the same number of cells. Further cells are ignored, but after named nodes that only spaces set
-   apart they must be numbers, so that "Room A Room B" and "a to b" are not misread.
-6. The nodes are all whole numbers, or all names with a letter or a digit in them.
+   apart they must be numbers.
+6. The nodes are all whole numbers, or all names with a letter or a digit in them. Only under a heading may a name be
+   a number.
 """
 
 import csv
@@ -53,15 +54,19 @@ def read_edges(path: Path, directed: bool) -> nx.Graph:
     """Return the graph of an edge list. Numbered nodes are in their order, and named ones as they first appear."""
     text = unicodedata.normalize("NFKC", read_text(path))
     lines = [line for number, raw in enumerate(text.splitlines(), start=1) if (line := _split(number, raw)).cells]
-    links = _headed_links(lines) or _plain_links(lines)
+    headed = _headed_links(lines)
+    links = _plain_links(lines) if headed is None else headed
     if not links:
         raise ValueError(f"{path} lists no links")
-    if layout := _other_layout([link.cells for link in links], lines[0]):
+    if headed is None and (layout := _other_layout([link.cells for link in links], lines[0])):
         raise ValueError(f"{path} {layout}; {REMEDY}")
     numbered = any(link.is_numbered for link in links)
     spellings: dict[str, str] = {}
     for link in links:
-        if fault := _fault(link, len(links[0].cells), numbered) or (not numbered and _misspelling(link, spellings)):
+        fault = _fault(link, len(links[0].cells), numbered)
+        if not fault and not numbered:
+            fault = (headed is None and _ambiguity(link)) or _misspelling(link, spellings)
+        if fault:
             raise ValueError(f"{path}, line {link.number}: {fault}")
 
     edges = [[_whole_number(cell) if numbered else cell for cell in link.cells[:2]] for link in links]
@@ -84,8 +89,8 @@ def _split(number: int, text: str) -> Line:
     return Line(number, cells, separator)
 
 
-def _headed_links(lines: list[Line]) -> list[Line]:
-    """Return the two columns under a known heading, or nothing if there is none."""
+def _headed_links(lines: list[Line]) -> list[Line] | None:
+    """Return the two columns under a known heading, or None if there is none."""
     for place, line in enumerate(lines):
         if line.is_numbered:
             break
@@ -94,7 +99,7 @@ def _headed_links(lines: list[Line]) -> list[Line]:
         if sources and targets:
             padded = ((link, link.cells + [""] * len(words)) for link in lines[place + 1 :])
             return [link._replace(cells=[cells[sources[0]], cells[targets[0]]]) for link, cells in padded]
-    return []
+    return None
 
 
 def _plain_links(lines: list[Line]) -> list[Line]:
@@ -136,15 +141,19 @@ def _other_layout(table: list[list[str]], top: Line) -> str | None:
 
 def _fault(link: Line, width: int, numbered: bool) -> str | None:
     """Say why a line is no link like the others."""
-    nodes, further = link.cells[:2], link.cells[2:]
+    nodes = link.cells[:2]
     if len(link.cells) != max(width, 2) or not all(re.search(r"\w", node) for node in nodes):
         return f"expected a link between two nodes, got the cells {link.cells}; {REMEDY}"
     if numbered and not link.is_numbered:
         return f"got the nodes {nodes}; give every node a number, or every node a name"
-    if not numbered and link.separator == " " and further:
-        has_number = any(map(NUMBER.fullmatch, nodes))  # as in "0 to 1"
-        if has_number or not all(map(NUMBER.fullmatch, further)):
-            return f"spaces alone do not tell which of {link.cells} are the two nodes; {REMEDY}"
+    return None
+
+
+def _ambiguity(link: Line) -> str | None:
+    """Say if a line with no heading may not start with two names, as in "0 to 1", "0: 1, 2" or "Room A Room B"."""
+    is_number = [bool(NUMBER.fullmatch(cell)) for cell in link.cells]
+    if any(is_number[:2]) or (link.separator == " " and not all(is_number[2:])):
+        return f"it is not clear which of {link.cells} are the two nodes; {REMEDY}"
     return None
 
 

@@ -2,13 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
 
 import networkx as nx
 import numpy as np
 
 from cooplab.messages import unknown
+from cooplab.studies.tables import Table
 
 MAX_NODES, MAX_EDGES = 10**6, 10**7
 MAX_DENSE_NODES = math.isqrt(2 * MAX_EDGES)
@@ -32,23 +33,31 @@ SPARSE: dict[str, Callable[..., tuple[float, float]]] = {
 }
 
 
-def generator_for(kind: str, table: Mapping[str, Any]) -> Callable[..., nx.Graph]:
+def generator_for(kind: str, arguments: Table) -> Callable[..., nx.Graph]:
     """Return the generator of this name, unless these arguments would take it past the limits."""
     names = ["complete_bipartite_graph", *(name for name in dir(nx.generators) if name.endswith(("_graph", "_tree")))]
     if kind not in names or not inspect.isfunction(inspect.unwrap(getattr(nx, kind))):
-        raise unknown("problem.network: the kind", kind, names)
-    try:
-        nodes, edges = SPARSE[kind](**table)
-    except (KeyError, TypeError):  # a missing or odd argument is named when the generator is called
-        sizes = [x for key, value in table.items() if key != "seed" for x in np.ravel(np.array(value, object))]
-        if sum(x for x in sizes if isinstance(x, int)) > MAX_DENSE_NODES and kind not in SPARSE:
-            raise ValueError(
-                f"problem.network: this {kind} is past the limit of {MAX_DENSE_NODES:,} nodes for a generator that may "
-                "be dense or slow; use a sparse one, such as fast_gnp_random_graph, or an edge list"
-            ) from None
+        raise unknown("problem.network: the kind", kind, [*names, "server"])
+    if kind in SPARSE:
+        _check_sparse_size(kind, arguments)
     else:
+        _check_dense_size(kind, arguments)
+    return getattr(nx, kind)
+
+
+def _check_sparse_size(kind: str, arguments: Table) -> None:
+    with suppress(TypeError):  # a missing or odd argument is named when the generator is called
+        nodes, edges = SPARSE[kind](**arguments)
         if nodes > MAX_NODES or edges > MAX_EDGES:
             raise ValueError(
                 f"problem.network: this {kind} is past the limit of {MAX_NODES:,} nodes or {MAX_EDGES:,} edges"
             )
-    return getattr(nx, kind)
+
+
+def _check_dense_size(kind: str, arguments: Table) -> None:
+    numbers = [x for key, value in arguments.items() if key != "seed" for x in np.array(value, object).flat]
+    if sum(x for x in numbers if isinstance(x, int)) > MAX_DENSE_NODES:
+        raise ValueError(
+            f"problem.network: this {kind} is past the limit of {MAX_DENSE_NODES:,} nodes for a generator that may "
+            "be dense or slow; use a sparse one, such as fast_gnp_random_graph, or an edge list"
+        )

@@ -1,95 +1,163 @@
 """Study files: a problem, some learners and perhaps a sweep, written as TOML."""
 
+import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from os import PathLike
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
 from cooplab.folder import digest_of
 from cooplab.messages import unknown
+from cooplab.reporting.metrics import MEANINGS
 from cooplab.running.execution import ProgressCallback
 from cooplab.running.plan import LearnerFailed, Plan
 from cooplab.running.store import Store
 from cooplab.studies.building import learner_from, problem_from
 from cooplab.studies.datafiles import read_text
+from cooplab.studies.networks import as_table
 from cooplab.studies.plugins import Plugins
+from cooplab.studies.tables import Table, call
 
-DEFAULTS: dict[str, Any] = {
-    "steps": 10_000,
-    "seeds": 8,
-    "sampling": "iid",
-    "engine": "auto",
-    "record": [],
-    "theory": True,
-    "sweep": {},
-}
+
+@dataclass
+class Contents:
+    """The keys at the top of a study file."""
+
+    problem: Table
+    learners: dict[str, Table]
+    steps: int = 10_000
+    seeds: int | Sequence[int] = 8
+    sampling: str = "iid"
+    engine: str = "auto"
+    record: Sequence[str] = ()
+    theory: bool = True
+    metric: str | None = None
+    sweep: Table = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.learners, dict) or not self.learners or "kind" in self.learners:
+            raise ValueError("give each learner a table of its own, under a heading such as [learners.v2]")
+        if not isinstance(self.problem, dict) or not isinstance(self.sweep, dict):
+            raise ValueError("problem and sweep are tables, under the headings [problem] and [sweep]")
+        if self.metric not in (None, *MEANINGS):
+            raise unknown("metric", self.metric, MEANINGS)
+        self.sweep = dict(_flattened(self.sweep))
+        if "network" in self.problem:  # so that a sweep can add faults to it
+            self.problem["network"] = as_table(self.problem["network"])
 
 
 class Study:
-    """A study file. The files that it names are looked for beside it."""
+    """A study file. The files that it names are looked for beside it.
 
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self.path, self.text = Path(path), read_text(Path(path))
+    Parameters
+    ----------
+    path
+        A TOML file with a table ``[problem]``, and a table ``[learners.NAME]`` for each learner.
+
+    Examples
+    --------
+    >>> results = Study("examples/studies/my_td.toml").run()  # doctest: +SKIP
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.text = read_text(self.path)
         try:
             table = tomllib.loads(self.text)
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"{path} is not valid TOML: {error}") from None
-        for key in table.keys() - {*DEFAULTS, "problem", "learners"}:
-            raise unknown(f"{path}: the key", key, [*DEFAULTS, "problem", "learners"])
-        self._problem, self._learners = table.pop("problem", None), table.pop("learners", None)
-        if not isinstance(self._learners, dict) or not self._learners or "kind" in self._learners:
-            raise ValueError(f"{path}: give each learner a table of its own, under a heading such as [learners.v2]")
-        if isinstance(self._problem, dict) and isinstance(self._problem.get("network"), str):
-            self._problem["network"] = {"file": self._problem["network"]}
-        self._settings: dict[str, Any] = DEFAULTS | table
-        for key, kind in (("record", list), ("theory", bool), ("sweep", dict)):
-            if not isinstance(self._settings[key], kind):
-                raise ValueError(f"{path}: {key} cannot be {self._settings[key]!r}; its default is {DEFAULTS[key]!r}")
-        self._settings["sweep"] = dict(_flattened(self._settings["sweep"]))
+        self._contents = call(str(path), Contents, table)
+
+    def __repr__(self) -> str:
+        return f"Study({str(self.path)!r})"
 
     @property
     def engine(self) -> str:
         """The engine that the file asks for."""
-        return self._settings["engine"]
+        return self._contents.engine
 
     def run(
         self,
-        out: str | PathLike[str] | None = None,
+        out: str | os.PathLike[str] | None = None,
         *,
         engine: str | None = None,
         threads: int | None = None,
         executor: Executor | None = None,
         progress: ProgressCallback | None = None,
     ) -> xr.Dataset:
-        """Return the results, as `cooplab.run` does.
+        """Run the study.
 
-        With a folder `out`, each job is kept there as it ends, and no later run repeats it unless a setting, a file
-        that the study reads, or the software has changed. `progress` is called with the steps done and their total.
+        Parameters
+        ----------
+        out
+            A folder in which each job is kept as it ends, so that a later run need not repeat it.
+        engine, threads, executor
+            As in `cooplab.run`. The engine takes the place of the file's.
+        progress
+            Is called with the steps done and their total.
+
+        Returns
+        -------
+        xarray.Dataset
+            The results of `cooplab.run`, with the file's text as the attribute ``study``.
         """
-        plugins, folder = Plugins(self.path.parent), self.path.parent
+        study, plugins = self._contents, Plugins(self.path.parent)
+        plan = Plan(
+            steps=study.steps,
+            seeds=study.seeds,
+            sampling=study.sampling,
+            engine=engine or study.engine,
+            threads=threads,
+            record=study.record,
+            sweep=study.sweep,
+            theory=study.theory,
+        )
+        store = None if out is None else Store(Path(out), self._fingerprint())
+        attributes = {"study": self.text} | ({"metric": study.metric} if study.metric else {})
 
-        def build(name: str | None, table: Any) -> Any:
-            return problem_from(table, folder) if name is None else learner_from(f"learners.{name}", table, plugins)
+        def build(name: str | None, table: object) -> object:
+            return problem_from(table, plugins) if name is None else learner_from(f"learners.{name}", table, plugins)
 
-        sources = [digest_of(file) for file in sorted(folder.glob("*.py"))]
-        store = None if out is None else Store(Path(out), repr([self.text, sources]))
-        plan = Plan(**{**self._settings, "engine": engine or self.engine}, threads=threads)
         try:
-            results = plan.run(
-                self._problem, self._learners, build=build, executor=executor, store=store, progress=progress
-            )
+            with plugins:
+                results = plan.run(
+                    study.problem, study.learners, build=build, executor=executor, store=store, progress=progress
+                )
         except LearnerFailed as failure:
             if failure.results is not None:
-                failure.results.attrs.update(study=self.text, failures=str(failure))
+                failure.results.attrs.update(attributes, failures=str(failure))
             raise
-        return results.assign_attrs(study=self.text)
+        return results.assign_attrs(attributes)
+
+    def _fingerprint(self) -> str:
+        """Return the study's text, with digests of the files that it names and of the Python code beside those."""
+        files = set()
+        for text in _texts(vars(self._contents)):
+            path = self.path.parent / (text.rpartition(":")[0] if ".py:" in text else text)
+            files.add(path)
+            if path.suffix == ".py":
+                packages = [marker.parent for marker in path.parent.glob("*/__init__.py")]
+                files.update(path.parent.glob("*.py"), *(package.rglob("*.py") for package in packages))
+        # Unlike Path.is_file, this takes a text that is too long to be a name.
+        return repr([self.text, *(digest_of(file) for file in sorted(files) if os.path.isfile(file))])  # noqa: PTH113
 
 
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML nests a dotted key that is not in quotes."""
+def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yield the values under their dotted keys, which TOML nests unless they are in quotes."""
     for key, value in table.items():
-        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _texts(entry: object) -> Iterator[str]:
+    """Yield every text in a table, at any depth."""
+    if isinstance(entry, str):
+        yield entry
+    elif isinstance(entry, dict | list):
+        for value in entry.values() if isinstance(entry, dict) else entry:
+            yield from _texts(value)

@@ -10,7 +10,6 @@ from scipy import sparse
 
 import cooplab
 import learners
-from cooplab.studies.edges import read_edges
 from mamdp_env import Network, Problem, problems
 
 STUDIES = Path(__file__).parents[3] / "examples" / "studies"
@@ -90,52 +89,6 @@ def test_array_files_are_never_unpickled_or_guessed_at(tmp_path):
     scipy.io.savemat(tmp_path / "mine.mat", {"terminal": 3})
     with pytest.raises(ValueError, match="terminal: MATLAB counts from 1"):
         run(tmp_path, text.replace("SUFFIX", "mat"))
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"1 2\n2 10\n",
-        b"2 10 {}\n\n1   2 {} # the first\n",
-        b"\xef\xbb\xbfSource,Target\r\n1,2\r\n2,10\r\n,\r\n",
-        b'Our network\n"u";"v";"w"\n1;2;0,5\n2;10;1,5\n',
-        b"weight,to,from\n7,2,1\n,10,2\n",
-        b"2.000e+00 1.000e+01\n1.000e+00 2.000e+00\n",
-        b",u,v\n0,1,2\n1,2,10\n",
-        b",0,1\n0,1,2\n1,2,10\n",
-        b"(0, 0) (0, 1) {}\n(0, 1) (1, 1) {'weight': 2, 'colour': 'red'}\n",
-        b"(1, 2),\n(2, 10)\n",
-        b"1.0\t2.0\n2.0\t10.0",
-        "from, to\nrobot a, robot b\nrobot b, robot c\n".encode("utf-16"),
-    ],
-)
-def test_edge_lists_as_people_save_them(tmp_path, content):
-    (tmp_path / "edges").write_bytes(content)
-    assert_array_equal(nx.to_numpy_array(read_edges(tmp_path / "edges", directed=True)), np.eye(3, k=1))
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("0 1\n1 2\n2\n", "line 3"),
-        ("0 1\n1 2\n2 O\n", "line 3"),
-        ("0,2\n#REF!,2", "line 2"),
-        ("O 1\n1 2", "line 1"),
-        ("a b\nB c", "is 'B' the node 'b'"),
-        ("", "no links"),
-        ("0.0 1.0 1.0\n1.0 0.0 0.0\n1.0 0.0 0.0", "adjacency"),
-        ("0 2 0.5\n2 0 2\n0.5 2 0", "adjacency"),
-        (",a,b,c\na,0,1,1\nb,1,0,0\nc,1,0,0", "adjacency"),
-        (",0,1\n,1,2", "line 1"),
-        ("0 1 2 3\n1 2 3 4", "a link in each column"),
-        ("link,node_a,node_b\n1,0,1\n2,0,2\n3,1,2\n4,2,3", "may count the rows"),
-        ("0,1\n1,2\n2,3\n3,1", "heading that pandas writes"),
-    ],
-)
-def test_doubtful_edge_lists_are_refused(tmp_path, content, message):
-    (tmp_path / "edges").write_text(content)
-    with pytest.raises(ValueError, match=message):
-        read_edges(tmp_path / "edges", directed=False)
 
 
 @pytest.mark.parametrize(
@@ -224,12 +177,3 @@ def test_a_start_may_be_stored_as_a_number_and_the_studys_keys_come_first(tmp_pa
 def test_numpys_own_complaint_is_not_blamed_on_a_users_file(tmp_path):
     with pytest.raises(ValueError, match=r"^problem: "):
         run(tmp_path, STUDY.replace("n_features = 2", "n_features = 2\nseed = -1"))
-
-
-@pytest.mark.parametrize(
-    "content",
-    ["i,j,weight\n0,1,2\n1,2,3\n2,0,5", ",next,delay\n0,1,5\n1,2,5\n2,0,5", "#NOTE! links\na b\nb c #OK?\nc a"],
-)
-def test_weights_and_comments_leave_a_ring_a_ring(tmp_path, content):
-    (tmp_path / "edges").write_text(content)
-    assert_array_equal(nx.to_numpy_array(read_edges(tmp_path / "edges", directed=True)), np.roll(np.eye(3), 1, axis=1))

@@ -1,0 +1,55 @@
+"""A graph from a file, in the format that its name ends in."""
+
+from pathlib import Path
+from xml.etree.ElementTree import ParseError
+
+import networkx as nx
+import numpy as np
+import scipy.io
+from scipy import sparse
+
+from cooplab.studies.datafiles import read_text
+from cooplab.studies.edges import read_edges
+from cooplab.studies.generators import MAX_EDGES, MAX_NODES
+
+
+def read_graph(path: Path, directed: bool = False) -> nx.Graph | np.ndarray | sparse.coo_array:
+    """Read GraphML, GML or Matrix Market, which say themselves whether they are directed, or else an edge list."""
+    reader = READERS.get(path.suffix.lower())
+    if reader is None:
+        return read_edges(path, directed)
+    if directed:
+        raise ValueError(f"directed: {path.name} says itself whether it is; this key is for edge lists")
+    try:
+        return reader(path)
+    except (ValueError, KeyError, ParseError, nx.NetworkXException) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _read_graphml(path: Path) -> nx.Graph:
+    return _numbered(nx.read_graphml(path))
+
+
+def _read_gml(path: Path) -> nx.Graph:
+    graph = nx.parse_gml(read_text(path), label=None)  # every node has an id, and some programs write no labels
+    labels = nx.get_node_attributes(graph, "label")
+    if len(set(labels.values())) == len(graph):
+        graph = nx.relabel_nodes(graph, labels)
+    return _numbered(graph)
+
+
+def _read_matrix_market(path: Path) -> np.ndarray | sparse.coo_array:
+    rows, columns, entries, *_ = scipy.io.mminfo(path)
+    if max(rows, columns) > MAX_NODES or entries > MAX_EDGES:
+        raise ValueError(f"it is past the limit of {MAX_NODES:,} nodes or {MAX_EDGES:,} edges")
+    return scipy.io.mmread(path, spmatrix=False)
+
+
+def _numbered(graph: nx.Graph) -> nx.Graph:
+    """Turn nodes such as "10" back into the numbers that were saved, so that the agents keep their order."""
+    if all(str(node).isdecimal() and str(int(node)) == str(node) for node in graph):
+        return nx.relabel_nodes(graph, int)
+    return graph
+
+
+READERS = {".graphml": _read_graphml, ".gml": _read_gml, ".mtx": _read_matrix_market}

@@ -23,13 +23,13 @@ class Sampler:
     """
 
     def __init__(self, problem: Process, seeds: Sequence[int], independent: bool, _: object = None) -> None:
-        self._problem, self._independent = problem, bool(independent)
+        self._problem = problem
         self._dynamics = Dynamics.of(problem, problem.stationary_start() if independent else problem.start)
         self._behavior = Behavior.of(problem)
         self._streams = [(stream(seed, TRANSITIONS), stream(seed, ACTIONS)) for seed in seeds]
         self._n_walkers = 1 if problem.shared_state else problem.n_agents
         self._n_choosers = problem.n_agents if problem.model.n_summaries > 1 else 0
-        self._states = np.full((len(seeds), self._n_walkers), -1)
+        self._states = None if independent else np.full((len(seeds), self._n_walkers), -1)
 
     @property
     def floats_a_step(self) -> int:
@@ -39,27 +39,25 @@ class Sampler:
     def draw(self, steps: int) -> Samples:
         """Return every seed's next transitions."""
         problem, n_seeds = self._problem, len(self._streams)
-        size, actions_pay = steps * self._n_walkers, problem.model.action_rewards is not None
-        state, next_state, reward_row = np.empty((3, n_seeds, size), np.int64)
-        discount, first = np.empty((2, n_seeds, size))
-        ratio = np.empty((n_seeds, size * problem.off_policy))
-        paid = np.empty((n_seeds, steps * problem.n_agents * actions_pay))
-        paths = Path(state, next_state, reward_row, discount, first, ratio, paid)
+        size = steps * self._n_walkers
+        paths = Path(*np.empty((3, n_seeds, size), np.int64), *np.empty((2, n_seeds, size)))
+        ratios = np.empty((n_seeds, size)) if problem.off_policy else None
+        paid = None if problem.model.action_rewards is None else np.empty((n_seeds, steps, problem.n_agents))
 
         follow = compiled(walk, *HELPERS)
-        uniforms, choices = np.empty((steps, self._n_walkers, 2)), np.empty((steps, self._n_choosers))
         for seed, (transitions, actions) in enumerate(self._streams):
-            transitions.random(out=uniforms)
-            actions.random(out=choices)
-            path, states = Path(*(part[seed] for part in paths)), self._states[seed]
-            follow(self._dynamics, self._behavior, problem.discount, self._independent, states, uniforms, choices, path)
+            uniforms = transitions.random((steps, self._n_walkers, 2))
+            choices = actions.random((steps, self._n_choosers)) if self._n_choosers else None
+            path = Path(*(part[seed] for part in paths))
+            states, ratio, rewards = (None if part is None else part[seed] for part in (self._states, ratios, paid))
+            follow(self._dynamics, self._behavior, problem.discount, uniforms, path, states, choices, ratio, rewards)
 
-        rewards = problem.model.rewards
-        if actions_pay:  # every sample then has a row of its own
-            rewards, reward_row = paid.reshape(-1, problem.n_agents), np.arange(n_seeds * steps)
+        table = problem.model.rewards
+        if paid is not None:  # every sample then has a row of its own
+            table, paths = paid.reshape(-1, problem.n_agents), paths._replace(reward_row=np.arange(n_seeds * steps))
         shape = (n_seeds, steps) if problem.shared_state else (n_seeds, steps, problem.n_agents)
-        parts = [part.reshape(shape) for part in (state, next_state, reward_row, discount, first)]
-        return Samples(problem.features, rewards, *parts, ratio=ratio.reshape(shape) if problem.off_policy else None)
+        parts = [part.reshape(shape) for part in (*paths, ratios) if part is not None]
+        return Samples(problem.features, table, *parts)
 
 
-from mamdp_env.transitions import pick  # noqa: E402, F401  # until cooplab no longer compiles the walk itself
+from mamdp_env.transitions import draw as pick  # noqa: E402, F401  # until cooplab no longer compiles the walk itself

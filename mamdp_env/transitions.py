@@ -4,6 +4,7 @@ A *walker* is what has a state: the whole team where that is shared, and else on
 two uniforms, one for a start and one for an outcome, so a seed gives the same samples in every loop.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,94 +12,103 @@ import numpy as np
 from mamdp_env.process import Process
 
 START, OUTCOME = range(2)
-GUIDE_CELLS = 1024  # a table over this many equal parts of [0, 1) narrows the search for a start
+CACHED_CELLS = 2**17
 
 # An unsigned index spares Numba its test for a negative one, which would cost these loops a third of their speed.
 index = np.uintp
 
 
-class Dynamics(NamedTuple):
-    """A problem's model, in the flat form that the loops read. A stride is 0 where all walkers share one table."""
+class Lottery(NamedTuple):
+    """Rows of probabilities, from which `draw` takes an entry in constant time.
 
-    row_starts: np.ndarray
-    cumulative: np.ndarray
+    Each row cuts [0, 1) into equal cells, and `guide` holds the entry in whose interval each cell begins.
+    """
+
+    cumulative: np.ndarray  # (entries,), the running totals within each row, which end on exactly 1
+    guide: np.ndarray  # (rows * cells + 1,)
+    n_cells: int
+
+    @classmethod
+    def of_sparse(cls, cumulative: np.ndarray, row: np.ndarray) -> "Lottery":
+        """Take each entry's running total and row."""
+        n_rows = int(row[-1]) + 1
+        width = len(row) / n_rows
+        n_cells = 2 ** math.ceil(math.log2(np.clip(CACHED_CELLS / n_rows, width, 8 * width)))
+        first_cell_after = row * n_cells + np.ceil(cumulative * n_cells).astype(np.int64)
+        return cls(cumulative, np.cumsum(np.bincount(first_cell_after), dtype=np.uint32), n_cells)
+
+    @classmethod
+    def of_dense(cls, probabilities: np.ndarray) -> "Lottery":
+        """Take distributions along the last axis."""
+        row = np.arange(probabilities.size) // probabilities.shape[-1]
+        return cls.of_sparse(running_totals(probabilities).ravel(), row)
+
+
+class Dynamics(NamedTuple):
+    """A problem's model, in the flat form that the loops read."""
+
+    outcomes: Lottery  # a row for each chain, state and summary
+    starts: Lottery  # a row for each walker, or one for all
     next_state: np.ndarray
     reward_row: np.ndarray
     rewards: np.ndarray
     action_rewards: np.ndarray  # (states or 1, agents, actions); empty where there are none
     strides: np.ndarray
     terminal: np.ndarray
-    start_cumulative: np.ndarray  # (walkers or 1) * states
-    start_guide: np.ndarray  # (walkers or 1) * (cells + 1): the place in start_cumulative at which each cell begins
     n_summaries: int
-    chain_stride: int
-    outcome_span: int
-    n_cells: int
-    guide_stride: int
-    start_span: int
+    chain_stride: int  # from one walker's rows to the next one's; 0 where they share them
+    start_stride: int
 
     @classmethod
     def of(cls, problem: Process, start: np.ndarray) -> "Dynamics":
         """Take the distribution that episodes start from, `(states,)` or `(walkers, states)`."""
-        model, starts = problem.model, running_totals(np.atleast_2d(start))
-        n_cells = GUIDE_CELLS if len(starts) == 1 else GUIDE_CELLS // 16  # many guides must still fit in the cache
-        edges = np.minimum(np.linspace(0, 1, n_cells + 1), np.nextafter(1, 0))
-        guide = np.array([totals.searchsorted(edges, "right") for totals in starts])
+        model = problem.model
         action_rewards = np.zeros((0, 0, 0)) if model.action_rewards is None else model.action_rewards
         return cls(
-            row_starts=model.row_starts,
-            cumulative=model.cumulative,
+            outcomes=Lottery.of_sparse(model.cumulative, model.row),
+            starts=Lottery.of_dense(start),
             next_state=model.next_state,
             reward_row=model.reward_row,
             rewards=model.rewards,
             action_rewards=np.ascontiguousarray(action_rewards.swapaxes(0, 1)),
             strides=model.strides,
             terminal=problem.terminal,
-            start_cumulative=starts.ravel(),
-            start_guide=(guide + model.n_states * np.arange(len(starts))[:, None]).ravel(),
             n_summaries=model.n_summaries,
             chain_stride=model.n_states * model.n_summaries * (model.n_chains > 1),
-            outcome_span=span_of(np.diff(model.row_starts).max()),
-            n_cells=n_cells,
-            guide_stride=(n_cells + 1) * (len(starts) > 1),
-            start_span=span_of(np.diff(guide).max() + 1),
+            start_stride=start.ndim - 1,
         )
 
 
 class Behavior(NamedTuple):
     """The policy that the sampler follows, as flat tables over `(agents or 1, states or 1, actions)`."""
 
-    cumulative: np.ndarray
+    actions: Lottery
     ratios: np.ndarray
     agent_stride: int
     state_stride: int
     n_actions: int
-    span: int
 
     @classmethod
     def of(cls, problem: Process) -> "Behavior":
         """Take the problem's behaviour."""
         n_tables, n_states, n_actions = shape = problem.ratios.shape
         return cls(
-            cumulative=running_totals(np.broadcast_to(problem.behavior, shape)).ravel(),
+            actions=Lottery.of_dense(np.broadcast_to(problem.behavior, shape)),
             ratios=problem.ratios.ravel(),
-            agent_stride=n_states * n_actions * (n_tables > 1),
-            state_stride=n_actions * (n_states > 1),
+            agent_stride=n_states * (n_tables > 1),
+            state_stride=int(n_states > 1),
             n_actions=n_actions,
-            span=span_of(n_actions),
         )
 
 
 class Path(NamedTuple):
-    """What `walk` fills in, each as `(steps * walkers,)`. The last two are empty where they are not needed."""
+    """What `walk` fills in, each as `(steps * walkers,)`."""
 
     state: np.ndarray
     next_state: np.ndarray
     reward_row: np.ndarray
     discount: np.ndarray
     first: np.ndarray
-    ratio: np.ndarray
-    rewards: np.ndarray  # (steps * agents,), where the actions themselves pay
 
 
 class Copies(NamedTuple):
@@ -119,36 +129,29 @@ def running_totals(probabilities: np.ndarray) -> np.ndarray:
     return totals / totals[..., -1:]
 
 
-def span_of(n_places: int) -> int:
-    """Return the first leap of a binary search among this many places."""
-    return 1 << int(n_places - 1).bit_length() >> 1
-
-
-def pick(cumulative: np.ndarray, first: int, last: int, span: int, uniform: float) -> int:
-    """Return the place from `first` to `last` whose interval holds `uniform`.
-
-    Every search takes the same leaps, so that there is no branch to mispredict.
-    """
-    while span:
-        probe = min(first + span - 1, last)
-        first += span * (cumulative[index(probe)] <= uniform)
-        span >>= 1
-    return first
+def draw(lottery: Lottery, row: int, uniform: float) -> int:
+    """Return the entry of this row whose interval holds `uniform`."""
+    cell = index(row * lottery.n_cells + int(uniform * lottery.n_cells))
+    entry = np.int64(lottery.guide[cell])
+    entry += lottery.cumulative[index(entry)] <= uniform  # one boundary in a cell is common, so it takes no branch
+    if lottery.cumulative[index(entry)] <= uniform:
+        last = np.int64(lottery.guide[cell + index(1)])
+        while entry < last:
+            middle = (entry + last) >> 1
+            entry, last = (middle + 1, last) if lottery.cumulative[middle] <= uniform else (entry, middle)
+    return entry
 
 
 def starting_state(dynamics: Dynamics, walker: int, uniform: float) -> int:
     """Draw the first state of an episode."""
-    cell = walker * dynamics.guide_stride + int(uniform * dynamics.n_cells)
-    first, last = dynamics.start_guide[index(cell)], dynamics.start_guide[index(cell + 1)]
-    place = pick(dynamics.start_cumulative, first, last, dynamics.start_span, uniform)
-    return place - walker * len(dynamics.terminal) * (dynamics.guide_stride > 0)
+    row = walker * dynamics.start_stride
+    return draw(dynamics.starts, row, uniform) - row * len(dynamics.terminal)
 
 
 def transition(dynamics: Dynamics, walker: int, state: int, summary: int, uniform: float) -> tuple[int, int]:
     """Draw what follows a state and a summary of the actions: the next state, and the row of rewards."""
     row = walker * dynamics.chain_stride + state * dynamics.n_summaries + summary
-    first, end = dynamics.row_starts[index(row)], dynamics.row_starts[index(row + 1)]
-    outcome = index(pick(dynamics.cumulative, first, end - 1, dynamics.outcome_span, uniform))
+    outcome = index(draw(dynamics.outcomes, row, uniform))
     return dynamics.next_state[outcome], dynamics.reward_row[outcome]
 
 
@@ -166,45 +169,50 @@ def walk(
     dynamics: Dynamics,
     behavior: Behavior,
     discount: float,
-    independent: bool,
-    states: np.ndarray,
     uniforms: np.ndarray,
-    choices: np.ndarray,
     path: Path,
+    states: np.ndarray | None,
+    choices: np.ndarray | None,
+    ratios: np.ndarray | None,
+    rewards: np.ndarray | None,
 ) -> None:
-    """Follow the behaviour from `states` `(walkers,)`, where -1 begins an episode, and leave there where to go on.
+    """Follow the behaviour, with `uniforms` `(steps, walkers, 2)`. The code for what is None is compiled away.
 
-    `uniforms` is `(steps, walkers, 2)`. `choices` is `(steps, agents)`, or has no columns if no agent has a choice.
-    Each of its uniforms is replaced by the action that it draws.
+    Parameters
+    ----------
+    states : (walkers,), or None for independent samples
+        Where to go on from, or -1 for a new episode. It is kept up to date.
+    choices : (steps, agents), or None if no agent has a choice
+        Uniforms, each of which is replaced by the action that it draws.
+    ratios : (steps * walkers,), or None on policy
+    rewards : (steps, agents), or None unless the actions themselves pay
+        Both are filled in.
     """
-    n_walkers, n_choosers = len(states), choices.shape[1]
-    choosers_each = n_choosers // n_walkers
-    for step in range(len(uniforms)):
+    n_steps, n_walkers, _ = uniforms.shape
+    for step in range(n_steps):
         for walker in range(n_walkers):  # the walkers' steps are independent, so the processor overlaps them
-            place, state = index(step * n_walkers + walker), states[walker]
+            place = index(step * n_walkers + walker)
+            state = -1 if states is None else states[walker]
             path.first[place] = state < 0
             if state < 0:
                 state = starting_state(dynamics, walker, uniforms[step, walker, START])
             summary = 0
-            for agent in range(walker * choosers_each, (walker + 1) * choosers_each):
-                first = agent * behavior.agent_stride + state * behavior.state_stride
-                last = first + behavior.n_actions - 1
-                chosen = pick(behavior.cumulative, first, last, behavior.span, choices[step, index(agent)])
-                choices[step, index(agent)] = chosen - first
-                summary += (chosen - first) * dynamics.strides[index(agent)]
-                if len(path.ratio):
-                    path.ratio[place] = behavior.ratios[index(chosen)]
+            if choices is not None:
+                for agent in range(walker, choices.shape[1] if n_walkers == 1 else walker + 1):
+                    row = agent * behavior.agent_stride + state * behavior.state_stride
+                    chosen = draw(behavior.actions, row, choices[step, index(agent)])
+                    choices[step, index(agent)] = action = chosen - row * behavior.n_actions
+                    summary += action * dynamics.strides[index(agent)]
+                    if ratios is not None:
+                        ratios[place] = behavior.ratios[index(chosen)]
             following, reward_row = transition(dynamics, walker, state, summary, uniforms[step, walker, OUTCOME])
-            if len(path.rewards):
-                for agent in range(n_choosers):
-                    action = int(choices[step, agent])
-                    path.rewards[index(step * n_choosers + agent)] = reward(dynamics, agent, state, action, reward_row)
+            if rewards is not None and choices is not None:
+                for agent in range(rewards.shape[1]):
+                    rewards[step, agent] = reward(dynamics, agent, state, int(choices[step, agent]), reward_row)
             ends = dynamics.terminal[index(following)]
             path.state[place], path.next_state[place], path.reward_row[place] = state, following, reward_row
             path.discount[place] = 0.0 if ends else discount
-            if independent:
-                states[walker] = -1
-            else:
+            if states is not None:
                 states[walker] = -1 if ends else following
 
 
@@ -276,4 +284,4 @@ def play(
     return True
 
 
-HELPERS = (pick, starting_state, transition, reward, restart)
+HELPERS = (draw, starting_state, transition, reward, restart)

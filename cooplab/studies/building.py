@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium
-from mamdp_env.specification import Specification
 
 from cooplab.fleet.plant_file import plant_from_table
 from cooplab.messages import unknown
@@ -15,6 +14,7 @@ from cooplab.studies.plugins import Plugins
 from cooplab.studies.tables import Table, call, split_kind
 from ilc_env import Fleet
 from mamdp_env import Problem, problems
+from mamdp_env.specification import Specification
 
 KINDS = (*problems.__all__, "gymnasium", "arrays", "fleet")
 GYMNASIUM_ARRAYS = ("features", "policy", "behavior")

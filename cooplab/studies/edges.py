@@ -5,7 +5,7 @@
 3. A heading such as ``source, target`` picks the two columns of nodes, and what stands above it is a title.
 4. With no such heading the nodes are the first two columns, after pandas' index if there is one. Any lines of words
    above numbered links are a title.
-5. Every link has the same number of cells. Further cells are ignored, but after named nodes that only spaces set
+5. Every link has the same separator and number of cells. Further cells are ignored, but after named nodes that only spaces set
    apart they must be numbers.
 6. The nodes are all whole numbers, or all names with a letter or a digit in them. Only under a heading may a name be
    a number.
@@ -63,9 +63,10 @@ def read_edges(path: Path, directed: bool) -> nx.Graph:
     numbered = any(link.is_numbered for link in links)
     spellings: dict[str, str] = {}
     for link in links:
-        fault = _fault(link, len(links[0].cells), numbered)
+        fault = _fault(link, links[0], numbered)
         if not fault and not numbered:
-            fault = (headed is None and _ambiguity(link)) or _misspelling(link, spellings)
+            has_unheaded_cells = headed is None or len(link.cells) > 2
+            fault = (has_unheaded_cells and _ambiguity(link)) or _misspelling(link, spellings)
         if fault:
             raise ValueError(f"{path}, line {link.number}: {fault}")
 
@@ -97,9 +98,14 @@ def _headed_links(lines: list[Line]) -> list[Line] | None:
         words = line.words
         sources, targets = ([words.index(name) for name in names if name in words] for names in (SOURCES, TARGETS))
         if sources and targets:
-            padded = ((link, link.cells + [""] * len(words)) for link in lines[place + 1 :])
-            return [link._replace(cells=[cells[sources[0]], cells[targets[0]]]) for link, cells in padded]
+            return [_picked(link, sources[0], targets[0], len(words)) for link in lines[place + 1 :]]
     return None
+
+
+def _picked(link: Line, source: int, target: int, n_headings: int) -> Line:
+    """Keep a link's two nodes, and any cells past the last heading, which may be pieces of a name."""
+    cells = link.cells + [""] * n_headings
+    return link._replace(cells=[cells[source], cells[target], *link.cells[n_headings:]])
 
 
 def _plain_links(lines: list[Line]) -> list[Line]:
@@ -139,18 +145,20 @@ def _other_layout(table: list[list[str]], top: Line) -> str | None:
     return None
 
 
-def _fault(link: Line, width: int, numbered: bool) -> str | None:
+def _fault(link: Line, first: Line, numbered: bool) -> str | None:
     """Say why a line is no link like the others."""
     nodes = link.cells[:2]
-    if len(link.cells) != max(width, 2) or not all(re.search(r"\w", node) for node in nodes):
+    if len(link.cells) != max(len(first.cells), 2) or not all(re.search(r"\w", node) for node in nodes):
         return f"expected a link between two nodes, got the cells {link.cells}; {REMEDY}"
+    if link.separator != first.separator:
+        return f"its cells are set apart by {link.separator!r}, but those of line {first.number} by {first.separator!r}"
     if numbered and not link.is_numbered:
         return f"got the nodes {nodes}; give every node a number, or every node a name"
     return None
 
 
 def _ambiguity(link: Line) -> str | None:
-    """Say if a line with no heading may not start with two names, as in "0 to 1", "0: 1, 2" or "Room A Room B"."""
+    """Say if a line may not start with two names, as in "0 to 1", "0: 1, 2" or "Room A Room B"."""
     is_number = [bool(NUMBER.fullmatch(cell)) for cell in link.cells]
     if any(is_number[:2]) or (link.separator == " " and not all(is_number[2:])):
         return f"it is not clear which of {link.cells} are the two nodes; {REMEDY}"

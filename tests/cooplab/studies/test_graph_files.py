@@ -49,6 +49,8 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("", "no links"),
         ("source,target", "no links"),
         ("0 - 1\n1 - 2\n2 - 0", "line 1: expected a link"),
+        ("source target\nRoom A Room B", "line 2: it is not clear"),
+        ("source,target\na,b\nb&amp;c,a", "line 3: its cells are set apart by ';'"),
         ("a -> b\nb -> c", "line 1: expected a link"),
         ("0 to 1\n1 to 2", "line 1: it is not clear"),
         ("a to b\nb to c", "line 1: it is not clear"),

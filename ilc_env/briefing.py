@@ -95,6 +95,12 @@ class Briefing:
         """The length of a trial's input."""
         return self.plant.shape[1] if self.plant else self.lifted_outputs
 
+    @property
+    def output_sizes(self) -> np.ndarray:
+        """The typical size of each output before learning, `(outputs,)`, by which outputs in any units are compared."""
+        variance = np.add(self.disturbance_variance, self.noise_variance)
+        return np.sqrt(np.where(variance > 0, variance, variance.max() or 1.0))
+
     def response(self, inputs: np.ndarray) -> np.ndarray:
         """Return the nominal plant's outputs `(..., lifted outputs)` for `inputs` `(..., lifted inputs)`."""
         return self.plant(inputs) if self.plant else inputs

@@ -2,7 +2,8 @@
 
 from learners.ilc.kalman import IndependentKalman, JointKalman
 from learners.ilc.kalman_team import KalmanTeam
+from learners.ilc.learner import ILCLearner
 from learners.ilc.norm_optimal import NormOptimalILC
-from learners.ilc.team import ILCLearner, ILCTeam
+from learners.ilc.team import ILCTeam
 
 __all__ = ["ILCLearner", "ILCTeam", "IndependentKalman", "JointKalman", "KalmanTeam", "NormOptimalILC"]

@@ -6,28 +6,58 @@ from typing import Literal
 import numpy as np
 
 from ilc_env.briefing import Briefing
-from ilc_env.variances import PerChannel, per_channel
+from ilc_env.validation import PerChannel, per_channel
 from learners.ilc.kalman_team import KalmanTeam
-from learners.ilc.team import ILCLearner
+from learners.ilc.learner import ILCLearner
+from learners.ilc.planner import Planner
+from learners.ilc.robust_team import RobustTeam
 
 
 @dataclass(frozen=True, kw_only=True)
-class IndependentKalman(ILCLearner):
-    """Each agent runs a Kalman filter on its own trials."""
+class IndependentKalman(ILCLearner[KalmanTeam]):
+    """Each agent runs a Kalman filter on its own trials.
+
+    Parameters
+    ----------
+    drift_variance : float or (outputs,), optional
+        The variance of a disturbance's step between two trials. By default the briefing's.
+    robust : bool
+        Whether to learn how the model is wrong, and to leave out runaway trials.
+
+    Examples
+    --------
+    >>> from ilc_env import Fleet
+    >>> team = IndependentKalman().start(Fleet(n_agents=2, disturbance_variance=1).briefing)
+    >>> team.record(inputs=None, outputs=[[1.0], [2.0]])
+    >>> team.estimate
+    array([[0.5],
+           [1. ]])
+    """
 
     drift_variance: PerChannel | None = None
-    """The variance of a disturbance's step between two trials. By default the briefing's."""
     robust: bool = False
-    """Whether to leave out runaway trials, and to allow for a model that the trials prove wrong."""
 
-    def _team(self, briefing: Briefing) -> KalmanTeam:
-        return KalmanTeam(self, briefing, 0.0, self.drift_variance, self.robust)
+    def _team(self, briefing: Briefing, planner: Planner) -> KalmanTeam:
+        team = RobustTeam if self.robust else KalmanTeam
+        return team(type(self).__name__, briefing, planner, 0.0, self.drift_variance)
 
 
 @dataclass(frozen=True, kw_only=True)
-class JointKalman(ILCLearner):
+class JointKalman(ILCLearner[KalmanTeam]):
     """One Kalman filter for the whole fleet, whose disturbances share a common part: the paper's (19) and (21).
 
+    Parameters
+    ----------
+    similarity : float, (outputs,) or "learn"
+        The share of the disturbance's variance that is taken to be common. By default the trials tell it.
+    drift_variance : float or (outputs,), optional
+        The variance of an individual disturbance's step between two trials. By default the briefing's.
+    robust : bool, optional
+        Whether to learn how the model is wrong, leave out runaway trials, and keep broken machines out of the pool.
+        By default only if the similarity is learned, so that a given one yields the paper's filter.
+
+    Examples
+    --------
     >>> from ilc_env import Fleet
     >>> team = JointKalman(similarity=1).start(Fleet(n_agents=2, disturbance_variance=1).briefing)
     >>> team.record(inputs=[[0.0], [0.0]], outputs=[[1.0], [2.0]])
@@ -37,12 +67,8 @@ class JointKalman(ILCLearner):
     """
 
     similarity: PerChannel | Literal["learn"] = "learn"
-    """The share of the disturbance's variance that is taken to be common. By default the trials tell it."""
     drift_variance: PerChannel | None = None
-    """The variance of an individual disturbance's step between two trials. By default the briefing's."""
     robust: bool | None = None
-    """Whether to leave out runaway trials, keep broken machines out of the pool, and allow for a model that the
-    trials prove wrong. By default only if the similarity is learned, so that a given one yields the paper's filter."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,8 +77,8 @@ class JointKalman(ILCLearner):
         elif self.similarity != "learn":
             raise ValueError(f"similarity must be 'learn' or lie in [0, 1], not {self.similarity!r}")
 
-    def _team(self, briefing: Briefing) -> KalmanTeam:
+    def _team(self, briefing: Briefing, planner: Planner) -> KalmanTeam:
         given = None if isinstance(self.similarity, str) else self.similarity
-        return KalmanTeam(
-            self, briefing, given, self.drift_variance, given is None if self.robust is None else self.robust
-        )
+        robust = given is None if self.robust is None else self.robust
+        team = RobustTeam if robust else KalmanTeam
+        return team(type(self).__name__, briefing, planner, given, self.drift_variance)

@@ -1,26 +1,32 @@
-"""A fleet's Kalman filters at work: one posterior for each output channel, behind the tests for outliers."""
+"""A fleet's Kalman filters at work, with one posterior for each output channel."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
-from ilc_env.variances import PerChannel, effective_samples, mean, median, per_channel
-from learners.ilc.outliers import Judge
-from learners.ilc.posterior import Channel, CorrelatedChannel
+from ilc_env.statistics import effective_samples
+from ilc_env.validation import PerChannel, per_channel
+from learners.ilc import migration
+from learners.ilc.correlated_channel import CorrelatedChannel
+from learners.ilc.evidence import Evidence
+from learners.ilc.planner import Planner
+from learners.ilc.posterior import Channel, Prior
 from learners.ilc.similarity import GRID, similarity_belief
-from learners.ilc.team import ILCLearner, ILCTeam
+from learners.ilc.team import ILCTeam
 
 LEAST_NOISE = 1e-14  # of the disturbance variance, so that a fleet without noise needs no case of its own
 
 
-class _Solution(NamedTuple):
-    estimate: np.ndarray
+class Solution(NamedTuple):
+    """The posterior means, `(agents, time, outputs)` and `(time, outputs)`, and what they were found with."""
+
+    disturbances: np.ndarray
     common: np.ndarray
     similarity: np.ndarray
-    apart: np.ndarray
-    priors: list[tuple[np.ndarray, float, np.ndarray]]
+    priors: list[Prior]
 
 
 class KalmanTeam(ILCTeam):
@@ -28,28 +34,29 @@ class KalmanTeam(ILCTeam):
 
     Of the variables in `state`, `prior_mean` `(agents, lifted outputs)` is the one to set for a head start.
     `estimate`, `common` and `similarity` follow from the others.
+
+    Examples
+    --------
+    >>> from ilc_env import Fleet
+    >>> from learners import JointKalman
+    >>> team = JointKalman(similarity=1).start(Fleet(3, disturbance_variance=1).briefing, state={"prior_mean": 2})
+    >>> team.record(inputs=None, outputs=[[6.0], [6.0], [6.0]])
+    >>> print(team.estimate[0], team.uncertainty[0])
+    [5.] [0.5]
     """
 
-    _may_be_missing = ("suspects",)
-
     def __init__(
-        self,
-        learner: ILCLearner,
-        briefing: Briefing,
-        similarity: PerChannel | None,
-        drift: PerChannel | None,
-        robust: bool,
+        self, name: str, briefing: Briefing, planner: Planner, similarity: PerChannel | None, drift: PerChannel | None
     ) -> None:
-        super().__init__(learner, briefing)
-        n_agents, horizon, n_channels = self._shape = briefing.n_agents, briefing.horizon, briefing.n_outputs
-        self._given = None if similarity is None else per_channel("similarity", similarity, n_channels, high=1)
-        self._drift = per_channel("drift_variance", briefing.drift_variance if drift is None else drift, n_channels)
-        self._robust = robust
+        super().__init__(name, briefing, planner)
+        n_agents, horizon, n_outputs = self._shape
+        self._given = None if similarity is None else per_channel("similarity", similarity, n_outputs, high=1)
+        self._drift = per_channel("drift_variance", briefing.drift_variance if drift is None else drift, n_outputs)
         self._prior = np.asarray(briefing.disturbance_variance)
         self._noise = np.maximum(briefing.noise_variance, LEAST_NOISE * (self._prior + self._drift) + 1e-100)
         correlations = np.column_stack([briefing.disturbance_correlation, briefing.noise_correlation])
-        self._judge = Judge(self._prior, np.abs(correlations).max(axis=1))
-        self._model = np.column_stack([self._prior, self._noise, correlations])
+        self._correlation = np.abs(correlations).max(axis=1)
+        self._assumptions = np.column_stack([self._prior, self._noise, correlations])
         self._channels = [
             CorrelatedChannel((n_agents, horizon), noise, *pair) if pair.any() else Channel((n_agents, horizon), noise)
             for noise, pair in zip(self._noise, correlations, strict=True)
@@ -58,30 +65,28 @@ class KalmanTeam(ILCTeam):
             "prior_mean": np.zeros((n_agents, briefing.lifted_outputs)),
             "trials": np.zeros((), dtype=int),
             "restarts": np.zeros(n_agents, dtype=int),
-            "suspects": np.full(self._shape, np.nan),  # each agent's last trial, if that was left out
         }
         self._flagged: list[tuple[int, int]] = []
-        self._cache: _Solution | None = None
+        self._solved: Solution | None = None
 
     @property
     def estimate(self) -> np.ndarray:
-        return self._solved.estimate.reshape(self._shape[0], -1) + self._variables["prior_mean"]
+        return self._disturbances().reshape(self.briefing.n_agents, -1)
 
     @property
     def uncertainty(self) -> np.ndarray:
-        """The standard deviation of the error in `estimate`, at the similarity in use."""
-        pairs = zip(self._channels, self._solved.priors, strict=True)
-        return np.sqrt(np.stack([channel.variance(*prior) for channel, prior in pairs], -1)).reshape(self._shape[0], -1)
+        """The standard deviation `(agents, lifted outputs)` of the error in `estimate`, at the similarity in use."""
+        return np.sqrt(self._variance(self._variables["inputs"])).reshape(self.briefing.n_agents, -1)
 
     @property
     def similarity(self) -> np.ndarray:
-        """The similarity in use, `(channels,)`: the given one, or the mean of `similarity_belief`."""
-        return self._solved.similarity.copy()
+        """The similarity in use, `(outputs,)`: the given one, or the mean of `similarity_belief`."""
+        return self._solution().similarity.copy()
 
     @property
     def similarity_belief(self) -> tuple[np.ndarray, np.ndarray]:
-        """A grid of similarities `(40,)`, and the probability that the trials give to each, `(channels, 40)`."""
-        return GRID.copy(), self._belief(~self._solved.apart)
+        """A grid of similarities `(40,)`, and the probability that the trials give to each, `(outputs, 40)`."""
+        return GRID.copy(), self._belief(self._solution().priors[0].pooled)
 
     @property
     def flagged_trials(self) -> list[tuple[int, int]]:
@@ -91,7 +96,7 @@ class KalmanTeam(ILCTeam):
     @property
     def flagged_agents(self) -> list[int]:
         """The agents that are so unlike the rest that they learn from the fleet, but the fleet not from them."""
-        return np.flatnonzero(self._solved.apart).tolist()
+        return np.flatnonzero(~self._solution().priors[0].pooled).tolist()
 
     @property
     def restarts(self) -> dict[int, int]:
@@ -111,98 +116,98 @@ class KalmanTeam(ILCTeam):
 
     @property
     def state(self) -> dict[str, np.ndarray]:
-        state = super().state | {"estimate": self.estimate, "similarity": self.similarity, "model": self._model.copy()}
-        state["common"] = self._solved.common.ravel() + self._variables["prior_mean"].mean(axis=0)
+        state = super().state
+        state["estimate"] = self.estimate
+        state["common"] = self._solution().common.ravel() + state["prior_mean"].mean(axis=0)
+        state["similarity"] = self.similarity
+        state["model"] = self._assumptions.copy()
         state["flagged"] = np.array(self._flagged, dtype=int).reshape(-1, 2)
         for index, channel in enumerate(self._channels):
             for name, evidence in channel.evidence.items():
                 state |= {f"{index}.{name}.{part}": value.copy() for part, value in evidence.parts.items()}
         return state
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, ArrayLike]) -> None:
         if "model" not in state:
             super().restore(state)
-        elif not np.array_equal(state["model"], self._model):
-            raise ValueError("state: it was learned under other variances or correlations; start from that briefing")
         else:
+            self._check_assumptions(state)
+            if absent := [name for name in self._variables if name not in state]:
+                raise ValueError(f"state: it has no {absent[0]!r}, so it was learned with another setting of robust")
             super().restore({name: state[name] for name in self._variables})
-            parts: dict[str, Any] = {}
-            for key in (key for key in state if "." in key):
-                index, name, part = key.split(".")
-                parts.setdefault(index, {}).setdefault(name, {})[part] = np.array(state[key], dtype=float)
-            for number, channel in enumerate(self._channels):
-                channel.restore(parts[str(number)])
-            self._flagged = [(int(agent), int(trial)) for agent, trial in state["flagged"]]
-        self._cache = None
+            for index, channel in enumerate(self._channels):
+                channel.restore({name: Evidence(**parts_of(state, f"{index}.{name}.")) for name in channel.evidence})
+            self._flagged = [(int(agent), int(trial)) for agent, trial in np.asarray(state["flagged"])]
+        self._solved = None
 
-    def _learn(self, inputs: np.ndarray, residuals: np.ndarray) -> None:
-        residuals = (residuals - self._variables["prior_mean"]).reshape(self._shape)
-        for index, channel in enumerate(self._channels):
-            channel.check_room(residuals[..., index])
-        if self._robust:
-            residuals = self._screened(inputs, residuals)
+    def _learn(self, inputs: np.ndarray, outputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        residuals = residuals - self._prior_mean
+        surprises = residuals - np.nan_to_num(self._alone()[0])
+        self._measure(residuals)
+        return surprises
+
+    def _measure(self, residuals: np.ndarray) -> None:
+        """Add a trial to the filters, and let the disturbances drift to the next."""
         for index, channel in enumerate(self._channels):
             channel.record(residuals[..., index])
-            channel.drift(np.full((self._shape[0], 1), self._drift[index]))
+            channel.drift(np.full((len(residuals), 1), self._drift[index]))
         self._variables["trials"] += 1
-        self._cache = None
+        self._solved = None
 
-    def _screened(self, inputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """Return the residuals without runaway trials. Each is judged by its agent's past, or else by the fleet."""
-        trial, suspects = int(self._variables["trials"]), self._variables["suspects"]
-        # A wrong model makes the apparent disturbance move with the input, by up to the predicted change itself.
-        change = self.briefing.response(inputs - self._variables["inputs"]).reshape(self._shape)
-        leeway = np.mean(change**2, axis=1, keepdims=True)
-        expected, variance = self._alone()
-        errors, ran = residuals - expected, ~np.isnan(residuals).all(axis=(1, 2))
-        runaway = self._judge.surprising(errors, variance + self._noise + leeway)
-        if (new := ran & np.isnan(errors).all(axis=(1, 2))).any():
-            noise = self._noise + trial * self._drift
-            runaway |= new & self._judge.surprising(residuals, self._prior + noise + leeway)
-            means = np.where(np.isnan(expected), residuals, expected)
-            runaway |= new & self._judge.apart(means, np.where(np.isnan(expected), noise, variance))
+    def _forget(self, disturbances: np.ndarray) -> None:
+        for channel in self._channels:
+            channel.forget(np.ones(len(disturbances), dtype=bool))
+        self._variables["prior_mean"] = disturbances
+        self._solved = None
 
-        if runaway.any():
-            # Two such trials in a row that agree show a machine that has changed. It starts afresh.
-            changed = runaway & self._judge.alike(residuals - suspects, 2 * self._noise + self._drift + leeway)
-            for channel in self._channels:
-                channel.forget(changed)
-            self._variables["restarts"][changed & ~new] = trial
-            errors[runaway] = np.nan
-            runaway &= ~changed
-            self._flagged += [(int(agent), trial) for agent in np.flatnonzero(runaway)]
-        suspects[ran] = np.nan
-        suspects[runaway] = residuals[runaway]
+    def _disturbances(self) -> np.ndarray:
+        return self._solution().disturbances + self._prior_mean
 
-        if leeway.any():  # a surprise that the change of input explains, and chance does not, is followed as a drift
-            steps = np.minimum(self._judge.excess(errors, variance + self._noise), leeway[:, 0])
-            for channel, step in zip(self._channels, steps.T, strict=True):
-                channel.drift(step[:, None])
-        return np.where(runaway[:, None, None], np.nan, residuals)
+    def _variance(self, inputs: np.ndarray) -> np.ndarray:
+        pairs = zip(self._channels, self._solution().priors, strict=True)
+        return np.stack([channel.variance(prior) for channel, prior in pairs], axis=-1)
+
+    @property
+    def _prior_mean(self) -> np.ndarray:
+        return self._variables["prior_mean"].reshape(self._shape)
 
     def _alone(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and variance `(agents, time, outputs)` that each agent's own trials give, NaN without any."""
         means, variances = zip(*(channel.samples.alone() for channel in self._channels), strict=True)
         return np.stack(means, axis=-1), np.stack(variances, axis=-1)
 
+    def _pool(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mask of the agents that count towards the common part, and each one's extra prior variance."""
+        n_agents, _, n_outputs = self._shape
+        return np.ones(n_agents, dtype=bool), np.zeros((n_agents, n_outputs))
+
     def _belief(self, pooled: np.ndarray) -> np.ndarray:
-        worth = effective_samples(self._shape[1], self._judge.correlation) / self._shape[1]
+        worth = effective_samples(self.briefing.horizon, self._correlation) / self.briefing.horizon
         settings = zip(self._channels, self._prior, worth, strict=True)
         return np.array([similarity_belief(channel.samples, pooled, *rest) for channel, *rest in settings])
 
-    @property
-    def _solved(self) -> _Solution:
-        """The posterior, worked out when first asked for after a trial."""
-        if self._cache is None:
-            apart, extra = np.zeros(self._shape[0], dtype=bool), np.zeros(self._shape[::2])
-            if self._robust:
-                means, variances = self._alone()
-                apart = self._judge.apart(means, variances)
-                if apart.any():  # the prior of such a machine is as wide as its distance from the others
-                    extra[apart] = np.nan_to_num(mean((means[apart] - median(means)) ** 2, axis=1))
-            similarity = self._belief(~apart) @ GRID if self._given is None else self._given
-            individual, common = (1 - similarity) * self._prior + extra, similarity * self._prior
-            priors = [(individual[:, index, None], common[index], ~apart) for index in range(self._shape[2])]
-            solved = [channel.mean(*prior) for channel, prior in zip(self._channels, priors, strict=True)]
-            estimate, shared = (np.stack(part, axis=-1) for part in zip(*solved, strict=True))
-            self._cache = _Solution(estimate, shared, similarity, apart, priors)
-        return self._cache
+    def _solution(self) -> Solution:
+        """Return the posterior, which is worked out when first asked for after a trial."""
+        if self._solved is None:
+            pooled, extra = self._pool()
+            similarity = self._belief(pooled) @ GRID if self._given is None else self._given
+            individual = (1 - similarity) * self._prior + extra
+            common = similarity * self._prior
+            priors = [Prior(individual[:, [index]], common[index], pooled) for index in range(len(common))]
+            means = [channel.mean(prior) for channel, prior in zip(self._channels, priors, strict=True)]
+            disturbances, shared = (np.stack(part, axis=-1) for part in zip(*means, strict=True))
+            self._solved = Solution(disturbances, shared, similarity, priors)
+        return self._solved
+
+    def _check_assumptions(self, state: Mapping[str, ArrayLike]) -> None:
+        if not np.array_equal(state["model"], self._assumptions):
+            raise ValueError("state: it was learned under other variances or correlations; start from that briefing")
+
+    def _from_format_1(self, state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        self._check_assumptions(state)
+        return migration.from_format_1(super()._from_format_1(state))
+
+
+def parts_of(state: Mapping[str, ArrayLike], prefix: str) -> dict[str, np.ndarray]:
+    """Return copies of the arrays whose names have this prefix, without it."""
+    return {name.removeprefix(prefix): np.array(state[name], float) for name in state if name.startswith(prefix)}

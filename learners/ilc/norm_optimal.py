@@ -5,29 +5,48 @@ from dataclasses import dataclass
 import numpy as np
 
 from ilc_env.briefing import Briefing
-from learners.ilc.team import ILCLearner, ILCTeam
+from learners.ilc.learner import ILCLearner
+from learners.ilc.planner import Planner
+from learners.ilc.team import ILCTeam
 
 
 @dataclass(frozen=True, kw_only=True)
-class NormOptimalILC(ILCLearner):
-    """From its last error e, each agent minimises ‖e + F(u⁺ − u)‖² + input_penalty ‖u⁺‖² + change_penalty ‖u⁺ − u‖².
+class NormOptimalILC(ILCLearner[ILCTeam]):
+    """From its last error e, each agent minimises ‖e + F(u⁺ − u)‖² plus the penalties of `ILCLearner`.
 
     That takes the last trial's e − Fu for the disturbance, noise and all. `change_penalty` slows the learning, and so
     averages the noise. A missing sample keeps its earlier estimate.
+
+    Examples
+    --------
+    >>> from ilc_env import Fleet
+    >>> team = NormOptimalILC(input_penalty=0, change_penalty=1).start(Fleet(n_agents=1).briefing)
+    >>> team.record(inputs=None, outputs=[[4.0]])
+    >>> team.next_inputs()
+    array([[-2.]])
     """
 
-    def _team(self, briefing: Briefing) -> ILCTeam:
-        return _LastTrial(self, briefing)
+    def _team(self, briefing: Briefing, planner: Planner) -> ILCTeam:
+        return _LastTrialTeam(type(self).__name__, briefing, planner)
 
 
-class _LastTrial(ILCTeam):
-    def __init__(self, learner: ILCLearner, briefing: Briefing) -> None:
-        super().__init__(learner, briefing)
+class _LastTrialTeam(ILCTeam):
+    def __init__(self, name: str, briefing: Briefing, planner: Planner) -> None:
+        super().__init__(name, briefing, planner)
         self._variables["estimate"] = np.zeros((briefing.n_agents, briefing.lifted_outputs))
 
     @property
     def estimate(self) -> np.ndarray:
         return self._variables["estimate"].copy()
 
-    def _learn(self, inputs: np.ndarray, residuals: np.ndarray) -> None:
-        np.copyto(self._variables["estimate"], residuals, where=~np.isnan(residuals))
+    def _learn(self, inputs: np.ndarray, outputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        variables = self._variables
+        # Until a sample has been measured, the first applied input is taken to leave no error in it.
+        unknown = ~variables["has_run"] & variables["baseline"].any(axis=1)
+        variables["estimate"][unknown] = -self.briefing.response(variables["baseline"][unknown])
+        expected = variables["estimate"].reshape(self._shape)
+        variables["estimate"] = np.where(np.isnan(residuals), expected, residuals).reshape(len(inputs), -1)
+        return residuals - expected
+
+    def _forget(self, disturbances: np.ndarray) -> None:
+        self._variables["estimate"] = disturbances

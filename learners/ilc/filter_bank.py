@@ -1,0 +1,84 @@
+"""An orthonormal bank of causal filters (Kautz), whose weighted sums approximate any error in a model."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ilc_env.plant import Plant
+
+RANGE = 200  # the highest section's frequency over the lowest's
+HIGHEST = 3.0  # radians a sample
+
+
+class FilterBank:
+    """The identity, and two filters for each resonant section. The sections cover the frequencies that a plant passes.
+
+    `prior` `(filters,)` is the variance of each weight in an error of about 100% at high frequencies, and less at low
+    ones. The filters' spectra vary little within each band, whose edges and `frequencies` are in radians a sample.
+    """
+
+    def __init__(self, plant: Plant, sections: int) -> None:
+        self.horizon = plant.horizon
+        top = min(HIGHEST, 4 * _bandwidth(plant))
+        centres = np.geomspace(top / RANGE, top, sections + 1)[1:]
+        damping = 0.6 * np.log(RANGE) / max(sections, 1)  # so that neighbours overlap
+        self.poles = np.exp(centres * (1j - damping))
+        shares = np.minimum(centres * damping, 1) * np.clip(16 * centres / top, 0.3, 1) ** 2
+        self.prior = np.r_[0.3**2, np.repeat(shares, 2)]
+        self.band_edges = np.r_[0, np.geomspace(np.pi, top / RANGE / 2, 4 * sections + 2)[::-1]]
+        self.frequencies = (self.band_edges[1:] + self.band_edges[:-1]) / 2
+        self.band_spectra = self.spectra(self.frequencies)
+
+    def __len__(self) -> int:
+        return len(self.prior)
+
+    def __call__(self, signals: np.ndarray) -> np.ndarray:
+        """Return each filter's response to `signals` `(..., time)`, as `(..., filters, time)`."""
+        from scipy.signal import lfilter  # it takes half a second to import
+
+        responses = np.empty((*signals.shape[:-1], len(self), signals.shape[-1]))
+        responses[..., 0, :] = signals
+        padded = np.zeros((*signals.shape[:-1], signals.shape[-1] + 2))
+        now, previous, earlier = padded[..., 2:], padded[..., 1:-1], padded[..., :-2]
+        for index, pole in enumerate(self.poles):
+            (_, first, second), odd_gain, even_gain = _section(pole)
+            now[...] = lfilter([1], [1, first, second], signals)
+            np.multiply(previous - earlier, odd_gain, out=responses[..., 2 * index + 1, :])
+            np.multiply(previous + earlier, even_gain, out=responses[..., 2 * index + 2, :])
+            signals = second * now + first * previous + earlier  # an all-pass, which keeps the next section orthogonal
+        return responses
+
+    def regressors(self, signals: np.ndarray) -> np.ndarray:
+        """Return the responses to each channel of `(agents, time, channels)`, as `(agents, channels × filters, time)`."""
+        return self(signals.swapaxes(1, 2)).reshape(len(signals), -1, signals.shape[1])
+
+    def spectra(self, frequencies: np.ndarray) -> np.ndarray:
+        """Return the filters' frequency responses `(frequencies, filters)`."""
+        delay = np.exp(-1j * frequencies)
+        passed = np.ones_like(delay)
+        spectra = [passed]
+        for pole in self.poles:
+            denominator, odd_gain, even_gain = _section(pole)
+            resonance = passed / np.polyval(denominator[::-1], delay)
+            spectra += [odd_gain * (delay - delay**2) * resonance, even_gain * (delay + delay**2) * resonance]
+            passed = np.polyval(denominator, delay) * resonance
+        return np.stack(spectra, axis=-1)
+
+    @cached_property
+    def impulse_responses(self) -> np.ndarray:
+        """`(filters, lags)`, up to where the slowest has died away."""
+        decay = np.min(-np.log(np.abs(self.poles)), initial=np.inf)
+        return self(np.eye(1, min(self.horizon, 1 + int(50 / decay)))[0])
+
+
+def _section(pole: complex) -> tuple[list[float], float, float]:
+    """Return a section's denominator, and the gains that give its two filters unit energy."""
+    scale = np.sqrt((1 - abs(pole) ** 2) / 2)
+    return [1, -2 * pole.real, abs(pole) ** 2], scale * abs(1 + pole), scale * abs(1 - pole)
+
+
+def _bandwidth(plant: Plant) -> float:
+    """Return the highest frequency at which some path through the plant has a hundredth of its peak gain."""
+    gains = np.abs(np.fft.rfft(plant.impulse_response, 2 * plant.horizon, axis=0))
+    passes = np.any(gains > 0.01 * gains.max(axis=0), axis=(1, 2))
+    return np.pi * max(1, np.flatnonzero(passes).max(initial=0)) / plant.horizon

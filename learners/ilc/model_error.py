@@ -1,0 +1,165 @@
+"""How each machine differs from the model, as its trials tell it.
+
+A machine answers y = (1 + Δ)Fu + d, where Δ is a weighted sum of causal filters from each output to each. Between two
+trials d cancels, so the weights have a Gaussian posterior. Like d, they have a common part and each machine's own.
+Signals are `(agents, time, outputs)`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ilc_env.convolution import Convolution
+from learners.ilc.blocks import agent_blocks
+from learners.ilc.filter_bank import FilterBank
+from learners.ilc.regression import Regression, times
+
+LEAST_SCALE = 0.02  # of the bank's prior: the error that a model is suspected of while the trials show none
+MAX_ITERATIONS = 20
+
+
+class Posterior(NamedTuple):
+    """The weights' means and covariances. For the common and the individual part `(2, outputs, weights)`, the sum
+    of each weight's squares, and how many of its copies the trials determine."""
+
+    weights: np.ndarray
+    covariance: np.ndarray
+    squares: np.ndarray
+    determined: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ModelError:
+    """The evidence about Δ. An output's weights are those of all filters on the first output, then on the second, ...
+
+    `units` `(outputs,)` make the outputs comparable. Without `pooled` there is no common part. `priors`
+    `(2, outputs, weights)` are the variances of the common and the individual part, and are learned too.
+    """
+
+    bank: FilterBank
+    units: np.ndarray
+    pooled: bool
+    precision: np.ndarray
+    information: np.ndarray
+    priors: np.ndarray
+
+    @classmethod
+    def empty(cls, bank: FilterBank, units: np.ndarray, pooled: bool, n_agents: int) -> Self:
+        """Return the evidence before any trial."""
+        shape = n_agents, len(units), len(units) * len(bank)
+        priors = np.tile(LEAST_SCALE * bank.prior, (2, len(units), len(units)))
+        return cls(bank, units, pooled, np.zeros((*shape, shape[-1])), np.zeros(shape), priors)
+
+    def updated(self, regression: Regression, noise: np.ndarray) -> Self:
+        """Add a trial. What the filters cannot explain, such as friction, counts as more `noise` in it."""
+        # The floor keeps the precision invertible where there is no noise at all.
+        least = np.maximum(noise, 1e-12 * (regression.square + regression.gram.max(axis=(2, 3))))
+        variance, priors = least, self.priors
+        for _ in range(MAX_ITERATIONS):
+            precision = self.precision + regression.gram / variance[..., None, None]
+            information = self.information + regression.moment / variance[..., None]
+            updated = replace(self, precision=precision, information=information, priors=priors)
+            before = np.r_[variance.ravel(), priors.ravel()]
+            variance = np.maximum(least, regression.mean_square(updated.posterior.weights))
+            priors = updated._suggested_priors()
+            if np.allclose(np.r_[variance.ravel(), priors.ravel()], before, rtol=0.25, atol=0):
+                break
+        return updated
+
+    def without(self, agents: np.ndarray) -> Self:
+        """Forget the own trials of the agents that the mask picks."""
+        kept = ~agents[:, None, None]
+        return replace(self, precision=self.precision * kept[..., None], information=self.information * kept)
+
+    def taps(self, agents: slice) -> np.ndarray:
+        """Return the impulse response of Δ, `(agents, lags, outputs, outputs)`."""
+        return np.moveaxis(self._weights[agents] @ self.bank.impulse_responses, -1, 1)
+
+    def apply(self, signals: np.ndarray) -> np.ndarray:
+        """Return Δ times each agent's signal."""
+        blocks = agent_blocks(len(signals), 16 * signals[0].size)
+        return np.concatenate([Convolution(self.taps(agents), signals.shape[1])(signals[agents]) for agents in blocks])
+
+    def response(self, frequencies: np.ndarray) -> np.ndarray:
+        """Return Δ at these frequencies in radians a sample, `(agents, frequencies, outputs, outputs)`."""
+        return np.moveaxis(self._weights @ self.bank.spectra(frequencies).T, -1, 1)
+
+    def variance(self, signals: np.ndarray) -> np.ndarray:
+        """Return the posterior variance of `apply(signals)`."""
+        variance = np.empty_like(signals)
+        for agents in agent_blocks(len(signals), signals[0].size * len(self.bank)):
+            regressors = self.bank.regressors(signals[agents] / self.units)
+            for output, unit in enumerate(self.units):
+                covariance = self.posterior.covariance[agents, output]
+                variance[agents, :, output] = unit**2 * np.einsum("awt,awt->at", covariance @ regressors, regressors)
+        return np.maximum(variance, 0)
+
+    def variance_spectrum(self, agents: slice, output_weights: np.ndarray) -> np.ndarray:
+        """Return the weighted variance of Δv as a quadratic form in v, `(agents, bank's frequencies, outputs, outputs)`."""
+        spectra = self.bank.band_spectra
+        covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self.posterior.covariance[agents])
+        n_outputs, n_filters = len(self.units), len(self.bank)
+        blocks = covariance.reshape(-1, n_outputs, n_filters, n_outputs, n_filters).swapaxes(2, 3)
+        forms = sum(np.sum(part @ blocks * part, axis=-1) for part in (spectra.real, spectra.imag))
+        return np.moveaxis(forms, -1, 1) / np.outer(self.units, self.units)
+
+    @property
+    def gains(self) -> np.ndarray:
+        """The factor by which each machine's whole response exceeds the model's, `(agents, outputs)`."""
+        return 1 + np.diagonal(self._weights[..., 0], axis1=1, axis2=2)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """Given the common part the agents are independent, so the cost is linear in their number."""
+        # In units of the individual prior's deviation, that prior is the identity.
+        common_prior, individual_prior = self.priors
+        unit = np.sqrt(individual_prior)
+        squared_unit = unit[..., :, None] * unit[..., None, :]
+        identity = np.eye(unit.shape[1])
+        ratio = common_prior / individual_prior * (1 if self.pooled else 1e-30)
+
+        kept = np.linalg.inv(identity + self.precision * squared_unit)
+        learned = identity - kept
+        own = times(kept, self.information * unit)
+        common_covariance = np.linalg.inv(identity / ratio[..., None] + learned.sum(axis=0))
+        common = times(common_covariance, own.sum(axis=0))
+        individual = own - times(learned, common)
+        covariance = kept + kept @ common_covariance @ kept
+
+        squares = self.priors * [common**2 / ratio, np.sum(individual**2, axis=0)]
+        common_determined = 1 - _diagonal(common_covariance) / ratio
+        individual_determined = _diagonal(learned) - np.vecdot(learned @ common_covariance, learned)
+        determined = np.array([common_determined, individual_determined.sum(axis=0)])
+        return Posterior((common + individual) * unit, covariance * squared_unit, squares, determined)
+
+    def _suggested_priors(self) -> np.ndarray:
+        """Return priors that suit the weights found: a model may be nearly right, or wrong a thousandfold."""
+        _, _, squares, determined = self.posterior
+        by_path = (*self.priors.shape[:2], len(self.units), len(self.bank))
+        squares = squares.reshape(by_path) / self.bank.prior
+        determined = determined.reshape(by_path)
+        gain = np.maximum(np.mean(self.gains**2, axis=0), 1e-8)[:, None, None]  # errors are relative to it
+
+        def scale(filters: slice) -> np.ndarray:
+            """MacKay's update: the weights' squares over the number of them that the trials determine."""
+            total, count = (x[..., filters].sum(axis=-1, keepdims=True) for x in (squares, determined))
+            return np.maximum((total + LEAST_SCALE * gain) / (count + 1), LEAST_SCALE * gain)
+
+        static, dynamic = scale(slice(1)), scale(slice(1, None))
+        # Friction can pass for any amount of dynamics, and to expect those everywhere would hold back every step.
+        dynamic = np.minimum(dynamic, np.maximum(gain, self.bank.prior[0] * static.sum(axis=0)))
+        return np.concatenate([static * self.bank.prior[0], dynamic * self.bank.prior[1:]], axis=-1).reshape(
+            self.priors.shape
+        )
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """`(agents, outputs, outputs, filters)`, in the outputs' own units."""
+        weights = self.posterior.weights.reshape(*self.information.shape[:2], len(self.units), -1)
+        return weights * np.divide.outer(self.units, self.units)[..., None]
+
+
+def _diagonal(matrices: np.ndarray) -> np.ndarray:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)

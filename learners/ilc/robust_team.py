@@ -1,0 +1,280 @@
+"""Kalman filters that also learn how the model is wrong, and keep faults out."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ilc_env.briefing import Briefing
+from ilc_env.logs.outliers import OutlierTest
+from ilc_env.statistics import effective_samples, mean, median
+from ilc_env.validation import PerChannel
+from learners.ilc.filter_bank import FilterBank
+from learners.ilc.kalman_team import KalmanTeam, parts_of
+from learners.ilc.model_error import ModelError
+from learners.ilc.objective import Correction
+from learners.ilc.planner import Planner
+from learners.ilc.regression import regress
+from learners.ilc.trust import FULL_TRUST, Trust
+
+FIRST_DOUBT = 0.05**2  # of the first step, which no trial has tested
+MAX_SECTIONS = 40
+MAX_WEIGHTS = 250  # of one output
+MAX_EVIDENCE = 2**25  # numbers in the fleet's precision matrices
+
+
+class RobustTeam(KalmanTeam):
+    """The filters hold y − Fu − ΔF(u − origin), and are corrected whenever the estimate of Δ moves.
+
+    An agent's filter is a weighted mean of its trials, and its `anchor` is the same mean of their F(u − origin). Any
+    linear machine would reproduce that pair, so a new trial differs from it by the response to the step between them.
+    """
+
+    _may_be_missing = (*KalmanTeam._may_be_missing, "suspects", "accepted_outputs")
+
+    def __init__(
+        self, name: str, briefing: Briefing, planner: Planner, similarity: PerChannel | None, drift: PerChannel | None
+    ) -> None:
+        super().__init__(name, briefing, planner, similarity, drift)
+        self._test = OutlierTest(self._prior, self._correlation)
+        self._error: ModelError | None = None
+        self._variables |= {
+            "origin": np.zeros_like(self._variables["inputs"]),
+            "anchor": np.zeros(self._shape),
+            "suspects": np.full(self._shape, np.nan),  # each agent's last trial, if that was left out
+            "unexplained": np.full(
+                self._shape[::2], FIRST_DOUBT
+            ),  # the share of its last step's effect that Δ did not explain
+            "accepted_inputs": np.zeros_like(self._variables["inputs"]),
+            "accepted_outputs": np.full(self._shape, np.nan),
+            "trust": np.tile([FULL_TRUST, 0, 0], (briefing.n_agents, 1)),
+        }
+
+    @property
+    def estimate(self) -> np.ndarray:
+        return (self._disturbances() + self._deviation(self._variables["inputs"])).reshape(self._shape[0], -1)
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        names = ("precision", "information", "priors") if self._error else ()
+        return super().state | {f"model_error.{name}": getattr(self._error, name).copy() for name in names}
+
+    def restore(self, state: Mapping[str, ArrayLike]) -> None:
+        super().restore(state)
+        if "model" in state:
+            parts = parts_of(state, "model_error.")
+            self._error = ModelError(self._bank, self.briefing.output_sizes, self._pools, **parts) if parts else None
+
+    def _learn(self, inputs: np.ndarray, outputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        variables = self._variables
+        if not variables["has_run"].any():
+            self._set_origin(outputs, residuals)
+        residuals = residuals - self._prior_mean
+        expected, variance = self._alone()
+        response = self._response(inputs - variables["origin"])
+        step = response - variables["anchor"]
+        change = self._response(inputs - variables["inputs"])
+
+        # What this trial shows of Δ times the step, and what of that is left once Δ has been fitted to it.
+        anchored = _apply(self._error, variables["anchor"])
+        effects = residuals - anchored - expected
+        surprises = effects - _apply(self._error, step)
+        error = self._fitted(step, effects, outputs - step - effects, variance)
+        left = effects - _apply(error, step)
+        # What is not linear, such as friction, may move the disturbance by as much as the change of input does.
+        margin = np.maximum(_mean_square(change), _mean_square(change + _apply(error, change)))
+
+        corrected = residuals - _apply(self._error, response)
+        runaway, changed = self._screen(corrected, left, expected, variance, margin)
+        if runaway.any() or changed.any():
+            for signal in (effects, left, surprises):
+                signal[runaway | changed] = np.nan
+            variance[changed] = np.nan
+            residuals[runaway] = np.nan
+            self._error = self._error and self._error.without(changed)
+            error = self._fitted(step, effects, outputs - step - effects, variance)
+        self._judge(inputs, np.where(runaway[:, None, None], np.nan, outputs), surprises, variance, changed)
+
+        unexplained = np.zeros_like(variables["unexplained"])
+        if margin.any():
+            unexplained = np.minimum(self._test.excess(left, variance + self._noise), margin[:, 0])
+            shares = np.divide(unexplained, margin[:, 0], out=np.zeros_like(unexplained), where=unexplained > 0)
+            variables["unexplained"] = np.where(margin[:, 0] > 0, shares, variables["unexplained"])
+        correction = anchored - _apply(error, variables["anchor"])
+        for index, channel in enumerate(self._channels):
+            if error is not self._error or changed.any():
+                channel.shift(correction[..., index])
+            channel.allow(unexplained[:, [index]])
+        self._error = error
+        self._measure(residuals - _apply(error, response))
+
+        if step.any():
+            gains = 1 - self._noise / (np.nan_to_num(variance, nan=np.inf) + unexplained[:, None] + self._noise)
+            variables["anchor"] += np.nan_to_num(mean(gains + 0 * residuals, axis=(1, 2)))[:, None, None] * step
+        return np.where(np.isnan(expected), corrected + 0 * residuals, left)
+
+    def _set_origin(self, outputs: np.ndarray, residuals: np.ndarray) -> None:
+        """Count from the first inputs. If they come near to cancelling the disturbance, as a steady input that holds
+        the machine in place does, then the prior describes what they leave."""
+        variables = self._variables
+        variables["origin"] = variables["baseline"].copy()
+        if variables["origin"].any():
+            before, after = (np.nansum(self._cost(errors)) for errors in (residuals - self._prior_mean, outputs))
+            if after < before:
+                variables["prior_mean"] = -self.briefing.response(variables["origin"])
+
+    def _fitted(
+        self, step: np.ndarray, effects: np.ndarray, past: np.ndarray, variance: np.ndarray
+    ) -> ModelError | None:
+        """Return the evidence about Δ with this trial added."""
+        if not step.any():
+            return self._error
+        units, correlation = self.briefing.output_sizes, np.asarray(self.briefing.noise_correlation)
+        past_noise = np.nan_to_num(mean(variance + 0 * effects, axis=1))
+        regression = regress(
+            self._bank, step / units, effects / units, past / units, past_noise / units**2, correlation
+        )
+        if regression is None:
+            return self._error
+        error = self._error or ModelError.empty(self._bank, units, self._pools, len(step))
+        return error.updated(regression, (past_noise + self._noise) / units**2)
+
+    def _screen(
+        self, residuals: np.ndarray, errors: np.ndarray, expected: np.ndarray, variance: np.ndarray, margin: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the agents whose trial ran away, and those that have changed. A first trial is judged by the fleet."""
+        trial, suspects = int(self._variables["trials"]), self._variables["suspects"]
+        ran = ~np.isnan(residuals).all(axis=(1, 2))
+        runaway = self._test.surprising(errors, variance + self._noise + margin)
+        new = ran & np.isnan(errors).all(axis=(1, 2))
+        if new.any():
+            noise = self._noise + trial * self._drift
+            unknown = np.isnan(expected)
+            runaway |= new & self._test.surprising(residuals, self._prior + noise + margin)
+            means, variances = np.where(unknown, residuals, expected), np.where(unknown, noise + margin, variance)
+            # A machine may differ from the others by half the disturbance, however alike they are.
+            runaway |= new & self._test.unlike_fleet(means, variances + self._prior / 50)
+
+        changed = np.zeros_like(runaway)
+        if runaway.any():
+            # Two such trials in a row that agree show a machine that has changed. It starts afresh.
+            changed = runaway & self._test.alike(residuals - suspects, 2 * self._noise + self._drift + margin)
+            for channel in self._channels:
+                channel.forget(changed)
+            self._variables["restarts"][changed & ~new] = trial
+            runaway &= ~changed
+            self._flagged += [(int(agent), trial) for agent in np.flatnonzero(runaway)]
+        suspects[ran] = np.nan
+        suspects[runaway] = residuals[runaway]
+        return runaway, changed
+
+    def _judge(
+        self, inputs: np.ndarray, outputs: np.ndarray, surprises: np.ndarray, variance: np.ndarray, changed: np.ndarray
+    ) -> None:
+        """Update the trust region with the trials that were kept."""
+        variables = self._variables
+        accepted = ~np.isnan(outputs).all(axis=(1, 2))
+        if np.any(inputs != variables["accepted_inputs"]):
+            common = 0 * (variables["accepted_outputs"] + surprises)
+            promised = np.sqrt((outputs - surprises) ** 2 + variance)
+            costs = (self._cost(x + common) for x in (variables["accepted_outputs"], promised, outputs))
+            noise = self._planner.output_weights @ (self._noise + self._drift)
+            freedom = effective_samples(np.sum(common == 0, axis=1).min(axis=1), self._correlation.max())
+            trust, rejected = Trust(*variables["trust"].T).judged(*costs, noise, freedom)
+            variables["trust"] = np.column_stack(trust)
+            accepted &= ~rejected
+        variables["trust"][changed] = FULL_TRUST, 0, 0
+        np.copyto(variables["accepted_inputs"], inputs, where=(accepted | ~variables["has_run"])[:, None])
+        np.copyto(variables["accepted_outputs"], outputs, where=accepted[:, None, None])
+
+    def _watch_error(self, outputs: np.ndarray) -> None:
+        """The trust region takes back a step that does harm."""
+
+    def _forget(self, disturbances: np.ndarray) -> None:
+        super()._forget(disturbances)
+        variables = self._variables
+        variables["origin"] = variables["baseline"].copy()
+        variables["accepted_inputs"] = variables["baseline"].copy()
+        variables["anchor"][:] = 0
+        variables["suspects"][:] = variables["accepted_outputs"][:] = np.nan
+        variables["trust"][:] = FULL_TRUST, 0, 0
+
+    def _pool(self) -> tuple[np.ndarray, np.ndarray]:
+        means, variances = self._alone()
+        unlike = self._test.unlike_fleet(means, variances)
+        extra = np.zeros(self._shape[::2])
+        if unlike.any():  # the prior of such a machine is as wide as its distance from the others
+            extra[unlike] = np.nan_to_num(mean((means[unlike] - median(means)) ** 2, axis=1))
+        return ~unlike, extra
+
+    def _expected(self, inputs: np.ndarray) -> np.ndarray:
+        return self._disturbances() + self._response(inputs) + self._deviation(inputs)
+
+    def _variance(self, inputs: np.ndarray) -> np.ndarray:
+        variables = self._variables
+        change = self._response(inputs - variables["inputs"])
+        variance = super()._variance(inputs) + variables["unexplained"][:, None] * _mean_square(change)
+        if self._error is None:
+            return variance
+        return variance + self._error.variance(self._response(inputs - variables["origin"]) - variables["anchor"])
+
+    def _start(self) -> tuple[np.ndarray, np.ndarray]:
+        variables = self._variables
+        start = np.where(variables["has_run"][:, None], variables["accepted_inputs"], variables["baseline"])
+        # An agent whose only trial was left out follows the fleet. If that ran elsewhere, or not at all, it repeats.
+        unknown = np.isnan(variables["accepted_outputs"]).all(axis=(1, 2))
+        elsewhere = np.any(variables["baseline"] != variables["origin"], axis=1) | unknown.all()
+        unproven = unknown & elsewhere & ~np.isnan(variables["suspects"]).all(axis=(1, 2))
+        start = np.where(unproven[:, None], variables["inputs"], start)
+        return start, np.minimum(variables["trust"][:, 0], 1) * ~unproven
+
+    def _correction(self, agents: slice) -> Correction | None:
+        if self._error is None:
+            return None
+        weights, identity = self._planner.output_weights, np.eye(self.briefing.n_outputs)
+        taps = self._error.taps(agents)
+        taps[:, 0] += identity
+        gain = np.mean(self._error.gains[agents] ** 2, axis=1)
+        variance = self._error.variance_spectrum(agents, weights)
+        variance += (
+            (weights * self._variables["unexplained"][agents])[:, None, None]
+            * identity
+            * np.minimum(gain, 1)[:, None, None, None]
+        )
+        return Correction(taps, self._bank.frequencies, variance, np.maximum(gain, 1e-12))
+
+    def _model_error(self, frequencies: np.ndarray) -> np.ndarray:
+        return super()._model_error(frequencies) if self._error is None else self._error.response(frequencies)
+
+    def _response(self, inputs: np.ndarray) -> np.ndarray:
+        return self.briefing.response(inputs).reshape(self._shape) if inputs.any() else np.zeros(self._shape)
+
+    def _deviation(self, inputs: np.ndarray) -> np.ndarray | float:
+        """Return what the model's error adds to the model's response."""
+        return 0.0 if self._error is None else self._error.apply(self._response(inputs - self._variables["origin"]))
+
+    @property
+    def _pools(self) -> bool:
+        return self._given is None or bool(self._given.any())
+
+    @cached_property
+    def _bank(self) -> FilterBank:
+        n_agents, horizon, n_outputs = self._shape
+        weights = min(MAX_WEIGHTS, np.sqrt(MAX_EVIDENCE / (n_agents * n_outputs)))
+        filters = min(2 * MAX_SECTIONS + 1, horizon, weights / n_outputs)
+        return FilterBank(self._planner.plant, max(0, int((filters - 1) // 2)))
+
+    def _from_format_1(self, state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Such a team followed the disturbance at its last input, and has yet to learn about Δ."""
+        inputs = {"origin": state["inputs"], "accepted_inputs": state["inputs"]}
+        fresh = {"anchor": 0.0, "unexplained": 0.0, "accepted_outputs": np.nan, "trust": [FULL_TRUST, 0, 0]}
+        return super()._from_format_1(state) | inputs | {name: np.array(value) for name, value in fresh.items()}
+
+
+def _apply(error: ModelError | None, signals: np.ndarray) -> np.ndarray:
+    return np.zeros_like(signals) if error is None else error.apply(signals)
+
+
+def _mean_square(signals: np.ndarray) -> np.ndarray:
+    return np.mean(signals**2, axis=1, keepdims=True)

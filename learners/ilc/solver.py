@@ -1,0 +1,115 @@
+"""The unconstrained minimum of an `Objective` plus a diagonal penalty, for many agents at once."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import fft, linalg
+
+from ilc_env.convolution import matvec
+from ilc_env.plant import Plant
+from learners.ilc.objective import Objective
+
+MAX_ITERATIONS = 500
+TOLERANCE = 1e-9  # of the step, in the objective's own norm
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+
+class Solver:
+    """Conjugate gradients, preconditioned by the frequency response of a state space or the eigenvectors of a matrix.
+
+    The penalty on each input channel is `fixed` plus a factor, which differs by agent, times `peak_gains`.
+    """
+
+    def __init__(self, plant: Plant, output_weights: np.ndarray, fixed: np.ndarray) -> None:
+        self.plant = plant
+        self.output_weights = output_weights
+        self.fixed = fixed
+
+    def penalty(self, factors: np.ndarray) -> np.ndarray:
+        """Return the penalty `(agents, inputs)`."""
+        return self.fixed + factors[:, None] * self.peak_gains
+
+    def lifted(self, per_input: np.ndarray) -> np.ndarray:
+        """Repeat `(..., inputs)` for each sample."""
+        return np.tile(per_input, self.plant.shape[1] // self.plant.n_inputs)
+
+    def minimize(self, objective: Objective, factors: np.ndarray, pull: np.ndarray) -> np.ndarray:
+        """Return the steps that minimise the objective + penalty × step² − 2 pull × step."""
+        penalty = self.lifted(self.penalty(factors))
+        precondition = (
+            self._by_frequency(objective, factors) if self.plant.system else self._by_mode(objective, factors)
+        )
+        residual = pull - objective.gradient
+        steps = np.zeros_like(residual)
+        direction = precondition(residual)
+        energy = np.vecdot(residual, direction)
+        decrease = np.zeros_like(energy)
+        for _ in range(MAX_ITERATIONS):
+            active = energy > TOLERANCE**2 * decrease
+            if not active.any():
+                break
+            product = objective.hessian(direction) + penalty * direction
+            length = np.divide(energy, np.vecdot(direction, product), out=np.zeros_like(energy), where=active)
+            steps += length[:, None] * direction
+            residual -= length[:, None] * product
+            decrease += length * energy
+            preconditioned = precondition(residual)
+            previous, energy = energy, np.vecdot(residual, preconditioned)
+            ratio = np.divide(energy, previous, out=np.zeros_like(energy), where=active)
+            direction = preconditioned + ratio[:, None] * direction
+        return steps
+
+    @cached_property
+    def peak_gains(self) -> np.ndarray:
+        """The largest weighted, squared gain of each input channel over a trial, by power iteration."""
+        plant = self.plant
+        weights = np.tile(self.output_weights, plant.horizon)
+        channels = self.lifted(np.eye(plant.n_inputs))
+        vectors = channels * np.random.default_rng(0).standard_normal(plant.shape[1])
+        for _ in range(20):
+            vectors = channels * plant.adjoint(weights * plant(vectors))
+            gains = np.linalg.norm(vectors, axis=1)
+            vectors /= np.where(gains > 0, gains, 1)[:, None]
+        return np.where(gains > 0, gains, gains.max())
+
+    @cached_property
+    def model_hessian(self) -> np.ndarray:
+        """FᵀWF as a matrix."""
+        weighted = np.sqrt(np.tile(self.output_weights, self.plant.horizon))[:, None] * self.plant.matrix
+        return weighted.T @ weighted
+
+    def is_singular(self) -> bool:
+        """Tell whether some input has no cost at all, with the fixed penalty alone."""
+        if self.plant.system is None:
+            return bool(self._modes[0].min() <= 1e-15)
+        feedthrough = self.plant.system.d[:, self.fixed == 0]
+        return bool(feedthrough.size and np.linalg.matrix_rank(feedthrough) < feedthrough.shape[1])
+
+    @cached_property
+    def _modes(self) -> tuple[np.ndarray, np.ndarray]:
+        """One decomposition serves every factor."""
+        scale = self.lifted(self.peak_gains**-0.5)
+        hessian = self.model_hessian + np.diag(self.lifted(self.fixed))
+        values, vectors = linalg.eigh(hessian * np.outer(scale, scale), driver="evd")
+        return np.maximum(values, 0), scale[:, None] * vectors
+
+    def _by_mode(self, objective: Objective, factors: np.ndarray) -> Operator:
+        values, vectors = self._modes
+        gain = 1.0 if objective.correction is None else objective.correction.gain[:, None]
+        stiffness = gain * values + factors[:, None]
+        return lambda residual: (residual @ vectors / stiffness) @ vectors.T
+
+    def _by_frequency(self, objective: Objective, factors: np.ndarray) -> Operator:
+        horizon, n_inputs = self.plant.horizon, self.plant.n_inputs
+        size = fft.next_fast_len(2 * horizon, real=True)
+        penalty = self.penalty(factors + 1e-14)  # a zero on the unit circle is no zero of the trial's matrix
+        spectrum = objective.spectrum(size) + penalty[:, None, :, None] * np.eye(n_inputs)
+        inverse = 1 / spectrum.real if n_inputs == 1 else np.linalg.inv(spectrum)
+
+        def precondition(residual: np.ndarray) -> np.ndarray:
+            spectra = fft.rfft(residual.reshape(-1, horizon, n_inputs), size, axis=1)
+            return fft.irfft(matvec(inverse, spectra), size, axis=1)[:, :horizon].reshape(residual.shape)
+
+        return precondition

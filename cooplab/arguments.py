@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from learners import Learner
-from mamdp_env import inputs
+from mamdp_env import validation
 
 POINTS_PER_DECADE = 10
 MAX_SEEDS = 100_000
@@ -47,10 +47,10 @@ def numbered(names: Sequence[str], template: str) -> list[str]:
 def seed_list(seeds: int | Sequence[int]) -> tuple[int, ...]:
     """Return the seeds from 0 for a count, and else the seeds that are listed."""
     if isinstance(seeds, str) or not isinstance(seeds, Sequence | np.ndarray):
-        seeds = range(min(inputs.count("seeds", seeds), MAX_SEEDS + 1))
+        seeds = range(min(validation.count("seeds", seeds), MAX_SEEDS + 1))
     if not 0 < len(seeds) <= MAX_SEEDS:
         raise ValueError(f"seeds: expected from 1 to {MAX_SEEDS:,} of them")
-    listed = tuple(inputs.count("seeds", seed, least=0) for seed in seeds)
+    listed = tuple(validation.count("seeds", seed, least=0) for seed in seeds)
     if len(set(listed)) < len(listed) or max(listed) >= 2**63:
         raise ValueError("seeds: expected different numbers below 2**63")
     return listed
@@ -65,7 +65,7 @@ def log_grid(steps: int, period: int = 1) -> tuple[int, ...]:
     >>> log_grid(100, period=20)
     (0, 20, 40, 60, 80, 100)
     """
-    steps = inputs.count("steps", steps)
+    steps = validation.count("steps", steps)
     exponents = np.arange(POINTS_PER_DECADE * np.log10(steps) + 1) / POINTS_PER_DECADE
     ends = {period * round(10**exponent / period) for exponent in exponents.tolist()}
     return tuple(sorted({0, steps, *(end for end in ends if end < steps)}))

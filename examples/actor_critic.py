@@ -1,63 +1,119 @@
-"""A networked actor-critic on the server farm. Each agent uses only its own reward and its neighbours' messages.
+"""Two control learners on the server farm: a networked actor-critic, and independent Q-learning.
 
-The critic is DistributedTDv2, through which every agent learns the team's value. The oracle only keeps the score.
+Each agent gets only its own reward. The Q-learners leave the work to one another. The actor-critic's agents learn the
+team's value by talking to their neighbours, and so cooperate. `cooplab.run` values both teams' policies exactly.
 """
 
-from itertools import islice
+from dataclasses import dataclass
 
 import networkx as nx
 import numpy as np
-from scipy.special import expit
+from scipy.special import softmax
 
+import cooplab
 import learners
-import mamdp_env
-from mamdp_env import oracle, problems
+from mamdp_env import problems
 
 
-def gradient(weights, phi, actions, rewards, values, next_values, discount):
-    """Return the policy gradient summed over some steps, `(agents, features)`. Row i reads only agent i's columns."""
-    # The values are those of the mean reward, of which an agent's action changes only its own N-th. With its whole
-    # reward here, each agent would count its energy N times too heavily, and leave the work to the others.
-    advantages = rewards / len(weights) + discount * (next_values - values)
-    return (advantages * (actions - expit(phi @ weights.T))).T @ phi
+class LinearTeam:
+    """Agents that each score their actions as `weights[agent] @ phi`. A subclass adds `probabilities` and `learn`."""
+
+    def __init__(self, settings, briefing, seed):
+        self.settings, self.briefing = settings, briefing
+        self.weights = np.zeros((briefing.n_agents, max(briefing.n_actions), briefing.n_features))
+        self.rng = np.random.default_rng(seed)
+
+    @property
+    def policy(self):
+        """For each agent, a function from its observation, which begins with the features, to its probabilities."""
+        n_features = self.briefing.n_features
+        return [lambda seen, own=own: self.probabilities(own @ seen[:n_features]) for own in self.weights]
+
+    def behavior(self, scores):
+        return self.probabilities(scores)
+
+    def act(self, observations):
+        cumulative = self.behavior(self.weights @ self.briefing.features(observations)).cumsum(axis=1)
+        actions = (self.rng.random((len(cumulative), 1)) > cumulative[:, :-1]).sum(axis=1)
+        return dict(zip(self.briefing.agents, actions, strict=True))
+
+    def observe(self, observations, actions, rewards, next_observations, terminations, truncations):
+        agents, features = self.briefing.agents, self.briefing.features
+        chosen = np.eye(self.weights.shape[1])[[actions[agent] for agent in agents]]  # (agents, actions), one-hot
+        rewards = np.array([rewards[agent] for agent in agents])
+        ends = terminations[agents[0]], truncations[agents[0]]
+        self.learn(features(observations), chosen, rewards, features(next_observations), *ends)
 
 
-def play(env, weights, rng):
-    """Yield `(phi, actions, rewards, next_phi)` for ever. Agent i works with probability expit(weights[i] @ phi)."""
-    observations, _ = env.reset(seed=int(rng.integers(2**32)))
-    while True:
-        phi = env.briefing.features(observations)
-        actions = 1 * (rng.random(len(weights)) < expit(weights @ phi))
-        observations, rewards, *_ = env.step(dict(zip(env.agents, actions, strict=True)))
-        yield phi, actions, list(rewards.values()), env.briefing.features(observations)
-        # Restarting at this rate visits each state as often as the gradient of the discounted value weighs it.
-        if rng.random() > env.briefing.discount or not env.agents:
-            observations, _ = env.reset()
+def policy_gradient(weights, phi, chosen, rewards, values, discounted_next_values):
+    """Return one sample of the gradient of the team's value. Row i reads only agent i's entries."""
+    # The values are those of the mean reward, of which an action here changes only the agent's own N-th. With its whole
+    # reward, each agent would count its energy N times too heavily, and leave the work to the others.
+    advantages = rewards / len(weights) + discounted_next_values - values
+    score = chosen - softmax(weights @ phi, axis=1)
+    return (advantages[:, None] * score)[..., None] * phi
 
 
-def exact_value(problem, weights):
-    works = expit(weights @ problem.features.T)
-    return problem.start @ oracle.value_function(problem.with_policy(np.stack([1 - works, works], axis=-1)))
+class ActorCriticTeam(LinearTeam):
+    def __init__(self, settings, briefing, seed):
+        super().__init__(settings, briefing, seed)
+        self.critic = settings.critic.start(briefing, seed=seed)
+
+    @property
+    def floats_sent(self):
+        return self.critic.floats_sent
+
+    def probabilities(self, scores):
+        return softmax(scores, axis=-1)
+
+    def learn(self, phi, chosen, rewards, next_phi, terminated, truncated):
+        values, next_values = self.critic.values([phi, next_phi])
+        discount = 0.0 if terminated else self.briefing.discount
+        gradient = policy_gradient(self.weights, phi, chosen, rewards, values, discount * next_values)
+        self.weights += self.settings.step_size * gradient
+        self.critic.update(phi, rewards, next_phi, terminated, truncated)
 
 
-def train(problem, steps=5000, step_size=0.1, seed=0):
-    """Yield the exact value of the agents' policies, at the start and after every thousand steps."""
-    env = mamdp_env.parallel_env(problem)
-    critic = learners.DistributedTDv2().start(env.briefing, seed=seed)
-    weights = np.zeros((problem.n_agents, problem.n_features))
-    transitions = play(env, weights, np.random.default_rng(seed))
-    for step in range(0, steps, 50):
-        if step % 1000 == 0:
-            yield exact_value(problem, weights)
-        phi, actions, rewards, next_phi = map(np.array, zip(*islice(transitions, 50), strict=True))
-        values = critic.values([phi, next_phi])
-        weights += step_size * gradient(weights, phi, actions, rewards, *values, problem.discount)
-        critic.update(phi, rewards, next_phi)
-    yield exact_value(problem, weights)
+class QLearningTeam(LinearTeam):
+    def probabilities(self, scores):
+        best = scores == scores.max(axis=-1, keepdims=True)
+        return best / best.sum(axis=-1, keepdims=True)
+
+    def behavior(self, scores):
+        exploration = self.settings.exploration
+        return (1 - exploration) * self.probabilities(scores) + exploration / scores.shape[-1]
+
+    def learn(self, phi, chosen, rewards, next_phi, terminated, truncated):
+        discount = 0.0 if terminated else self.briefing.discount
+        targets = rewards + discount * (self.weights @ next_phi).max(axis=1)
+        td_errors = chosen * (targets[:, None] - self.weights @ phi)
+        self.weights += self.settings.step_size * td_errors[..., None] * phi
+
+
+@dataclass(frozen=True)
+class ActorCritic:
+    family = "control"
+
+    step_size: float = 0.05
+    critic: learners.TDLearner = learners.DistributedTDv2()  # noqa: RUF009 (it is frozen)
+
+    def start(self, briefing, seed=0):
+        return ActorCriticTeam(self, briefing, seed)
+
+
+@dataclass(frozen=True)
+class IndependentQ:
+    family = "control"
+
+    step_size: float = 0.05
+    exploration: float = 0.2
+
+    def start(self, briefing, seed=0):
+        return QLearningTeam(self, briefing, seed)
 
 
 if __name__ == "__main__":
     farm = problems.server_farm(nx.cycle_graph(4))
-    for thousands, value in enumerate(train(farm)):
-        print(f"{1000 * thousands:5} steps: exact value {value:.3f}")
-    print(f"the best joint policy: {farm.start @ oracle.optimal_value(farm):.3f}")
+    results = cooplab.run(farm, [ActorCritic(), IndependentQ()], steps=5000, seeds=2)
+    print("The exact value of the best joint policy, minus that of the team's:")
+    print(results["optimality_gap"].mean("seed").sel(step=[0, 100, 1000, 5000]).to_pandas().round(2))

@@ -22,7 +22,7 @@ from cooplab.running.jobs import Job, JobFailure, choose_engine, groups_of
 from cooplab.running.store import Store
 from cooplab.tasks import Result, Task, task_for
 from learners import Learner, LearnerWarning
-from mamdp_env import Briefing, inputs
+from mamdp_env import Briefing, validation
 
 MAX_TASK_BYTES = 4e9  # for all the problems of a sweep, which are held at once
 RUNS_ON = {"td": "a Problem", "control": "a Problem", "ilc": "a Fleet"}
@@ -70,11 +70,11 @@ class Plan:
         briefing: Briefing | None = None,
     ) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.steps = inputs.count("steps", steps)
+        self.steps = validation.count("steps", steps)
         self.seeds = seed_list(seeds)
         self.sampling = sampling
         self.engine = engine
-        self.threads = cores if threads is None else inputs.count("threads", threads)
+        self.threads = cores if threads is None else validation.count("threads", threads)
         self.record = (record,) if isinstance(record, str) else tuple(map(str, record))
         self.sweep = sweep or {}
         self.theory = theory

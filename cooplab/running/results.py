@@ -9,12 +9,24 @@ import xarray as xr
 
 from cooplab.running.cases import Case, Finding
 from cooplab.running.grid import Grid
-from mamdp_env import inputs
+from mamdp_env import validation
 
 FORMAT_VERSION = 1
 PACKAGES = ("cooplab", "numpy", "scipy", "networkx", "numba", "llvmlite", "gymnasium", "pettingzoo", "xarray")
 VERSIONS = json.dumps({package: version(package) for package in PACKAGES})
-RESERVED = ("learner", "kind", "seed", "step", "agent", "feature", "column", "links", "target", "predicted_error")
+RESERVED = (
+    "learner",
+    "kind",
+    "seed",
+    "step",
+    "agent",
+    "feature",
+    "column",
+    "links",
+    "byzantine",
+    "target",
+    "predicted_error",
+)
 
 Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # each with its dimensions
 
@@ -101,4 +113,4 @@ def refuse_oversized(case: Case, outer_shape: tuple[int, ...], n_checkpoints: in
     initial = case.rule.initial if case.rule else {}
     recorded = sum(initial[name].size if name in initial else width for name in record)
     per_seed = n_agents * width + n_checkpoints * (n_agents * recorded + 5)
-    inputs.refuse_huge("results", (*outer_shape, per_seed), "use fewer seeds or swept values, or record less")
+    validation.refuse_huge("results", (*outer_shape, per_seed), "use fewer seeds or swept values, or record less")

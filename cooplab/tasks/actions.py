@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Mapping
 
 import numpy as np
-from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
 from learners import LearnerWarning
+from mamdp_env import NetworkedMDP
 
 FALSE_ALARM = 1e-6  # for each of the two tests, over a run of any length
 MAX_CELLS = 256  # further states share their counts, which costs power but never gives a false alarm
@@ -23,24 +23,26 @@ class ActionAudit(BaseParallelWrapper):
 
     Parameters
     ----------
-    env : ParallelEnv
-    policies : ndarray (agents, states or 1, actions)
+    env : NetworkedMDP
     """
 
-    def __init__(self, env: ParallelEnv, policies: np.ndarray) -> None:
+    def __init__(self, env: NetworkedMDP) -> None:
         super().__init__(env)
-        self._policies = policies
-        self._agents = np.arange(len(policies))
-        cells = (len(policies), min(env.problem.n_states, MAX_CELLS))
-        self._counts = np.zeros((*cells, policies.shape[-1]))
+        problem = env.problem
+        n_actions = problem.behavior.shape[-1]
+        self._policies = np.broadcast_to(problem.behavior, (problem.n_agents, problem.n_states, n_actions))
+        self._agents = np.arange(problem.n_agents)
+        cells = (problem.n_agents, min(problem.n_states, MAX_CELLS))
+        self._counts = np.zeros((*cells, n_actions))
         self._log_ratios = np.zeros(cells)
         self._total = 0.0
         self._warned = False
 
     def step(self, actions: Mapping[str, int]) -> tuple[dict, dict, dict, dict, dict]:
-        states = self.env._state
+        states = self.env.states.copy()
         outcome = self.env.step(actions)  # which checks the actions
-        if not self._warned and self._departs(states, np.array([actions[agent] for agent in outcome[1]], int).ravel()):
+        taken = np.array([actions[agent] for agent in self.env.possible_agents], int).ravel()
+        if not self._warned and self._departs(states, taken):
             self._warned = True
             warnings.warn(
                 "Its actions do not follow the problem's policy, so its errors are measured against the values of a "
@@ -51,7 +53,7 @@ class ActionAudit(BaseParallelWrapper):
         return outcome
 
     def _departs(self, states: np.ndarray, actions: np.ndarray) -> bool:
-        expected = self._policies[self._agents, states % self._policies.shape[1], actions]
+        expected = self._policies[self._agents, states, actions]
         if not expected.all():
             return True
         cells = self._agents, states % MAX_CELLS

@@ -18,9 +18,17 @@ class EvaluationTask(Task):
 
     def describe(self) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
         network = self.briefing.network
-        if len(network.senders) > MAX_LINKS:
-            return {}
-        return {"links": (("link", "end"), np.column_stack([network.senders, network.receivers]))}
+        arrays: dict = {}
+        if len(network.senders) <= MAX_LINKS and not network.is_server:
+            arrays["links"] = ("link", "end"), np.column_stack([network.senders, network.receivers])
+        if network.byzantine:
+            arrays["byzantine"] = ("agent",), ~network.honest
+        return arrays
+
+    def of_honest(self, estimates: np.ndarray) -> np.ndarray:
+        """Leave the attackers out of estimates `(seeds, agents, features)`."""
+        network = self.briefing.network
+        return estimates[:, network.honest] if network.byzantine else estimates
 
     def rule(self, learner: Learner) -> Rule | None:
         # A subclass that overrides `start` steps in a way of its own.

@@ -15,9 +15,9 @@ from cooplab.tasks.result import Result
 from cooplab.tasks.scores import ValueErrors
 from cooplab.tasks.task import Arrays, Scorer, Snapshot
 from learners import Learner, Target
-from mamdp_env import Briefing, inputs
+from mamdp_env import Briefing, validation
 from mamdp_env.briefing import Samples, Transition
-from mamdp_env.oracle.values import Projection, principal_axes
+from mamdp_env.oracle.projection import Coordinates, Projection
 
 
 class Rollout(NamedTuple):
@@ -36,6 +36,7 @@ class ExternalTask(EvaluationTask):
     env: ParallelEnv
     rollouts: dict[int, Rollout]
     briefing: Briefing
+    precision: float  # the features' relative rounding error
 
     @classmethod
     def record(cls, env: ParallelEnv, briefing: Briefing | None, seeds: Sequence[int], steps: int) -> Self:
@@ -45,10 +46,14 @@ class ExternalTask(EvaluationTask):
                 "briefing: an environment needs briefing=Briefing.for_env(env, network, features, discount)"
             )
         width = 2 * briefing.n_features + briefing.n_agents
-        inputs.refuse_huge("steps", (len(seeds), steps, width), "use fewer steps or seeds")
+        validation.refuse_huge("steps", (len(seeds), steps, width), "use fewer steps or seeds")
         rollouts = {seed: _play(env, briefing, seed, steps) for seed in seeds}
         longest = max(np.linalg.norm(samples.features, axis=1).max() for samples, _ in rollouts.values())
-        return cls(env, rollouts, dataclasses.replace(briefing, feature_norm=longest))
+        # An environment's observations are often float32, whatever type the features are then given in.
+        tables = [samples.features for samples, _ in rollouts.values()]
+        rounded = all((x == x.astype(np.float32)).all() for x in tables) and any((x % 1).any() for x in tables)
+        precision = float(np.finfo(np.float32 if rounded else np.float64).eps)
+        return cls(env, rollouts, dataclasses.replace(briefing, feature_norm=longest), precision)
 
     def __str__(self) -> str:
         return f"{self.env}, scored against an estimate: centralised LSTD on each seed's own transitions"
@@ -61,17 +66,18 @@ class ExternalTask(EvaluationTask):
 
     def scorer(self, learner: Learner, seeds: Sequence[int], steps: int) -> Scorer:
         played = [self.rollouts[seed].samples for seed in seeds]
-        references = [_empirical_errors(samples, declared_target(learner)) for samples in played]
+        references = [self._errors(samples, declared_target(learner)) for samples in played]
 
         def score(snapshot: Snapshot) -> Arrays:
             if snapshot.estimate is None:
                 raise ValueError("estimate: this environment has no known true values, so a team needs an `estimate`")
-            rows = [errors.score(x[None]) for errors, x in zip(references, snapshot.estimate, strict=True)]
+            estimates = self.of_honest(snapshot.estimate)
+            rows = [errors.score(x[None]) for errors, x in zip(references, estimates, strict=True)]
             return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
         horizons = [1 / max(1 - samples.discount.mean(), 1 / steps) for samples in played]
         energies = [np.mean(samples.rewards**2) for samples in played]
-        return Scorer(score, energies * np.square(horizons))
+        return Scorer(score, np.multiply(energies, np.square(horizons)))
 
     def diagnose(self, learner: Learner, result: Result) -> Iterator[str]:
         if declared_target(learner).msbe:
@@ -79,6 +85,32 @@ class ExternalTask(EvaluationTask):
                 "The Bellman error's minimiser was estimated by taking samples with equal features for one state. "
                 "That holds only if the features tell the states apart, and states recur or moves are deterministic."
             )
+
+    def _errors(self, samples: Samples, target: Target) -> ValueErrors:
+        """Return the errors against the best estimate of this target from one seed's samples."""
+        phi, next_phi = np.split(samples.features, 2)
+        steps, discounts = len(phi), samples.discount[0]
+        coordinates = Coordinates.of(phi, np.full(steps, 1 / steps), self.precision)
+        differences = (discounts[:, None] * next_phi - phi) @ coordinates.unwhiten.T
+
+        def system(instruments: np.ndarray) -> Projection:
+            """Return the equations that make the TD errors orthogonal to these vectors, one for each sample."""
+            drift = instruments.T @ differences / steps
+            forcing = samples.rewards.T @ instruments / steps
+            mean_forcing = forcing[self.briefing.network.honest].mean(axis=0)
+            return Projection(coordinates, drift, mean_forcing, drift[None], forcing)
+
+        instruments = coordinates.features.copy()
+        if target.msbe:  # the gradient of each state's mean TD error
+            _, state = np.unique(phi, axis=0, return_inverse=True)
+            state = state.ravel()
+            totals = np.zeros_like(differences)
+            np.add.at(totals, state, differences)
+            instruments = totals[state] / np.bincount(state)[state, None]
+        elif target.trace_decay:
+            for step in np.flatnonzero(samples.first[0] == 0):
+                instruments[step] += target.trace_decay * discounts[step - 1] * instruments[step - 1]
+        return ValueErrors.of(system(coordinates.features), system(instruments).fixed_point)
 
 
 def _play(env: ParallelEnv, briefing: Briefing, seed: int, steps: int) -> Rollout:
@@ -100,31 +132,6 @@ def _play(env: ParallelEnv, briefing: Briefing, seed: int, steps: int) -> Rollou
             observations, _ = env.reset()
     phi, rewards, next_phi, terminated, truncated = zip(*transitions, strict=True)
     return Rollout(briefing.samples(phi, rewards, next_phi, terminated, truncated, first=True), played)
-
-
-def _empirical_errors(samples: Samples, target: Target) -> ValueErrors:
-    """Return the errors against the best estimate of this target from one seed's samples."""
-    phi, next_phi = np.split(samples.features, 2)
-    steps, discounts = len(phi), samples.discount[0]
-    basis, scales = principal_axes(phi, np.full(steps, 1 / steps))
-    white = phi @ basis / scales
-    differences = (discounts[:, None] * next_phi - phi) @ basis / scales
-
-    def system(instruments: np.ndarray) -> Projection:
-        """Return the equations that make the TD errors orthogonal to these vectors, one for each sample."""
-        return Projection(basis, scales, instruments.T @ differences / steps, samples.rewards.T @ instruments / steps)
-
-    instruments = white.copy()
-    if target.msbe:  # the gradient of each state's mean TD error
-        _, state = np.unique(phi, axis=0, return_inverse=True)
-        totals = np.zeros_like(differences)
-        np.add.at(totals, state, differences)
-        instruments = totals[state] / np.bincount(state)[state, None]
-    elif target.trace_decay:
-        for step in np.flatnonzero(samples.first[0] == 0):
-            instruments[step] += target.trace_decay * discounts[step - 1] * instruments[step - 1]
-    declared = system(instruments)
-    return ValueErrors.of(system(white), declared.solve(declared.forcing.mean(axis=0)))
 
 
 class ReplayedEnv(BaseParallelWrapper):

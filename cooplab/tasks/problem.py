@@ -1,10 +1,6 @@
 """Policy evaluation on a known model."""
 
-import dataclasses
-import functools
-import hashlib
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,9 +17,7 @@ from cooplab.tasks.scores import TrueValues, ValueErrors
 from cooplab.tasks.task import Arrays, Scorer, Snapshot, Task
 from learners import Learner, Target
 from mamdp_env import Briefing, Problem, oracle, sampling
-from mamdp_env.oracle.values import Projection
-
-_LOADING = threading.Lock()
+from mamdp_env.oracle.projection import Projection
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,22 +30,18 @@ class ProblemTask(EvaluationTask):
 
     def __str__(self) -> str:
         sizes = repr(self.problem).removeprefix("Problem(").removesuffix(")")
-        return f"{sizes}, {'independent samples' if self.independent else 'samples along one trajectory'}"
+        along = "samples along one trajectory" if self.problem.shared_state else "samples along each trajectory"
+        return f"{sizes}, {'independent samples' if self.independent else along}"
 
     @cached_property
     def briefing(self) -> Briefing:
-        known = {name: getattr(self.problem, name) for name in ("network", "n_features", "discount", "feature_norm")}
-        return Briefing(**known)
+        return self.problem.briefing
 
-    @cached_property
-    def digest(self) -> str:
-        problem, digest = self.problem, hashlib.sha256()
-        parts = [getattr(problem.model, field.name) for field in dataclasses.fields(problem.model)]
-        parts += [problem.features, problem.policies, problem.start, problem.terminal, problem.discount]
-        parts += [problem.network.link_failure, problem.network.message_loss, problem.network.period]
-        for part in [*parts, problem.network.senders, problem.network.degrees, self.independent]:
-            digest.update(np.ascontiguousarray(0 if part is None else part).data)
-        return digest.hexdigest()
+    @property
+    def digest(self) -> str | None:
+        if callable(self.problem.network.attack):
+            return None  # what a user's function computes cannot be hashed
+        return f"{self.problem.digest} {self.independent}"
 
     @property
     def nbytes(self) -> int:
@@ -62,19 +52,13 @@ class ProblemTask(EvaluationTask):
     def projection(self) -> Projection:
         return Projection.of(self.problem)
 
-    @cached_property
+    @property
     def scale(self) -> float:
-        """meanᵢ E[rᵢ²] times the square of the horizon: about the most that a sound learner's error can be."""
-        problem, model = self.problem, self.problem.model
-        weights = problem.visit_frequencies[model.row // model.n_summaries] * problem.chances
-        energy = weights @ np.einsum("ri,ri->r", model.rewards, model.rewards)[model.reward_row] / problem.n_agents
-        if model.action_rewards is not None:
-            energy += np.mean(model.action_rewards**2)
-        return float(energy / (1 - problem.discount * (weights @ ~problem.terminal[model.next_state])) ** 2)
+        return self.problem.error_scale
 
     @cached_property
     def truth(self) -> TrueValues:
-        return TrueValues.of(self.problem)
+        return TrueValues(self.problem)
 
     @cached_property
     def _control(self) -> ControlTask:
@@ -93,12 +77,14 @@ class ProblemTask(EvaluationTask):
                 'sampling: traces need one trajectory, or they are never carried over; use sampling="markov"'
             )
         if declared not in self._errors:
+            if not self.independent:
+                self.problem.check_one_trajectory()
             if declared.msbe:
                 target = oracle.msbe_minimizer(self.problem)
             elif declared.trace_decay:
                 target = oracle.fixed_point(self.problem, declared.trace_decay)
             else:
-                target = self.projection.solve(self.projection.forcing.mean(axis=0))
+                target = self.projection.fixed_point
             self._errors[declared] = ValueErrors.of(self.projection, target, self.truth)
         return self._errors[declared]
 
@@ -107,22 +93,21 @@ class ProblemTask(EvaluationTask):
 
     def environment(self, steps: int) -> ParallelEnv:
         if self.independent:  # episodes of one step, which start from the weights `d`
-            problem, max_cycles = dataclasses.replace(self.problem, start=self.problem.visit_frequencies), 1
+            problem, max_cycles = self.problem.stationary(), 1
         else:
             problem, max_cycles = self.problem, steps + 1
         env = mamdp_env.parallel_env(problem, max_cycles=max_cycles, dtype=np.float64)
-        return ActionAudit(env, problem.policies) if problem.policies.shape[-1] > 1 else env
+        return ActionAudit(env) if problem.behavior.shape[-1] > 1 else env
 
     def sampler(self, seeds: Sequence[int]) -> sampling.Sampler:
-        with _LOADING:
-            return sampling.Sampler(self.problem, seeds, self.independent, _compiled_walk())
+        return sampling.Sampler(self.problem, seeds, self.independent)
 
     def scorer(self, learner: Learner, seeds: Sequence[int], steps: int) -> Scorer:
         errors = self.errors(learner)
 
         def score(snapshot: Snapshot) -> Arrays:
             if snapshot.estimate is not None:
-                return errors.score(snapshot.estimate)
+                return errors.score(self.of_honest(snapshot.estimate))
             if not callable(getattr(snapshot.team, "values", None)):
                 raise ValueError(
                     "its team has neither `estimate` nor `values(phi)`; give it one, or, if it learns a `policy`, "
@@ -143,11 +128,3 @@ class ProblemTask(EvaluationTask):
                 yield 'It reads sample.first, which all independent samples set. For traces, use sampling="markov".'
             if not result.diverged.any():
                 yield from dynamics.convergence_notes(self.problem, rule, result, self.scale)
-
-
-@functools.cache
-def _compiled_walk() -> Callable:
-    import numba.extending
-
-    numba.extending.register_jitable(forceinline=True)(sampling.pick)
-    return numba.njit(sampling.walk, nogil=True, cache=True)

@@ -43,7 +43,7 @@ class Result:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays in one flat dict, with keys such as "metrics/mspbe"."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for field, value in vars(self).items():
             if isinstance(value, Mapping):
                 arrays |= {f"{field}/{name}": x for name, x in value.items()}

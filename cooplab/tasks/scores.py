@@ -8,35 +8,36 @@ from numpy.typing import ArrayLike
 
 from cooplab.tasks.task import Arrays
 from mamdp_env import Problem, oracle
-from mamdp_env.oracle.values import Projection
+from mamdp_env.oracle.projection import Coordinates, Projection
 
 
-class TrueValues(NamedTuple):
-    """The visited states' features `(states, features)`, and their weights `d` and true values `(states,)`."""
+class TrueValues:
+    """Scores any function of the features against a problem's true values, on the states that have weight."""
 
-    features: np.ndarray
-    weights: np.ndarray
-    values: np.ndarray
-    n_agents: int
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.visited = problem.visit_frequencies > 0
+        self.weights = problem.visit_frequencies[self.visited]
+        self.values = oracle.value_function(problem)[self.visited]
 
-    @classmethod
-    def of(cls, problem: Problem) -> Self:
-        weights = oracle.stationary_distribution(problem)
-        visited = weights > 0
-        values = oracle.value_function(problem)
-        return cls(problem.features[visited], weights[visited], values[visited], problem.n_agents)
+    def project(self, coordinates: Coordinates) -> tuple[np.ndarray, float]:
+        """Return the nearest linear values in these coordinates, `(rank,)`, and their squared distance."""
+        features = coordinates.features[self.visited]
+        nearest = (self.weights * self.values) @ features
+        return nearest, float(self.weights @ (features @ nearest - self.values) ** 2)
 
     def score(self, values_of: Callable[[np.ndarray], ArrayLike]) -> Arrays:
         """Return the error of one team, whose function gives each agent's values for a batch of features."""
-        values = np.asarray(values_of(self.features.copy()), np.float64)
-        n_states = len(self.values)
-        if values.shape not in ((n_states, self.n_agents), (n_states, 1), (n_states,)):
+        features = self.problem.features[self.visited]
+        values = np.asarray(values_of(features), np.float64)
+        shape = n_states, _ = len(features), self.problem.n_agents
+        if values.shape not in (shape, (n_states, 1), (n_states,)):
             raise ValueError(
-                f"values: for features of shape {self.features.shape}, expected shape (states, agents) = "
-                f"{(n_states, self.n_agents)}, or one value for each state; got {values.shape}"
+                f"values: for features of shape {features.shape}, expected shape (states, agents) = {shape}, "
+                f"or one value for each state; got {values.shape}"
             )
-        misses = values.reshape(n_states, -1) - self.values[:, None]
-        return {"true_value_error": np.mean(self.weights @ misses**2, keepdims=True)}
+        misses = np.broadcast_to(values.reshape(n_states, -1) - self.values[:, None], shape)
+        return {"true_value_error": np.mean(self.weights @ misses[:, self.problem.network.honest] ** 2, keepdims=True)}
 
 
 class ValueErrors(NamedTuple):
@@ -64,33 +65,24 @@ class ValueErrors(NamedTuple):
 
     @classmethod
     def of(cls, projection: Projection, target: np.ndarray, truth: TrueValues | None = None) -> Self:
-        whiten = projection.basis * projection.scales
         root_half = np.sqrt(0.5)  # the MSPBE has a factor of ½
-        errors = cls(
-            target, whiten, root_half * whiten @ projection.drift.T, root_half * projection.forcing.mean(axis=0)
-        )
-        if truth is None:
-            return errors
-        white = truth.features @ (projection.basis / projection.scales)
-        nearest = (truth.weights * truth.values) @ white
-        return errors._replace(truth=nearest, floor=float(truth.weights @ (white @ nearest - truth.values) ** 2))
+        slope = root_half * projection.whiten @ projection.drift.T
+        nearest = truth.project(projection.coordinates) if truth else ()
+        return cls(target, projection.whiten, slope, root_half * projection.mean_forcing, *nearest)
 
     def score(self, estimates: np.ndarray) -> Arrays:
         """Return each error as a mean over the agents, `(seeds,)`, for estimates `(seeds, agents, features)`."""
         n_agents = estimates.shape[1]
         miss = estimates - self.target
-        value_miss = miss @ self.whiten
         mean_miss = np.full((1, n_agents), 1 / n_agents) @ miss  # faster than a mean over the middle axis
         errors = {
-            "value_error": _mean_square(value_miss),
+            "value_error": _mean_square(miss @ self.whiten),
             "parameter_error": _mean_square(miss),
             "consensus_error": _mean_square(miss - mean_miss),
             "mspbe": _mean_square(estimates @ self.slope + self.offset),
         }
         if self.truth is not None:
-            errors["true_value_error"] = (
-                _mean_square(value_miss + (self.target @ self.whiten - self.truth)) + self.floor
-            )
+            errors["true_value_error"] = _mean_square(estimates @ self.whiten - self.truth) + self.floor
         return errors
 
 

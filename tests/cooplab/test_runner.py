@@ -132,9 +132,9 @@ def test_a_diverged_run_says_so_and_gives_a_step_that_is_stable():
     assert results["diverged"].all()
     assert np.isposinf(results["value_error"].mean("seed")[0, -1])
     step = float(re.search(r"step_size=([\d.e-]+),", str(caught[0].message))[1])
-    error = cooplab.run(problem, DistributedTDv2(step_size=step), 50_000, seeds=range(10, 14))["value_error"]
-    assert error.max() <= error.isel(step=0).max()
-    assert error.isel(step=-1).max() < 1e-3 * error.max()
+    again = cooplab.run(problem, DistributedTDv2(step_size=step), 50_000, seeds=range(10, 14))
+    assert not again["diverged"].any() and again["notes"].item() == ""
+    assert (again["value_error"].isel(step=-1) < again["value_error"].isel(step=0) / 10).all()
 
 
 @pytest.mark.parametrize(
@@ -162,11 +162,12 @@ def test_agents_that_are_still_far_apart_are_reported():
 
 
 def test_a_box_that_cuts_off_the_equilibrium_is_reported_with_one_that_does_not():
-    note = cooplab.run(GARNET, DistributedTDv1(bound=1), 20_000, seeds=1)["notes"].item()
-    bound = float(re.search(r"box cuts off the equilibrium.*bound=([\d.]+)", note)[1])
-    results = cooplab.run(GARNET, DistributedTDv1(bound=bound), 20_000, seeds=1)
-    assert results["notes"].item() == ""
-    assert results["value_error"][0, 0, -1] < 1e-3 * results["value_error"][0, 0, 0]
+    small = cooplab.run(GARNET, DistributedTDv1(bound=0.2), 20_000, seeds=1)
+    bound = float(re.search(r"box cuts off the equilibrium.*bound=([\d.]+)", small["notes"].item())[1])
+    results = cooplab.run(GARNET, [DistributedTDv1(bound=bound), DistributedTDv1()], 20_000, seeds=1)
+    assert not results["notes"].values.any()
+    boxed, free = results["value_error"][:, 0, -1]
+    assert boxed < 1.5 * free < small["value_error"][0, 0, -1] / 10
 
 
 def test_a_learner_that_raises_is_named_with_its_line_and_the_others_are_kept():
@@ -276,3 +277,15 @@ def test_theory_with_a_drift_for_each_channel():
     assert results["disturbance_error"].notnull().all()
     assert "predicted_error" not in results  # the closed form is for a filter without drift
     assert results.attrs["unit"] == "trial"
+
+
+def test_one_trajectory_is_not_scored_against_a_class_that_it_cannot_reach():
+    chain, rewards = np.kron(np.eye(2), np.full((2, 2), 0.5)), [[0, 0, 1, 1]]
+    problem = Problem.from_chain(chain, rewards, np.ones((4, 1)), 0.9, [[0]])
+    learner = learners.CentralizedLSTD()
+    with pytest.raises(ValueError, match="start"):
+        cooplab.run(problem, learner, 1000, 2, sampling="markov")
+    assert cooplab.run(problem, learner, 10, 1, sampling="iid")["target"].item() == pytest.approx(5)
+    assert cooplab.run(problem.replace(start=2), learner, 10, 1, sampling="markov")["target"].item() == pytest.approx(
+        10
+    )

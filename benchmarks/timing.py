@@ -2,6 +2,7 @@
 
 import os
 import platform
+import resource
 import time
 import warnings
 from pathlib import Path
@@ -10,14 +11,19 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 warnings.simplefilter("ignore")
 
 
-def best_times(rivals, rounds=3):
+def processor_time():
+    """Return the seconds that this process and its finished children have computed for."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def best_times(rivals, rounds=3, clock=processor_time):
     """Return each function's least time in seconds, after one call that compiles it."""
     times = {name: [] for name in rivals}
     for _ in range(1 + rounds):
         for name, function in rivals.items():
-            began = time.perf_counter()
+            began = clock()
             function()
-            times[name].append(time.perf_counter() - began)
+            times[name].append(clock() - began)
     return {name: min(seconds[1:]) for name, seconds in times.items()}
 
 

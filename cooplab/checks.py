@@ -18,7 +18,8 @@ from cooplab.messages import Failure, located
 from cooplab.running.jobs import Job, choose_engine
 from cooplab.tasks import FleetTask, ProblemTask, Task, ValueErrors, task_for
 from learners import LearnerWarning, Target, Team
-from learners.td.stepper import Stepper
+from learners.rules.rule import Rule
+from learners.rules.stepper import Stepper
 from mamdp_env import Problem
 
 SHORT = 12  # steps, in the checks of the contract
@@ -181,8 +182,8 @@ class _Checker:
             f"the {name} engine": Job(self.task, self.learner, name, (0,), checkpoints).run().estimate
             for name in engines
         }
-        rule.update = rule.readout = None
-        *_, last = step_rule(Stepper(rule, 1), self.task.sampler([0]), [0], checkpoints, (), lambda _: None)
+        rule = Rule(self.learner, self.task.briefing, traced=False)
+        *_, last = step_rule(Stepper(rule, [0]), self.task.sampler([0]), checkpoints, (), lambda _: None)
         expected = last.estimate
         for name, estimate in found.items():
             if np.isfinite(expected).all() and not np.abs(estimate - expected).max() <= 1e-9 * max(

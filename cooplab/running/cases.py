@@ -8,7 +8,7 @@ import numpy as np
 from cooplab.running.grid import Point
 from cooplab.tasks import Result, Task
 from learners import Learner
-from learners.td.rule import Rule
+from learners.rules.rule import Rule
 
 
 @dataclass(frozen=True, eq=False)

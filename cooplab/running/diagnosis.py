@@ -10,7 +10,7 @@ from cooplab.arguments import log_grid
 from cooplab.running.cases import Case
 from cooplab.running.jobs import Job, choose_engine
 from cooplab.tasks import Result
-from learners.td.rule import Rule
+from learners.rules.rule import Rule
 
 MAX_TEAM_NOTES = 3
 TRIAL_STEPS = 5000
@@ -54,7 +54,7 @@ def _stable_step(case: Case, rule: Rule, result: Result) -> str:
     open_ended = rule.update and case.task.reference == "exact"
     steps = TRIAL_STEPS if open_ended else min(result.checkpoints[-1], TRIAL_STEPS)
     engine = choose_engine("auto", rule, steps, 1)
-    largest = min(rule.first_default_step(case.task.briefing), rule.timed(np.arange(1))[0, 1] / 2 or np.inf)
+    largest = min(rule.first_default_step(case.task.briefing), rule.step_sizes(np.arange(1))[0] / 2 or np.inf)
     for cut in range(6):
         step_size = float(f"{0.95 * largest / 4**cut:.2g}")
         try:

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from cooplab.engines import mpi
-from cooplab.engines.compiled import CompiledStepper
 from cooplab.engines.stepping import Progress, step_rule
 from cooplab.messages import located, unknown
 from cooplab.running.loop import play
 from cooplab.tasks import Result, Snapshot, Task
 from learners import Learner, LearnerWarning
-from learners.td.rule import Rule
-from learners.td.stepper import Stepper
+from learners.rules.compiled import CompiledStepper
+from learners.rules.feeds import seeded_floats
+from learners.rules.rule import Rule
+from learners.rules.stepper import Stepper
 
 ENGINES = ("auto", "compiled", "numpy", "env", "mpi")
 DIVERGED = 1e3  # times the scorer's scale, or the first error if that is larger
@@ -91,13 +92,10 @@ class Job:
             [seed] = self.seeds
             return play(self.task, self.learner, seed, self.checkpoints, self.record, progress)
         if self.engine == "mpi":
-            found = mpi.lead(self, progress)
-        else:
-            kind = CompiledStepper if self.engine == "compiled" else Stepper
-            stepper = kind(Rule(self.learner, self.task.briefing), len(self.seeds))
-            sampler = self.task.sampler(self.seeds)
-            found = step_rule(stepper, sampler, self.seeds, self.checkpoints, self.record, progress)
-        return (Snapshot(x.estimate, x.variables, x.floats_sent, 64 * x.floats_sent) for x in found)
+            return mpi.lead(self, progress)
+        kind = CompiledStepper if self.engine == "compiled" else Stepper
+        stepper = kind(Rule(self.learner, self.task.briefing), self.seeds)
+        return step_rule(stepper, self.task.sampler(self.seeds), self.checkpoints, self.record, progress)
 
     def _for_each_agent(self, estimate: np.ndarray) -> np.ndarray:
         """A centralised learner's one estimate stands for every agent's."""
@@ -141,11 +139,10 @@ def choose_engine(asked: str, rule: Rule | None, steps: int, n_seeds: int) -> st
         return "env"
     if rule is None:
         raise ValueError(f"engine: {asked!r} runs only subclasses of TDLearner; use 'env' or 'auto'")
-    compiles = rule.update is not None and not rule.update.reads("ridge_solve")
     if asked == "auto":
         numpy_seconds = steps * (5e-5 + 1e-8 * n_seeds * rule.size)
-        return "compiled" if compiles and numpy_seconds > 0.05 else "numpy"  # about the time to compile
-    if (asked == "compiled" and not compiles) or (asked == "mpi" and rule.update is None):
+        return "compiled" if rule.compiles and numpy_seconds > 0.05 else "numpy"  # about the time to compile
+    if (asked == "compiled" and not rule.compiles) or (asked == "mpi" and rule.update is None):
         obstacle = rule.obstacle or "its update calls ridge_solve"
         raise ValueError(f"engine: {asked!r} cannot run {rule.name}, so use 'auto', or mend this: {obstacle}")
     return asked
@@ -156,5 +153,5 @@ def groups_of(seeds: Sequence[int], steps: int, rule: Rule | None, engine: str, 
     size = 1
     if rule and rule.update and engine != "env":
         most = min(max(16, 2**15 // steps), -(-len(seeds) // workers)) if engine == "compiled" else 256
-        size = max(1, min(most, 2**16 // (rule.size + 32 * rule.floats_a_step)))
+        size = max(1, min(most, 2**16 // (rule.size + 32 * seeded_floats(rule))))
     return [tuple(seeds[first : first + size]) for first in range(0, len(seeds), size)]

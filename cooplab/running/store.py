@@ -38,7 +38,7 @@ class Store:
     def shelf(self, case: Case, checkpoints: tuple[int, ...], record: Sequence[str]) -> "Shelf":
         """Return the place of this case's results."""
         job = _software(), case.task.digest, case.engine, checkpoints, record
-        rule = case.rule.digest(checkpoints[-1]) if hasattr(case.rule, "digest") and case.task.digest else None
+        rule = case.rule.digest(checkpoints[-1]) if case.rule and case.task.digest else None
         if rule is None:
             return Shelf(self._unfinished / _hash(*job, case.name, case.point), checkpoints)
         return Shelf(self._lasting / _hash(*job, rule, case.rule.learner.target), checkpoints)

@@ -12,7 +12,8 @@ from scipy.sparse import csgraph, linalg
 
 import learners
 from cooplab.tasks.result import Result
-from learners.td.rule import Rule
+from learners.rules import Variables
+from learners.rules.rule import Rule
 from mamdp_env import Network, Problem, oracle
 from mamdp_env.oracle.odes import MAX_AGENTS
 
@@ -54,7 +55,7 @@ def ode_estimates(problem: Problem, rule: Rule, checkpoints: Sequence[int], work
         ode = NETWORKED_ODES[declared.name](problem, declared.coupling)
     else:
         return None  # only the agents' mean follows it
-    return rule.learner.estimate(rule.Variables(**ode.solve(_ode_times(rule, checkpoints))))
+    return rule.learner.estimate(Variables(rule.names, ode.solve(_ode_times(rule, checkpoints)).__getitem__))
 
 
 def convergence_notes(problem: Problem, rule: Rule, result: Result, scale: float) -> list[str]:
@@ -70,7 +71,7 @@ def _ode_times(rule: Rule, checkpoints: Sequence[int]) -> np.ndarray:
     """Return the sum of the step sizes up to each checkpoint, from at most a thousand of them."""
     last = checkpoints[-1]
     steps = np.unique(np.geomspace(1, last + 1, 1000).round().astype(int)) - 1
-    alphas = rule.timed(np.minimum(steps, last - 1))[:, 1]
+    alphas = rule.step_sizes(np.minimum(steps, last - 1))
     sums = cumulative_trapezoid(alphas, steps, initial=0) + (alphas[0] - alphas) / 2
     return np.interp(checkpoints, steps, sums)
 
@@ -103,7 +104,7 @@ def _too_short(problem: Problem, rule: Rule, declared: ODE, steps: int) -> Itera
     time_constants = rate * _ode_times(rule, [steps])[0]
     if time_constants >= 1:
         return
-    first_step, longest = rule.timed(np.arange(1))[0, 1], problem.feature_norm
+    first_step, longest = rule.step_sizes(np.arange(1))[0], problem.feature_norm
     mixing_is_slowest = rate < central_rate / 2
     if mixing_is_slowest and longest > 2:
         cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"

@@ -4,7 +4,7 @@ import numpy as np
 
 from cooplab.tasks.task import Task
 from learners import Learner, Target, TDLearner
-from learners.td.rule import Rule
+from learners.rules.rule import Rule
 
 MAX_LINKS = 20_000  # a larger graph is left out of the results
 

@@ -124,7 +124,7 @@ class ProblemTask(EvaluationTask):
 
     def diagnose(self, learner: Learner, result: Result) -> Iterator[str]:
         if rule := self.rule(learner):
-            if self.independent and rule.update and any(node.key == "first" for node in rule.update.reads("sample")):
+            if self.independent and rule.update and rule.reads("first"):
                 yield 'It reads sample.first, which all independent samples set. For traces, use sampling="markov".'
             if not result.diverged.any():
                 yield from dynamics.convergence_notes(self.problem, rule, result, self.scale)

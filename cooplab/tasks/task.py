@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 
 from cooplab.tasks.result import Result
 from learners import Learner
-from learners.td.rule import Rule
+from learners.rules.rule import Rule
 from mamdp_env.briefing import Samples
 
 Arrays = dict[str, np.ndarray]

@@ -43,9 +43,9 @@ def analyze(problem: Problem, learner: Any, step: int = 0) -> Analysis:
 class _MeanDynamics(LinearRule):
     def __init__(self, task: ProblemTask, learner: Any, step: int) -> None:
         super().__init__(task, learner)
-        if any(node.key == 0 for node in self.tape.reads("timed")):
+        if self.rule.reads("step"):
             raise NotExact(f"{self.rule.name} reads sample.step, so it has no fixed dynamics; use cooplab.predict")
-        self._timed = self.rule.timed(np.array([step]))[0]
+        self._timed = self.timed(np.array([step]))[0]
         self._safe = self.rule.first_default_step(task.briefing)
         # What is conserved is counted where that is plain to see: in the mean, and in the mode that mixes fastest.
         # In a slow mode, rounding could not tell a conserved direction from one that barely moves.

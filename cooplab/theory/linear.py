@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from cooplab.tasks import ProblemTask, ValueErrors
-from learners.td.tape import BILINEAR, Tape
+from learners.rules.inputs import Input
+from learners.rules.tape import Tape
 from mamdp_env.oracle.odes import MAX_AGENTS
 
 MAX_ENTRIES = 3 * 10**7
@@ -29,15 +30,16 @@ class LinearRule:
             )
         if learner.target.trace_decay:
             raise NotExact(f"{rule.name} uses traces, which need one trajectory; the theory takes independent samples")
-        if rule.readout is None or not (is_affine(rule.update) and is_affine(rule.readout)):
+        if rule.readout is None or not (rule.update.is_affine and rule.readout.is_affine):
             raise NotExact(f"{rule.name} is not linear in its variables and its reward")
-        if rule.update.reads("per_agent") or rule.readout.reads("per_agent", "timed"):
+        if rule.update.inputs("per_agent") or rule.readout.inputs("per_agent", "schedule"):
             raise NotExact(f"{rule.name} has settings that differ between agents, or an estimate that varies in time")
         if problem.model.action_rewards is not None:
             raise NotExact("this problem's rewards depend on each agent's own action, which the modes do not separate")
         self.rule, self.tape, self.n_agents = rule, rule.update, rule.network.n_agents
         self.start = np.concatenate([x.ravel() for x in rule.initial.values()])
         self.size = len(self.start)
+        self.columns = ["sample.step", *(f"schedule.{name}" for name in rule.schedules)]
 
         model = problem.model
         state = model.row // model.n_summaries
@@ -51,6 +53,8 @@ class LinearRule:
             "next_phi": problem.features[following, None, None],
             "discount": problem.discount * ~problem.terminal[following, None, None, None],
             "first": np.ones((1, 1)),
+            "ratio": np.ones((1, 1)),
+            "feature_norm": np.full((1, 1), rule.feature_norm),
         }
         modes, eigenvalues = self._spectrum()
         #: What multiplies x in each block of the inputs, `(modes, 1 + mixings)`.
@@ -61,6 +65,10 @@ class LinearRule:
         self.rewards = (rewards.mean(axis=1, keepdims=True) if learner.centralized else rewards) @ modes
         self.errors = ValueErrors.of(task.projection, task.target(learner))
         self.readout = self._matrices(rule.readout, np.zeros(0))[0]
+
+    def timed(self, steps: np.ndarray) -> np.ndarray:
+        """Return the step's number and each schedule's value, as `(steps, columns)`."""
+        return np.column_stack([steps, *self.rule.timed(steps).values()])
 
     def maps(self, timed: np.ndarray) -> np.ndarray:
         """Return the matrix from the inputs to x⁺ for each outcome, `(outcomes, size, inputs)`, at one step."""
@@ -98,9 +106,10 @@ class LinearRule:
         probes = np.diag(np.append(np.ones(self.n_inputs - 1), 0))  # the last is all zeros, and finds the constant
         starts = dict(zip(self.rule.names, np.cumsum([0, *(x.size for x in self.rule.initial.values())]), strict=False))
 
-        def read(source: str, key: Any) -> np.ndarray:
-            if source == "timed":
-                return timed[key]
+        def read(wanted: Input) -> np.ndarray:
+            source, key = wanted.source, wanted.name
+            if wanted.label in self.columns:
+                return timed[self.columns.index(wanted.label)]
             if source == "sample":
                 return probes[None, :, -2, None, None] if key == "reward" else self._sample[key]
             like = np.atleast_2d(self.rule.initial[key])
@@ -142,16 +151,3 @@ class LinearRule:
 def refuse_huge(*sizes: int) -> None:
     if max(sizes) > MAX_ENTRIES:
         raise NotExact(f"the theory would need {max(sizes):,} numbers, past its limit of {MAX_ENTRIES:,}")
-
-
-def is_affine(tape: Tape) -> bool:
-    """Whether the outputs are linear in the variables and the reward, but for a constant."""
-    varies: list[bool] = []
-    for node in tape.nodes:
-        args = [varies[arg] for arg in node.args]
-        allowed = {"add": True, "subtract": True, "negative": True, **dict.fromkeys(BILINEAR, not all(args))}
-        allowed.update(divide=args[1:] != [True], where=args[:1] != [True])
-        if any(args) and not allowed.get(node.op, False):
-            return False
-        varies.append(any(args) or node.carries_state)
-    return True

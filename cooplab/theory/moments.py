@@ -10,7 +10,7 @@ from scipy.linalg import qr
 from cooplab.arguments import log_grid, named
 from cooplab.tasks import ProblemTask
 from cooplab.theory.linear import LinearRule, NotExact, refuse_huge
-from learners.td.tape import BILINEAR
+from learners.rules.tape import BILINEAR
 from mamdp_env import Problem
 
 BLOCK = 2048  # steps that share their anchors
@@ -53,8 +53,7 @@ class Moments(LinearRule):
         with np.errstate(all="ignore"):
             found = [self.expected_errors(*at) for step, at in enumerate(self._path(checkpoints[-1])) if step in wanted]
         errors = {name: np.nan_to_num([row[name] for row in found], nan=np.inf, posinf=np.inf) for name in found[0]}
-        shared = {node.key for node in self.tape.reads(*self.rule.mixings)}
-        return {**errors, "floats_sent": np.array([self.rule.floats_sent(step, shared) for step in checkpoints])}
+        return {**errors, "floats_sent": np.array([self.rule.floats_sent(step) for step in checkpoints])}
 
     def _path(self, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         n_modes, size = self.n_agents, self.size
@@ -81,9 +80,9 @@ class Moments(LinearRule):
 
     def _stretches(self, steps: int) -> Iterator[tuple[Terms, np.ndarray]]:
         """Yield terms, and for each of the next steps the weights `(steps, anchors)` that combine them."""
-        read = [node.key for node in self.tape.reads("timed")]
+        read = [self.columns.index(x.label) for x in self.tape.inputs("sample", "schedule") if x.label in self.columns]
         for first in range(0, steps, BLOCK):
-            timed = self.rule.timed(np.arange(first, min(first + BLOCK, steps)))
+            timed = self.timed(np.arange(first, min(first + BLOCK, steps)))
             basis = self._time_basis(timed)
             if basis is not None:
                 anchors = qr(basis.T, mode="r", pivoting=True)[1][: basis.shape[1]]
@@ -98,15 +97,18 @@ class Moments(LinearRule):
         For θ + αδφ they are 1 and α. There are none where step and sample are entangled, as in α / (1 + α φ·φ).
         """
         values = self.tape.values(
-            lambda source, key: timed[:, key, None, None, None] if source == "timed" else np.ones((1, 1))
+            lambda x: (
+                timed[:, self.columns.index(x.label), None, None, None] if x.label in self.columns else np.ones((1, 1))
+            )
         )
         constant = np.full((len(timed), 1), len(timed) ** -0.5)
         bases: list[np.ndarray] = []
         timely: list[bool] = []  # whether a node depends on nothing but the step
         for node, value in zip(self.tape.nodes, values, strict=True):
             args = [bases[arg] for arg in node.args]
-            timely.append(all(timely[arg] for arg in node.args) if args else node.op in ("timed", "constant"))
-            if node.op != "timed" and all(arg is constant for arg in args):
+            is_timed = node.op == "input" and node.key.label in self.columns
+            timely.append(all(timely[arg] for arg in node.args) if args else is_timed or node.op == "constant")
+            if not is_timed and all(arg is constant for arg in args):
                 bases.append(constant)
                 continue
             if timely[-1]:

@@ -1,72 +1,118 @@
 """The base of every TD learner: one rule, written once, for one agent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import numpy as np
+from numpy.typing import ArrayLike
 
+from learners.rules import Peers, RobbinsMonro, Sample, Schedule, Value, Variables, require_positive
 from learners.settings import refuse_shadowed
-from learners.td.schedules import RobbinsMonro, Schedule, require_positive
 from learners.td.team import TDTeam
 from mamdp_env.briefing import Briefing
 
 
 class Target(NamedTuple):
-    """What a learner converges to. The default is TD(0)'s fixed point for the mean reward."""
+    """What a learner converges to. The default is TD(0)'s fixed point for the mean reward.
+
+    Parameters
+    ----------
+    trace_decay : float
+        The λ of TD(λ)'s fixed point.
+    msbe : bool
+        Whether it is the minimiser of the Bellman error, and not a fixed point.
+    own_reward : bool
+        Whether it is each agent's own value. `run` still scores it against the team's.
+
+    Examples
+    --------
+    >>> Target(trace_decay=0.8)
+    Target(trace_decay=0.8, msbe=False, own_reward=False)
+    """
 
     trace_decay: float = 0.0
-    msbe: bool = False  # the minimiser of the Bellman error, and not a fixed point
-    own_reward: bool = False  # each agent's own value; `run` still scores it against the team's
+    msbe: bool = False
+    own_reward: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class TDLearner:
     """Subclass this as a frozen, keyword-only dataclass, name the `variables`, and write `update`.
 
-    `step_size` is a number, a `RobbinsMonro` schedule or a function of the step. The default is safe on the briefing's
-    graph and features. Any other setting may be a schedule too, unless it is annotated as a `Callable`.
+    A setting may be a number, a function of the step or a `PerAgent`; the rule reads its current value. One that is
+    annotated as a `Callable` is passed as it is.
+
+    Parameters
+    ----------
+    step_size : float or callable, optional
+        A number, a `RobbinsMonro` schedule or a function of the step. The default is safe on the briefing's graph and
+        features.
+
+    Examples
+    --------
+    >>> from learners import td_error
+    >>> class Gossip(TDLearner):
+    ...     def update(self, own, peers, sample, alpha):
+    ...         return peers.mixed.theta + alpha * sample.ratio * td_error(own.theta, sample) * sample.phi
+    >>> Gossip(step_size=0.1).start(Briefing(network=[[0, 1], [1, 0]], n_features=3, discount=0.9))
+    TDTeam(Gossip, 2 agents, 3 features, 0 steps)
     """
 
     family: ClassVar[str] = "td"
-    #: Whether it runs as one agent that sees the mean reward.
+    #: Whether it runs as one agent that sees every trajectory and the mean reward.
     centralized: ClassVar[bool] = False
-    #: Which of "link_failure", "message_loss", "period", "directed" and "disconnected" it copes with.
-    tolerates: ClassVar[tuple[str, ...]] = ()
+    #: Whether it is biased as soon as the honest agents' rewards or trajectories differ.
+    needs_equal_samples: ClassVar[bool] = False
 
     step_size: Schedule | None = None
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # a subclass may make either a property
         variables: ClassVar[Any]
+        tolerates: ClassVar[Any]
     else:
         #: The names of each agent's variables. The first is the estimate.
         variables = ("theta",)
+        #: The flaws of the network, and of the data, that it copes with.
+        tolerates = ()
 
     def __post_init__(self) -> None:
         refuse_shadowed(self)
         if self.step_size is not None and not callable(self.step_size):
             require_positive("step_size", self.step_size)
 
-    def update(self, own: Any, peers: Any, sample: Any, alpha: Any) -> Any:
-        """Return one agent's new variables, in the order of `variables`.
+    def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> Value | tuple[Value, ...]:
+        """Return one agent's new variables, in the order of `variables`. It must be a pure function.
 
-        `own` holds its variables by name, and so do `peers.laplacian`, `peers.mixed` and `peers.pushed`, which combine
-        them with its neighbours'. `sample` has `phi`, `next_phi`, `reward`, `discount`, `step` and `first`.
+        Parameters
+        ----------
+        own : Variables
+            The agent's variables, by name.
+        peers : Peers
+            The same, combined with its neighbours'.
+        sample : Sample
+            Its transition.
+        alpha : scalar
+            This step's step size.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method update(self, own, peers, sample, alpha)")
 
-    def initial(self, n_features: int) -> Any:
+    def initial(self, n_features: int) -> Mapping[str, ArrayLike] | Sequence[ArrayLike]:
         """Return the starting values, in order or by name. Each is a scalar, a vector or a matrix; by default zeros."""
         return {}
 
-    def estimate(self, own: Any) -> Any:
-        """Return one agent's estimate of θ*, from its variables."""
+    def estimate(self, own: Variables) -> Value:
+        """Return one agent's estimate of θ*, `(features,)`, from its variables."""
         return own[0]
 
     @property
     def target(self) -> Target:
         """What the estimate converges to."""
         return Target()
+
+    @property
+    def ode(self) -> Any:
+        """The `ODE` that the rule's mean follows, for the exact curve beside its results, or None."""
+        return None
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
         """Return the steps to use if none are given: below both 1/λmax(L) and 1/max‖φ‖²."""
@@ -76,11 +122,21 @@ class TDLearner:
         """Return the learner with any other settings filled in that depend on the briefing."""
         return self
 
-    def start(self, briefing: Briefing, seed: int = 0, state: Mapping[str, Any] | None = None) -> TDTeam:
-        """Return a new team. `seed` sets its actions and the network's faults, and `state` its initial values."""
+    def start(self, briefing: Briefing, seed: int = 0, state: Mapping[str, ArrayLike] | None = None) -> TDTeam:
+        """Return a new team.
+
+        Parameters
+        ----------
+        briefing : Briefing
+            All that the agents know of their problem.
+        seed : int
+            It sets their actions, `sample.uniform`, and the network's faults.
+        state : dict, optional
+            Starting values of variables, for all agents alike or with a leading axis of agents.
+        """
         return TDTeam(self, briefing, seed, state)
 
 
 def feature_energy(briefing: Briefing) -> float:
-    """Return max‖φ‖². TD(0) alone is stable in mean square at any step below its inverse."""
-    return float(np.square(briefing.feature_norm or 1.0))
+    """Return max ρ‖φ‖². On policy, TD(0) alone is stable in mean square at any step below its inverse."""
+    return briefing.max_ratio * (briefing.feature_norm or 1.0) ** 2

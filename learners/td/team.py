@@ -1,6 +1,5 @@
 """A team of TD agents, for use in any loop."""
 
-import dataclasses
 import json
 import warnings
 from collections.abc import Mapping
@@ -9,37 +8,80 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from learners.api import LearnerWarning
+from learners.rules.feeds import Feeds
+from learners.rules.rule import Rule
+from learners.rules.stepper import Stepper
 from learners.storage import load_arrays, save_arrays
-from learners.td.rule import Rule
-from learners.td.stepper import Stepper
-from mamdp_env.briefing import Briefing, Observations, Transition
+from learners.td.rollouts import SingleStep, checked_rollout
+from mamdp_env.briefing import Briefing, Observations
 
-BLOCK_FLOATS = 2**20  # link weights held at once
+#: Steps for which a `feature_norm` that was not stated is taken to be at least 1. The first few features may be tiny by
+#: chance, and a step to match them would throw θ far out.
+WARM_UP = 100
 
 
 class TDTeam:
-    """What a TD learner's agents have learned. `act` and `observe` take PettingZoo's dicts, and `update` arrays."""
+    """What a TD learner's agents have learned. Get one from the learner's `start`.
 
-    def __init__(self, learner: Any, briefing: Briefing, seed: int, state: Mapping[str, Any] | None) -> None:
-        self.learner, self.briefing = learner, briefing
-        self._rule = Rule(learner, briefing)
-        if self._rule.caveat:
-            warnings.warn(self._rule.caveat, LearnerWarning, stacklevel=3)
-        self._stepper = Stepper(self._rule, n_seeds=1)
-        self._seed, self._rng = int(seed), briefing.action_stream(seed)
-        #: How many updates the team has made.
-        self.steps = 0
-        self._first, self._longest = True, briefing.feature_norm or 1.0
-        self._last: tuple[Observations, Transition] | None = None
-        self._restore({name: self._starting_value(name, value) for name, value in (state or {}).items()})
+    `act` and `observe` take an environment's dicts or a vector environment's arrays, and `update` takes rollouts. A
+    rule that traces runs as machine code, which is compiled at the first update.
+
+    Examples
+    --------
+    >>> import learners
+    >>> team = learners.ConsensusTD().start(Briefing(network=[[0, 1], [1, 0]], n_features=1, discount=0.5))
+    >>> phi = np.ones((5000, 1))
+    >>> team.update(phi, np.tile([1.0, 1.0], (5000, 1)), phi)
+    >>> team.values([1.0]).round(3)
+    array([2., 2.])
+    """
+
+    def __init__(self, learner: object, briefing: Briefing, seed: int, state: Mapping[str, ArrayLike] | None) -> None:
+        self.learner = learner
+        self.briefing = briefing
+        self._rule = rule = Rule(learner, briefing)
+        if rule.caveat:
+            warnings.warn(rule.caveat, LearnerWarning, stacklevel=3)
+        self._rng = briefing.action_stream(seed)
+        self._seeds = [int(seed)]
+        self._stepper = _fastest_stepper(rule, self._seeds)
+        self._single = SingleStep(briefing)
+        self._supplied: Feeds = {}
+        self._estimate: np.ndarray | None = None
+        self._longest = briefing.feature_norm or 0.0
+        self._ignores_ratio = not rule.reads("ratio")
+        # For each copy of the environment: whether its next transition begins an episode, or is an automatic reset.
+        self._first = np.ones((1, 1 if briefing.shared_state else briefing.n_agents), bool)
+        self._resetting = np.zeros(0, bool)
+        self._following: tuple[Observations | None, bytes] = None, b""
+        for name, value in (state or {}).items():
+            start = self._starting_value(name, value)
+            slots = self._stepper.ring[name]
+            slots[:] = start.reshape(-1, *slots.shape[-2:])
+
+    def __repr__(self) -> str:
+        sizes = f"{self.briefing.n_agents} agents, {self.briefing.n_features} features, {self.steps:,} steps"
+        return f"TDTeam({self._rule.name}, {sizes})"
+
+    def __reduce__(self) -> tuple:
+        """A copy needs machine code and memory of its own."""
+        return TDTeam, (self.learner, self.briefing, 0, None), self._arrays()
+
+    def __setstate__(self, arrays: dict[str, np.ndarray]) -> None:
+        self._restore(arrays)
+
+    @property
+    def steps(self) -> int:
+        """How many transitions the team has learned from."""
+        return self._stepper.step
 
     @property
     def estimate(self) -> np.ndarray:
         """Each agent's estimate of θ*, as `(agents, features)`."""
-        shape = (self.briefing.n_agents, self.briefing.n_features)
-        return np.broadcast_to(self._stepper.estimate(self.steps)[0], shape).copy()
+        return self._current_estimate().copy()
 
     @property
     def state(self) -> dict[str, np.ndarray]:
@@ -49,80 +91,220 @@ class TDTeam:
     @property
     def floats_sent(self) -> float:
         """How many numbers an average agent has sent so far."""
-        return self._rule.floats_sent(self.steps, self._stepper.shared)
+        return self._rule.floats_sent(self.steps)
 
-    def values(self, phi: Any) -> np.ndarray:
-        """Return each agent's value for features `(..., features)`, as `(..., agents)`."""
-        if np.shape(phi)[-1:] != (self.briefing.n_features,):
-            raise ValueError(f"phi: expected shape (..., {self.briefing.n_features}), got {np.shape(phi)}")
-        return np.asarray(phi) @ self.estimate.T
+    @property
+    def bits_sent(self) -> float:
+        """How many bits they took: 64 a number, unless the rule compresses them."""
+        return self._rule.bits_sent(self.steps)
 
-    def update(self, phi: Any, rewards: Any, next_phi: Any, terminated: Any = False, truncated: Any = False) -> None:
-        """Learn from `phi` `(features,)` and `rewards` `(agents,)`. A leading axis holds steps, in order."""
-        samples = self.briefing.samples(phi, rewards, next_phi, terminated, truncated, self._first)
-        count = samples.state.shape[1]
-        lengths = np.linalg.norm(samples.features, axis=1).reshape(2, count).max(axis=0)
-        longest = np.maximum.accumulate(np.append(self._longest, lengths))
-        most = max(1, BLOCK_FLOATS // (1 + self._rule.floats_a_step))
-        cuts = {*range(0, count, most), *np.flatnonzero(np.diff(longest)).tolist(), count}
-        for start, stop in pairwise(sorted(cuts)):
-            if longest[start + 1] > self._longest * (1 + 1e-9):
-                self._meet(longest[start + 1])
-            block = self._rule.block(samples.part(start, stop), [self._seed], self.steps)
-            self._stepper.advance(block, 0, stop - start)
-            self.steps += stop - start
-        if count:
-            self._first = bool(np.ravel(terminated)[-1] or np.ravel(truncated)[-1])
+    def values(self, phi: ArrayLike) -> np.ndarray:
+        """Return each agent's value of the same features.
 
-    def act(self, observations: Observations) -> dict[str, Any]:
-        """Draw every agent's action from the policy that is being evaluated."""
+        Parameters
+        ----------
+        phi : (..., features)
+
+        Returns
+        -------
+        (..., agents)
+        """
+        phi = np.asarray(phi)
+        if phi.shape[-1:] != (self.briefing.n_features,):
+            raise ValueError(f"phi: expected shape (..., {self.briefing.n_features}), got {phi.shape}")
+        return phi @ self._current_estimate().T
+
+    def update(
+        self,
+        phi: ArrayLike,
+        rewards: ArrayLike,
+        next_phi: ArrayLike,
+        terminated: ArrayLike = False,
+        truncated: ArrayLike = False,
+        valid: ArrayLike | None = None,
+        ratio: ArrayLike | None = None,
+    ) -> None:
+        """Learn from one transition, or from a rollout. Bad input leaves the team as it was.
+
+        The leading axes, `...`, are none, `(steps,)` or `(steps, envs)`, and `rewards` tells which. Each valid row is
+        one step of the rule, and each copy of the environment has traces of its own. If the briefing has
+        `shared_state=False`, every argument but `valid` has an axis of agents after the leading ones.
+
+        Parameters
+        ----------
+        phi, next_phi : (..., features)
+            The features of the state and of the next state.
+        rewards : (..., agents)
+        terminated, truncated : bool or (...)
+            Whether the episode ended there. A truncation bootstraps; a termination does not.
+        valid : (...), optional
+            False for rows to leave out, such as those of an automatic reset. They may hold anything.
+        ratio : (...), optional
+            Off policy, the importance ratio π/μ of the action taken.
+        """
+        if ratio is not None and self._ignores_ratio and np.any(np.not_equal(ratio, 1)):
+            self._ignores_ratio = False  # say it once
+            message = f"{self._rule.name} never reads sample.ratio, so off policy it is biased; ConsensusGTD is not."
+            warnings.warn(message, LearnerWarning, stacklevel=2)
+        transition = phi, rewards, next_phi, terminated, truncated, valid, ratio
+        if self._single.fill(transition, self._first, self._longest):
+            self._learn(self._single.feeds, 1)
+            return
+
+        rollout = checked_rollout(self.briefing, *transition)
+        n_copies = rollout.valid.shape[1]
+        if not rollout.valid.size:
+            return
+        if n_copies != len(self._first):
+            self._first = np.ones((n_copies, self._first.shape[1]), bool)
+            self._stepper.keep_traces(n_copies)
+        # Where the tape cannot tell which variables are traces, each copy's rows must be episodes of their own.
+        by_copy = n_copies > 1 and self._rule.reads("first") and not self._rule.traces
+        first = rollout.first(self._first | by_copy)
+        self._learn_rows(rollout.feeds(self.briefing.discount, first[:-1], by_copy))
+        self._first = first[-1].copy()
+
+    def act(self, observations: Observations | np.ndarray) -> Any:
+        """Draw every agent's action from the briefing's policy.
+
+        Parameters
+        ----------
+        observations : dict by agent, or (envs, agents, size)
+
+        Returns
+        -------
+        dict by agent, or (envs, agents)
+        """
         if self.briefing.policy is None:
             raise ValueError("this briefing holds no policy; choose the actions yourself, or use Briefing.for_env")
         return self.briefing.policy(observations, self._rng)
 
     def observe(
         self,
-        observations: Observations,
-        actions: Mapping[str, Any],
-        rewards: Mapping[str, float],
-        next_observations: Observations,
-        terminations: Mapping[str, bool],
-        truncations: Mapping[str, bool],
+        observations: Observations | np.ndarray,
+        actions: Mapping[str, Any] | np.ndarray,
+        rewards: Mapping[str, float] | np.ndarray,
+        next_observations: Observations | np.ndarray,
+        terminations: Mapping[str, bool] | np.ndarray,
+        truncations: Mapping[str, bool] | np.ndarray,
     ) -> None:
-        """Learn from one step of the environment."""
-        transition = self.briefing.read(observations, rewards, next_observations, terminations, truncations)
-        if self._last and self._last[0] is observations:
-            transition.check_follows(self._last[1])
-        self.update(*transition)
-        self._last = next_observations, transition
+        """Learn from one step of an environment. The automatic resets of a vector environment are left out.
+
+        Parameters
+        ----------
+        observations, next_observations : dict by agent, or (envs, agents, size)
+        actions, rewards : dict by agent, or (envs, agents)
+        terminations, truncations : dict by agent, or (envs,)
+        """
+        step = observations, rewards, next_observations, terminations, truncations
+        if isinstance(observations, np.ndarray):
+            resetting = self._resetting if len(self._resetting) == len(observations) else None
+            transition = self.briefing.transition(*step, resetting)
+            self.update(*(None if part is None else np.asarray(part)[None] for part in transition))
+            self._resetting = np.logical_or(terminations, truncations)
+            return
+        transition = self.briefing.transition(*step)
+        following = np.asarray(transition.next_phi).tobytes()
+        if observations is self._following[0]:
+            self._check_follows(np.asarray(transition.phi).tobytes(), following)
+        try:
+            self.update(*transition)
+        except ValueError:
+            if self.briefing.shared_state:
+                self.briefing.read(*step)  # which names the fault in terms of the user's `features` and agents
+            raise
+        self._following = next_observations, following
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write all that `load` needs to carry on bit for bit."""
-        progress = json.dumps([self.steps, self._first, self._longest, self._seed, self._rng.bit_generator.state])
-        save_arrays(path, f"{self._rule.name} team", {"__progress__": progress, **self.state})
+        save_arrays(path, f"{self._rule.name} team", self._arrays())
 
     def load(self, path: str | PathLike[str]) -> None:
         """Take over the variables, the step count and the random state of a saved team. The settings stay."""
         saved = load_arrays(path, f"{self._rule.name} team")
-        progress = json.loads(str(saved.pop("__progress__")))
-        found, expected = ({name: x.shape for name, x in state.items()} for state in (saved, self.state))
+        found, expected = (
+            {name: x.shape for name, x in arrays.items() if not name.startswith("__")}
+            for arrays in (saved, self._arrays())
+        )
         if found != expected:
             raise ValueError(f"{path} holds variables of shapes {found}, but this team's are {expected}")
-        self.steps, self._first, longest, self._seed, self._rng.bit_generator.state = progress
-        self._meet(longest)
         self._restore(saved)
 
-    def _meet(self, feature_norm: float) -> None:
-        """Keep the default step safe for the longest feature vector met so far."""
-        self._longest = float(feature_norm)
-        if self._rule.learner.step_size is None:
-            briefing = dataclasses.replace(self.briefing, feature_norm=self._longest)
-            self._rule.schedules["step_size"] = self._rule.learner.default_step(briefing)
+    def _current_estimate(self) -> np.ndarray:
+        if self._estimate is None:
+            estimate = self._stepper.estimate()[0]
+            self._estimate = estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
+        return self._estimate
 
-    def _restore(self, state: Mapping[str, np.ndarray]) -> None:
-        self._stepper.restore({name: value[None] for name, value in state.items()})
+    def _learn_rows(self, feeds: Feeds) -> None:
+        """Learn in stretches, within each of which the default step size respects one bound on the features."""
+        phi, next_phi, ratio = feeds["sample.phi"][0], feeds["sample.next_phi"][0], feeds["sample.ratio"][0, ..., 0]
+        energy = np.maximum(np.einsum("stf,stf->st", phi, phi), np.einsum("stf,stf->st", next_phi, next_phi))
+        energy *= np.maximum(ratio / self.briefing.max_ratio, 1.0)  # a larger ratio acts as longer features do
+        lengths = np.sqrt(energy.max(axis=1))
+        cuts = {0, len(lengths), min(len(lengths), max(0, WARM_UP - self.steps))}
+        if lengths.max(initial=0.0) > self._longest * (1 + 1e-9):
+            records = np.maximum.accumulate(np.append(self._longest, lengths))
+            cuts.update(np.flatnonzero(np.diff(records)).tolist())
+        for start, stop in pairwise(sorted(cuts)):
+            if lengths[start] > self._longest * (1 + 1e-9):  # rounding alone changes nothing
+                self._longest = float(lengths[start])
+            self._learn({label: x[:, start:stop] for label, x in feeds.items()}, stop - start)
 
-    def _starting_value(self, name: str, value: Any) -> np.ndarray:
+    def _learn(self, feeds: Feeds, steps: int) -> None:
+        stepper, rule = self._stepper, self._rule
+        warming_up = stepper.step < WARM_UP and not self.briefing.feature_norm
+        feature_norm = max(self._longest, 1.0) if warming_up else self._longest or 1.0
+        if feature_norm != rule.feature_norm:
+            rule.set_feature_norm(feature_norm)
+            stepper.refresh()
+        if feeds is not self._supplied or rule.learner.centralized:  # which derives its own feeds from these
+            stepper.supply(feeds)
+            self._supplied = feeds
+        self._estimate = None
+        stepper.advance(steps)
+
+    def _check_follows(self, current: bytes, following: bytes) -> None:
+        """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""
+        if current == following and current != self._following[1] and not self._first.any():
+            raise ValueError(
+                "features: its answer for the earlier observations changed with the step. Let it read only its "
+                "argument, not env.state(), and copy observations whose arrays the environment reuses"
+            )
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        """Return the variables by name, the older values that delayed messages hold as "name-age", and all else."""
+        rule, stepper = self._rule, self._stepper
+        progress = [self.steps, self._first.tolist(), self._longest, *self._seeds, self._rng.bit_generator.state]
+        arrays = {
+            "__progress__": np.array(json.dumps(progress)),
+            "__resetting__": self._resetting,
+            "__shared__": np.array(sorted(rule.shared), str),
+            **{f"__traces__{name}": x.copy() for name, x in stepper.traces.items()},
+        }
+        for age in range(rule.network.delay + 1):
+            for name, x in stepper.held(age).items():
+                arrays[_saved_name(name, age)] = x.reshape(-1, *rule.initial[name].shape).copy()
+        return arrays
+
+    def _restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        rule, stepper = self._rule, self._stepper
+        progress = json.loads(str(arrays["__progress__"]))
+        stepper.step, first, self._longest, self._seeds[0], self._rng.bit_generator.state = progress
+        self._first = np.array(first, bool, ndmin=2) | np.zeros(self._first.shape[1], bool)
+        self._resetting = arrays.get("__resetting__", np.zeros(0, bool))
+        self._estimate, self._following = None, (None, b"")
+        if rule.update is None:
+            rule.shared.update(map(str, arrays.get("__shared__", ())))
+        stepper.refresh()
+        stepper.keep_traces(len(self._first))
+        for name, x in stepper.traces.items():
+            x[:] = arrays.get(f"__traces__{name}", 0.0)
+        for age in range(rule.network.delay + 1):
+            for name, x in stepper.held(age).items():
+                x[:] = arrays[_saved_name(name, age)].reshape(x.shape)
+
+    def _starting_value(self, name: str, value: ArrayLike) -> np.ndarray:
         if name not in self._rule.initial:
             raise ValueError(f"state: {self._rule.name} has no variable {name!r}, only {self._rule.names}")
         shape, array = self.state[name].shape, np.array(value, dtype=np.float64)
@@ -131,3 +313,15 @@ class TDTeam:
                 f"state[{name!r}]: expected finite numbers of shape {shape} or {shape[1:]}, got {array.shape}"
             )
         return np.broadcast_to(array, shape)
+
+
+def _saved_name(name: str, age: int) -> str:
+    return f"{name}-{age}" if age else name
+
+
+def _fastest_stepper(rule: Rule, seeds: list[int]) -> Stepper:
+    if not rule.compiles:
+        return Stepper(rule, seeds)
+    from learners.rules.compiled import CompiledStepper  # importing `learners` must not load LLVM
+
+    return CompiledStepper(rule, seeds)

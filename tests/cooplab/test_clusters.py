@@ -141,7 +141,7 @@ def test_ranks_send_only_shared_variables_and_only_to_their_neighbours(study):
 import networkx as nx, learners, mamdp_env
 from mpi4py import MPI
 from cooplab.engines.mpi import RankStepper
-from learners.td.rule import Rule
+from learners.rules.rule import Rule
 
 class Spy:
     rank, size, Irecv, sent = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size, MPI.COMM_WORLD.Irecv, []
@@ -150,7 +150,7 @@ class Spy:
         return MPI.COMM_WORLD.Isend(buffer, rank)
 
 briefing = mamdp_env.Briefing(network=nx.path_graph(6), n_features=4, discount=0.9)
-RankStepper(Rule(learners.ConsensusLSTD(), briefing), 1, Spy()).exchange()
+RankStepper(Rule(learners.ConsensusLSTD(), briefing), [0], Spy()).messages()
 assert sorted(Spy.sent) == [[(1, 4)], [(0, 4), (2, 4)], [(1, 4)]][Spy.rank], Spy.sent
 """
     done = launch("mpiexec", "-n", 3, sys.executable, "-c", script, study=study)

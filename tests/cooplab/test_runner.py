@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cooplab
 import ilc_env
 import learners
-from cooplab.engines import kernel
 from cooplab.running.plan import Plan
 from learners import DistributedTDv1, DistributedTDv2, LearnerWarning, RobbinsMonro
+from learners.rules.compiler import kernel
 from mamdp_env import Network, Problem, oracle, problems
 
 GRAPH = nx.lollipop_graph(3, 2)

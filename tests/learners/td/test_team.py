@@ -1,3 +1,9 @@
+import copy
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -39,7 +45,7 @@ def test_without_a_stated_feature_norm_the_default_step_follows_the_features():
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        (0, np.ones((30, 3)), "phi: expected 2 features"),
+        (0, np.ones((30, 3)), r"phi: expected shape \(30, 2\)"),
         (1, np.full((30, 3), np.nan), r"rewards: entry \[0, 0\] is nan"),
         (1, np.ones((30, 4)), "rewards: expected shape"),
         (2, np.ones((29, 2)), "next_phi: expected shape"),
@@ -95,3 +101,198 @@ def test_a_team_warns_when_its_assumptions_do_not_hold():
     lossy = Briefing(network=Network(nx.path_graph(3), message_loss=0.1), n_features=2, discount=0.5)
     with pytest.warns(learners.LearnerWarning, match="PushSumTD and ConsensusLSTD cope"):
         learners.TrackingTD().start(lossy)
+
+
+def rollout(rng, *leading, agents=()):
+    """Arguments of `update` for three agents and two features."""
+    phi, next_phi = rng.normal(size=(2, *leading, *agents, 2))
+    terminated, truncated = rng.random((2, *leading, *agents)) < 0.15
+    return phi, rng.normal(size=(*leading, 3)), next_phi, terminated, truncated
+
+
+class OffPolicyTraces(learners.TDLearner):
+    variables = ("theta", "z")
+
+    def update(self, own, peers, sample, alpha):
+        z = sample.ratio * (sample.phi + (1 - sample.first) * 0.4 * own.z)
+        return peers.mixed.theta + alpha * learners.td_error(own.theta, sample) * z, z
+
+
+class Untraced(OffPolicyTraces):
+    def update(self, own, peers, sample, alpha):
+        return super().update(own, peers, sample, float(alpha))
+
+
+@pytest.mark.parametrize("shared_state", [True, False])
+@pytest.mark.parametrize("kind", [OffPolicyTraces, Untraced])
+def test_each_copy_has_its_own_traces_and_masked_rows_may_hold_anything(kind, shared_state, tmp_path):
+    rng, agents = np.random.default_rng(1), () if shared_state else (3,)
+    phi, rewards, next_phi, terminated, truncated = rollout(rng, 12, 4, agents=agents)
+    ratio, valid = rng.uniform(0, 2, terminated.shape), rng.random((12, 4)) > 0.2
+    terminated = terminated.astype(np.float32)
+    for array in (phi, rewards, next_phi, terminated, ratio):
+        array[~valid] = np.nan
+
+    mixing = np.array([[2, 1, 0], [1, 1, 1], [0, 1, 2]]) / 3
+    theta, z = np.zeros((3, 2)), np.zeros((4, 3, 2))
+    rows = list(np.ndindex(12, 4))
+    if kind is Untraced:  # each call's rows go copy by copy, and its traces start afresh
+        rows.sort(key=lambda row: (row[0] >= 5, row[1]))
+    for row in rows:
+        if not valid[row] or (kind is Untraced and row[0] == 5):
+            z[row[1]] = 0
+        if valid[row]:
+            trace = ratio[row][..., None] * (phi[row] + 0.4 * z[row[1]])
+            future = 0.5 * (1 - terminated[row]) * (theta * next_phi[row]).sum(axis=1)
+            theta = mixing @ theta + 0.05 * (rewards[row] + future - (theta * phi[row]).sum(axis=1))[:, None] * trace
+            z[row[1]] = trace * np.logical_not(terminated[row] + truncated[row])[..., None]
+
+    briefing = Briefing(network=nx.path_graph(3), n_features=2, discount=0.5, shared_state=shared_state)
+    arguments = phi, rewards, next_phi, terminated, truncated, valid, ratio
+    team, successor = (kind(step_size=0.05).start(briefing) for _ in range(2))
+    team.update(*(x[:5] for x in arguments))
+    team.save(tmp_path / "team")
+    successor.load(tmp_path / "team")
+    successor.update(*(x[5:] for x in arguments))
+    assert successor.steps == valid.sum()
+    assert_allclose(successor.estimate, theta, rtol=1e-12)
+
+
+@pytest.mark.parametrize("learner", [OffPolicyTraces(), learners.CentralizedTD(), learners.DistributedTDv2()])
+@pytest.mark.parametrize("shared_state", [True, False])
+def test_single_steps_copies_and_one_batch_agree_bit_for_bit(learner, shared_state):
+    network = Network(nx.path_graph(3), delay=2, message_loss=0.2)
+    briefing = Briefing(network=network, n_features=2, discount=0.5, shared_state=shared_state)
+    phi, rewards, next_phi, *flags = rollout(np.random.default_rng(2), 1500, agents=() if shared_state else (3,))
+    steps = 0.01 * phi, rewards, 0.01 * next_phi, *flags
+    with warnings.catch_warnings(action="ignore", category=learners.LearnerWarning):
+        whole, stepwise = learner.start(briefing), learner.start(briefing)
+        whole.update(*steps)
+        for count, step in enumerate(zip(*steps, strict=True)):
+            stepwise.update(*step)
+            if count in (50, 701):
+                stepwise = copy.deepcopy(stepwise)
+    assert np.isfinite(whole.estimate).all()
+    assert_array_equal(whole.estimate, stepwise.estimate)
+
+
+def test_a_centralised_team_averages_over_the_agents_trajectories():
+    phi, rewards, next_phi, *_ = rollout(np.random.default_rng(3), 20, agents=(3,))
+    briefing = Briefing(network=nx.path_graph(3), n_features=2, discount=0.5, shared_state=False)
+    team, theta = learners.CentralizedTD(step_size=0.1).start(briefing), np.zeros(2)
+    team.update(phi, rewards, next_phi)
+    for step in range(20):
+        theta = theta + 0.1 * (rewards[step] + (0.5 * next_phi[step] - phi[step]) @ theta) @ phi[step] / 3
+    assert_allclose(team.estimate, [theta] * 3, rtol=1e-12)
+    assert (team.state["theta"].shape, team.floats_sent) == ((1, 2), 0)
+
+
+@pytest.mark.parametrize("scale", [1e-2, 1e-4, 1e-9])
+def test_small_features_are_learned_in_ones_own_loop(scale):
+    team = learners.ConsensusTD().start(Briefing(network=nx.cycle_graph(4), n_features=1, discount=0.9))
+    phi = np.full((5000, 1), scale)
+    team.update(phi, np.ones((5000, 4)), phi)
+    assert_allclose(team.values(phi[0]), 1 / (1 - 0.9), rtol=1e-2)
+
+
+def test_a_tiny_first_feature_does_not_throw_the_estimate_out():
+    team, phi = learners.IndependentTD().start(ALONE), np.array([[1e-9], [1e-9], [1], [1]])
+    team.update(phi[:-1], np.ones((3, 1)), phi[1:])
+    assert 0 < team.estimate.item() < 2
+
+
+@pytest.mark.parametrize("leading", [(), (6,), (6, 4)])
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("phi", lambda x: x * np.nan, r"phi: entry \[.*\] is nan; it must be finite"),
+        ("phi", lambda x: np.ma.masked_greater(x, -9), "phi: entry .* is nan"),
+        ("phi", lambda x: x * 1j, "phi: expected an array of real numbers"),
+        ("phi", lambda x: np.stack([x] * 3, axis=-2), "shared_state=False"),
+        ("rewards", lambda x: x + np.array([0, np.inf, 0]), "rewards: entry .* is inf, for agent_1"),
+        ("next_phi", lambda x: x[..., :1], r"next_phi: expected shape \(.*2,?\), to go with rewards"),
+        ("truncated", lambda x: x + 0.5, "truncated: .* true or false"),
+        ("ratio", lambda _: -1.0, "ratio: .* not negative"),
+        ("valid", lambda _: np.ones(7, bool), "valid: expected shape"),
+    ],
+)
+def test_bad_input_names_its_argument_and_leaves_the_team_as_it_was(leading, name, spoil, message):
+    names = ("phi", "rewards", "next_phi", "terminated", "truncated")
+    good = dict(zip(names, rollout(np.random.default_rng(4), *leading), strict=True))
+    briefing = Briefing(network=nx.path_graph(3), n_features=2, discount=0.5)
+    team, twin = OffPolicyTraces().start(briefing), OffPolicyTraces().start(briefing)
+    team.update(**good)
+    with pytest.raises(ValueError, match=message):
+        team.update(**good | {name: spoil(good.get(name))})
+    team.update(**good)
+    twin.update(**good)
+    twin.update(**good)
+    assert_array_equal(team.estimate, twin.estimate)
+
+
+def test_a_rollout_without_valid_rows_changes_nothing():
+    team = learners.DistributedTDv2().start(BRIEFING)
+    team.update(*(x[:0] for x in ROLLOUT))
+    team.update(*ROLLOUT, valid=np.zeros(30, bool))
+    assert team.steps == 0
+
+
+def test_values_are_solved_for_only_after_learning():
+    calls = []
+
+    class Counted(learners.TDLearner):
+        def update(self, own, peers, sample, alpha):
+            return own.theta + sample.phi
+
+        def estimate(self, own):
+            calls.append(float(own.theta[0]))  # which does not trace
+            return own.theta
+
+    team = Counted().start(ALONE)
+    for expected in (1, 2):
+        team.update([1.0], [0.0], [1.0])
+        team.estimate[:] = 99
+        assert team.values([1.0]) == team.values([1.0]) == expected
+    assert calls == [1, 2]
+
+
+def test_a_schedule_is_asked_only_for_the_steps_that_are_taken():
+    team = learners.IndependentTD(step_size=[1.0, 0.5].__getitem__).start(ALONE)
+    for _ in range(2):
+        team.update([1.0], [1.0], [1.0])
+    assert team.estimate.item() == 1.25
+
+
+def test_a_team_warns_of_ratios_that_its_rule_ignores():
+    class OnPolicy(learners.TDLearner):
+        def update(self, own, peers, sample, alpha):
+            return own.theta + alpha * sample.reward * sample.phi
+
+    with pytest.warns(learners.LearnerWarning, match="never reads sample.ratio"):
+        OnPolicy().start(ALONE).update([1.0], [1.0], [1.0], ratio=2.0)
+
+
+@pytest.mark.parametrize(("name", "learner"), [("v2", learners.DistributedTDv2()), ("lstd", learners.ConsensusLSTD())])
+def test_a_team_of_format_1_carries_on(name, learner):
+    """The files hold 6,000 steps like these. The other team takes them all here, as its twin."""
+
+    def teach(team, rng):
+        phi = np.eye(3)[rng.integers(3, size=2001)]
+        team.update(phi[:-1], phi[:-1] @ np.arange(15.0).reshape(3, 5), phi[1:])
+
+    briefing, rng = Briefing(network=nx.cycle_graph(5), n_features=3, discount=0.8), np.random.default_rng(0)
+    loaded, twin = learner.start(briefing), learner.start(briefing, seed=1)
+    path = Path(__file__).with_name("format_1") / f"{name}.npz"
+    loaded.load(path)
+    with np.load(path) as saved:
+        assert all(np.array_equal(x, saved[variable]) for variable, x in loaded.state.items())
+    for _ in range(3):
+        teach(twin, rng)
+    for team in (loaded, twin):
+        teach(team, np.random.default_rng(1))
+    assert_allclose(loaded.estimate, twin.estimate, rtol=1e-9)
+
+
+def test_importing_learners_loads_no_compiler():
+    code = "import sys, learners; assert not {'llvmlite', 'numba'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

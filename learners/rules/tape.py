@@ -6,19 +6,17 @@ operation touches the first two axes, so none can read across seeds or agents.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-SCALAR, VECTOR, MATRIX = range(3)
-MIXINGS = ("laplacian", "mixed", "pushed")
+from learners.rules.inputs import Input, Read
 
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "negative", "absolute", "maximum", "minimum", "sqrt", "power")
 FUNCTIONS = (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "hypot", "copysign", "fmod", "fmax", "fmin"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arctanh"),
-    *("floor", "ceil", "trunc", "rint"),
+    *("floor", "ceil", "trunc", "rint", "sign"),
 )
 BILINEAR = ("multiply", "dot", "vector_matrix", "outer")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
@@ -29,8 +27,16 @@ def _as_number(compare: np.ufunc) -> Callable:
 
 
 def _ridge_solve(matrix: np.ndarray, vector: np.ndarray, ridge: np.ndarray) -> np.ndarray:
-    normal = matrix.mT @ matrix + ridge**2 * np.eye(matrix.shape[-1])
-    return np.linalg.solve(normal, (vector @ matrix).mT).mT
+    """Solve the augmented system for the scaled residual and x. The normal equations would square the conditioning."""
+    matrix, diagonal, _ = np.broadcast_arrays(matrix, ridge * np.eye(matrix.shape[-1]), vector)
+    system = np.block([[diagonal, matrix], [matrix.mT, -diagonal]])
+    right_side = np.concatenate([vector, np.zeros_like(vector)], axis=-1)
+    return np.linalg.solve(system, right_side.mT).mT[..., matrix.shape[-1] :]
+
+
+def _top_k(x: np.ndarray, k: np.ndarray) -> np.ndarray:
+    rank = np.argsort(-np.abs(x), stable=True).argsort()
+    return np.where((rank < k) | np.isnan(x), x, 0.0)
 
 
 OPERATIONS: dict[str, Callable] = {
@@ -39,25 +45,20 @@ OPERATIONS: dict[str, Callable] = {
     "dot": lambda left, right: np.vecdot(left, right)[..., None, :],  # a vector or a matrix, times a vector
     "vector_matrix": np.matmul,
     "outer": lambda left, right: left.mT * right,
+    "max": lambda x: x.max(axis=-1, keepdims=True),
     "ridge_solve": _ridge_solve,
+    "top_k": _top_k,
+    "quantized": lambda x, bits: x,  # only marks what the value costs to send
 }
 
 
 class Node(NamedTuple):
-    """An operation on earlier nodes, or an input.
-
-    An input's `op` is its source: "own", a mixing, "sample", "timed", "per_agent" or "constant", and `key` names it.
-    """
+    """An operation on earlier nodes, an "input" whose `key` is an `Input`, or the "constant" number `key`."""
 
     op: str
     rank: int
     args: tuple[int, ...] = ()
     key: Any = None
-
-    @property
-    def carries_state(self) -> bool:
-        """Whether it is a variable or the reward: what differs between agents, and what a linear rule is linear in."""
-        return self.op in ("own", *MIXINGS) or (self.op, self.key) == ("sample", "reward")
 
 
 @dataclass(frozen=True)
@@ -75,29 +76,38 @@ class Tape:
         for index in reversed(range(len(nodes))):
             if index in needed:
                 needed.update(nodes[index].args)
-        place = {old: new for new, old in enumerate(sorted(needed))}
-        kept = (nodes[old]._replace(args=tuple(place[arg] for arg in nodes[old].args)) for old in place)
-        return cls(tuple(kept), tuple(place[output] for output in outputs), tuple(map(np.atleast_2d, constants)))
+        position = {old: new for new, old in enumerate(sorted(needed))}
+        kept = (nodes[old]._replace(args=tuple(position[arg] for arg in nodes[old].args)) for old in position)
+        return cls(tuple(kept), tuple(position[output] for output in outputs), tuple(map(np.atleast_2d, constants)))
 
-    def reads(self, *sources: str) -> list[Node]:
+    def inputs(self, *sources: str) -> list[Input]:
         """Return the inputs that come from these sources."""
-        return [node for node in self.nodes if node.op in sources]
+        return [node.key for node in self.nodes if node.op == "input" and node.key.source in sources]
 
-    def values(self, read: Callable[[str, Any], np.ndarray]) -> list[np.ndarray]:
-        """Return the value of every node, given `read(source, key)` for the inputs."""
+    def values(self, read: Read) -> list[np.ndarray]:
+        """Return the value of every node, given `read(input)`."""
         values: list[np.ndarray] = []
-        for operation, (op, _, args, key) in zip(self._operations, self.nodes, strict=True):
-            if operation is not None:
-                values.append(operation(*[values[arg] for arg in args]))
+        for op, _, args, key in self.nodes:
+            if args:
+                values.append(OPERATIONS[op](*[values[arg] for arg in args]))
             else:
-                values.append(self.constants[key] if op == "constant" else read(op, key))
+                values.append(self.constants[key] if op == "constant" else read(key))
         return values
 
-    def run(self, read: Callable[[str, Any], np.ndarray]) -> list[np.ndarray]:
+    def run(self, read: Read) -> list[np.ndarray]:
         """Return the outputs."""
         values = self.values(read)
         return [values[output] for output in self.outputs]
 
-    @cached_property
-    def _operations(self) -> list[Callable | None]:
-        return [OPERATIONS.get(node.op) for node in self.nodes]
+    @property
+    def is_affine(self) -> bool:
+        """Whether the outputs are linear in the variables and the reward, but for a constant."""
+        varies: list[bool] = []
+        for node in self.nodes:
+            args = [varies[arg] for arg in node.args]
+            allowed = {"add": True, "subtract": True, "negative": True, **dict.fromkeys(BILINEAR, not all(args))}
+            allowed.update(divide=args[1:] != [True], where=args[:1] != [True])
+            if any(args) and not allowed.get(node.op, False):
+                return False
+            varies.append(any(args) or (node.op == "input" and node.key.linear))
+        return not self.inputs("trimmed")

@@ -1,7 +1,6 @@
 """A rule means what it would mean for one agent, whether it traces or not, and on every engine."""
 
 import math
-import random
 from collections.abc import Callable
 from dataclasses import dataclass, make_dataclass
 
@@ -13,12 +12,12 @@ from numpy.testing import assert_allclose
 import cooplab
 import learners
 from learners import dot, outer, td_error
-from learners.td.rule import Rule
-from learners.td.tape import FUNCTIONS
+from learners.rules.rule import Rule
+from learners.rules.tape import FUNCTIONS
 from mamdp_env import Briefing, Problem, problems
 from mamdp_env.sampling import Sampler
 
-GRAPH, RNG = nx.path_graph(3), np.random.default_rng(0)
+GRAPH = nx.path_graph(3)
 
 pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 
@@ -38,9 +37,10 @@ def agrees_with_one_agent_at_a_time(shape, engine, n_features=3):
     results = cooplab.run(problem, Shaped(step_size=0.01, shape=shape), 12, seeds=2, sampling="markov", engine=engine)
     samples, expected = Sampler(problem, [0, 1], independent=False).draw(12), np.zeros((2, 3, n_features))
     for seed, agent, step in np.ndindex(2, 3, 12):
-        state, following, row, discount, first = (x[seed, step] for x in samples[2:])
+        state, following, row, discount, first = (x[seed, step] for x in samples[2:7])
         phi, next_phi, reward = problem.features[state], problem.features[following], samples.rewards[row, agent]
-        sample = learners.td.rule.Sample(phi, next_phi, reward, discount, np.float64(step), first > 0)
+        uniform = Briefing(network=GRAPH, n_features=n_features, discount=0).uniforms(seed, step, 1)[0, agent]
+        sample = learners.Sample(phi, next_phi, reward, discount, np.float64(step), first > 0, 1.0, uniform, None)
         theta = expected[seed, agent]
         theta += 0.01 * shape((reward + discount * next_phi @ theta - phi @ theta) * phi, sample)
     assert_allclose(results["estimate"][0], expected, rtol=1e-9, atol=1e-12)
@@ -67,6 +67,11 @@ def matrices(g, sample):
     return dot(matrix, g) + sample.phi @ matrix + np.ones_like(g) * (g @ np.arange(len(g))) / 100
 
 
+def compressed(g, sample):
+    ties = learners.top_k(np.round(sample.phi), 2) + learners.top_k(g, 3) + learners.top_k(g, 100)
+    return ties + learners.quantize(g, 3, sample.uniform) + np.round(g, 2) + np.round(30 * g, -1) + np.max(-g * g - 1)
+
+
 def padding(g, sample):
     return g * dot(sample.phi / sample.phi, np.log(1 + g * g) / g) / len(g)  # 0/0 in the lanes beyond the features
 
@@ -81,6 +86,8 @@ def padding(g, sample):
         (matrices, 2),
         (matrices, 5),
         (matrices, 37),
+        (compressed, 3),
+        (compressed, 37),
         (padding, 3),
         (padding, 37),
     ],
@@ -92,7 +99,7 @@ def test_every_operation_means_what_numpy_does_for_one_agent(shape, n_features, 
 @pytest.mark.parametrize("register", [2, 4, 8])
 def test_the_compiled_code_is_right_for_registers_of_any_width(monkeypatch, register):
     for name in ("REGISTER", "CHEAPEST"):
-        monkeypatch.setattr(f"cooplab.engines.kernel.{name}", register)
+        monkeypatch.setattr(f"learners.rules.compiler.layout.{name}", register)
     assert "does not trace" not in agrees_with_one_agent_at_a_time(matrices, "compiled", n_features=11)
 
 
@@ -158,7 +165,10 @@ def test_a_target_that_is_a_method_is_named():
         cooplab.run(problems.boyan_chain(GRAPH), kind())
 
 
-@pytest.mark.parametrize("annotation", ["Optional[Callable]", "None | Callable[[float], float]", callable])
+@pytest.mark.parametrize(
+    "annotation",
+    ["Optional[Callable]", "None | Callable[[torch.Tensor], Unknown[int] | None]", callable, Callable[..., int] | None],
+)
 def test_a_helper_is_not_taken_for_a_schedule(annotation):
     kind = make_dataclass("Optional", [("shape", annotation)], bases=(Shaped,), frozen=True, kw_only=True)
     assert list(Rule(kind(shape=lambda g, _: g), Briefing(network=GRAPH, n_features=4, discount=0.9)).schedules) == [
@@ -178,23 +188,46 @@ def test_a_trace_under_independent_samples_is_pointed_out():
     [
         (lambda g, _: g + np.random.default_rng().normal(), "another on numbers"),
         (lambda g, sample: g if np.isscalar(sample.reward) else 2 * g, "another on numbers"),
-        (lambda g, _: g if RNG.random() < 1 - 1e-9 else 0 * g, "draws random numbers"),
-        (lambda g, _: g if random.random() < 1 - 1e-9 else 0 * g, "draws random numbers"),
     ],
 )
 def test_what_a_tape_would_silently_freeze_is_not_traced(shape, obstacle):
     assert obstacle in Rule(Shaped(shape=shape), Briefing(network=GRAPH, n_features=2, discount=0.9)).obstacle
 
 
-def test_a_draw_elsewhere_during_tracing_is_not_blamed_on_the_rule():
-    interruptions = iter(range(3))
+def test_the_digest_follows_what_a_rule_computes_and_nothing_else():
+    def digest(shape=lambda g, _: 2 * g, steps=10, **settings):
+        return Rule(Shaped(shape=shape, **settings), Briefing(network=GRAPH, n_features=2, discount=0.9)).digest(steps)
 
-    def interrupted(g, _):
-        if next(interruptions, None) is not None:
-            random.random()  # as another thread might
-        return g
+    def late_drop(step):
+        return 0.1 if step < 10 else 0.01
 
-    assert Rule(Shaped(shape=interrupted), Briefing(network=GRAPH, n_features=2, discount=0.9)).obstacle is None
+    assert digest() == digest(lambda x, sample: (1 + 1) * x)
+    assert digest(step_size=late_drop) == digest(step_size=lambda _: 0.1)
+    assert digest(step_size=late_drop, steps=11) != digest(step_size=lambda _: 0.1, steps=11)
+    assert len({digest(), digest(lambda g, _: 3 * g), digest(lambda g, _: 2 + g), digest(step_size=0.3)}) == 4
+    assert digest(lambda g, _: g.copy()) is None
+
+
+def test_the_tape_tells_traces_and_statistics_of_a_shared_state():
+    briefing = Briefing(network=GRAPH, n_features=2, discount=0.9)
+    traced, lstd = Rule(learners.ConsensusTD(trace_decay=0.5), briefing), Rule(learners.ConsensusLSTD(), briefing)
+    assert (traced.traces, traced.local_statistics, traced.shared) == (("trace",), set(), {"theta"})
+    assert (lstd.traces, lstd.local_statistics, lstd.shared) == ((), {"matrix", "energy"}, {"tracker"})
+    assert traced.reads("first")
+    assert not lstd.reads("first")
+
+
+def test_variables_behave_as_a_named_tuple():
+    class Swapped(learners.TDLearner):
+        variables = ("count", "index")
+
+        def update(self, own, peers, sample, alpha):
+            count, _ = own
+            return own._replace(count=own[1:][0] + 1, index=count)
+
+    team = Swapped().start(Briefing(network=GRAPH, n_features=1, discount=0.9))
+    team.update(np.ones((3, 1)), np.ones((3, 3)), np.ones((3, 1)))
+    assert (team.state["count"][0], team.state["index"][0]) == (2, 1)
 
 
 def test_a_rule_that_jumps_on_rounding_error_still_compiles():

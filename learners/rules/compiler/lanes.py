@@ -1,9 +1,8 @@
 """A small language for machine code over SIMD lanes. This is the only file that touches LLVM."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from llvmlite import binding, ir
 
@@ -14,12 +13,13 @@ REGISTER = 8 if _FEATURES.get("avx512f") else 4 if _FEATURES.get("avx") else 2  
 # The lanes that cost no more than one. Some processors take longer over a whole register, so padding is not free.
 CHEAPEST = min(REGISTER, {"znver1": 2, "icelake-server": 4}.get(binding.get_host_cpu_name(), REGISTER))
 
-DOUBLE, INTEGER, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+DOUBLE, INTEGER, LANE, BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
+_TYPES = {float: DOUBLE, int: INTEGER, bool: BYTE}
 _INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "=="}
-_INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs"}
+_INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs", **{name: name for name in ("floor", "ceil", "trunc", "rint")}}
 
-Value = Any  # an LLVM value: an integer, a double, lanes of doubles, or a pointer
+Operand = ir.Value  # an integer, a double, lanes of doubles, a condition or a pointer
 
 
 class Code:
@@ -35,52 +35,90 @@ class Code:
         #: The names of the arguments that the code reads, in order.
         self.arguments: list[str] = []
 
-    def argument(self, name: str, points_to: type | None = None) -> Value:
-        """Return an integer argument, or a pointer to `int` or `float` values."""
+    def argument(self, name: str, points_to: type | None = None) -> Operand:
+        """Return an integer argument, or a pointer to `float`, `int` or `bool` values."""
         if name not in self.arguments:
             self.arguments.append(name)
         place = self._entry.gep(self._entry.function.args[0], [INTEGER(self.arguments.index(name))])
         value = self._entry.load(place)
         if points_to is None:
             return value
-        return self._entry.inttoptr(value, (DOUBLE if points_to is float else INTEGER).as_pointer())
+        return self._entry.inttoptr(value, _TYPES[points_to].as_pointer())
 
-    def scratch(self, doubles: int) -> Value:
+    def scratch(self, doubles: int) -> Operand:
         """Return a pointer to memory on the stack."""
-        return self._entry.alloca(DOUBLE, doubles)
+        memory = self._entry.alloca(DOUBLE, doubles)
+        memory.align = 8 * self.width
+        return memory
 
-    def cell(self, value: Value) -> Value:
+    def cell(self, value: Operand) -> Operand:
         """Return a variable that starts at `value`, for `read` and `write`. LLVM keeps it in registers."""
         cell = self._entry.alloca(value.type)
         self.write(cell, value)
         return cell
 
-    def at(self, pointer: Value, index: Value | int, stride: Value | int = 1) -> Value:
+    def at(self, pointer: Operand, index: Operand | int, stride: Operand | int = 1) -> Operand:
         """Return `pointer + index * stride`."""
         return self._builder.gep(pointer, [self._builder.mul(_integer(index), _integer(stride))], inbounds=True)
 
-    def index(self, row: Value, stride: int, column: int) -> Value:
-        """Return `row * stride + column`."""
-        return self._builder.add(self._builder.mul(row, INTEGER(stride)), INTEGER(column))
+    def integer(self, op: str, left: Operand | int, right: Operand | int) -> Operand:
+        """Apply LLVM's "add", "sub", "mul", "udiv" or "urem" to two integers."""
+        return getattr(self._builder, op)(_integer(left), _integer(right))
 
-    def read(self, pointer: Value, lanes: bool = False) -> Value:
-        kind = self._lanes.as_pointer() if lanes else pointer.type
-        return self._builder.load(self._builder.bitcast(pointer, kind), align=8)
+    def is_set(self, value: Operand) -> Operand:
+        """Return the condition that an integer or a byte is not 0."""
+        return self._builder.icmp_signed("!=", value, value.type(0))
 
-    def look_up(self, pointer: Value, lanes: bool = False) -> Value:
+    def exceeds(self, value: Operand, number: float) -> Operand:
+        """Return the condition that a double is above a number."""
+        return self._builder.fcmp_ordered(">", value, DOUBLE(number))
+
+    def as_number(self, condition: Operand) -> Operand:
+        """Return 1.0 or 0.0, in a way that LLVM does not turn into a branch."""
+        return self._builder.uitofp(condition, DOUBLE)
+
+    def select(self, condition: Operand | None, chosen: Operand, otherwise: Operand) -> Operand:
+        """Choose without a branch. The condition None always holds."""
+        if condition is None:
+            return chosen
+        if chosen.type != otherwise.type:
+            chosen, otherwise = self._spread(chosen), self._spread(otherwise)
+        choice = self._builder.select(condition, chosen, otherwise)
+        choice.set_metadata("unpredictable", self._module.add_metadata([]))
+        return choice
+
+    def read(self, pointer: Operand, lanes: bool = False) -> Operand:
+        """Read one value, or a chunk of doubles."""
+        if not lanes:
+            return self._builder.load(pointer)
+        return self._builder.load(self._builder.bitcast(pointer, self._lanes.as_pointer()), align=8)
+
+    def read_before(self, pointer: Operand, first: Operand | int, stop: int) -> Operand:
+        """Read the lanes numbered from `first` up to `stop`, and touch no memory beyond. The others are 0."""
+        address = self._builder.bitcast(pointer, self._lanes.as_pointer())
+        arguments = [address, LANE(8), self.lanes_before(first, stop), self.number(0.0, lanes=True)]
+        return self._call(f"llvm.masked.load.v{self.width}f64.p0", self._lanes, arguments)
+
+    def look_up(self, pointer: Operand) -> Operand:
         """Read memory that the code never writes, so that LLVM may move the read or share it."""
-        value = self.read(pointer, lanes)
+        value = self.read(pointer)
         value.set_metadata("invariant.load", self._module.add_metadata([]))
         return value
 
-    def prefetch(self, pointer: Value) -> None:
+    def prefetch(self, pointer: Operand) -> None:
         self._call("llvm.prefetch.p0", ir.VoidType(), [pointer, LANE(0), LANE(3), LANE(1)])  # to read, and keep close
 
-    def write(self, pointer: Value, value: Value) -> None:
+    def write(self, pointer: Operand, value: Operand) -> None:
         self._builder.store(value, self._builder.bitcast(pointer, value.type.as_pointer()), align=8)
 
+    def accumulate(self, cell: Operand, value: Operand, op: str = "add") -> None:
+        """Combine a value into a cell."""
+        self.write(cell, self.apply(op, self.read(cell), value))
+
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, stride: int = 1, unrolled: bool = False) -> Iterator[Value]:
+    def loop(
+        self, start: Operand | int, stop: Operand | int, stride: int = 1, unrolled: bool = False
+    ) -> Iterator[Operand]:
         """Repeat the code written inside, as `for index in range(start, stop, stride)` would."""
         builder, counter = self._builder, self.cell(_integer(start))
         test, body, done = (builder.append_basic_block() for _ in range(3))
@@ -98,16 +136,24 @@ class Code:
         builder.branch(test).set_metadata("llvm.loop", hints)
         builder.position_at_end(done)
 
-    def zero(self) -> Value:
-        return self._lanes([0.0] * self.width)
+    def branch(self, condition: Operand, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """Write the two arms of an `if`."""
+        with self._builder.if_else(condition) as arms:
+            for arm, write in zip(arms, (then, otherwise), strict=True):
+                with arm:
+                    write()
 
-    def apply(self, op: str, *values: Value) -> Value:
+    def number(self, value: float, lanes: bool = False) -> Operand:
+        """Return a constant, alone or in every lane."""
+        return self._lanes([value] * self.width) if lanes else DOUBLE(value)
+
+    def apply(self, op: str, *values: Operand) -> Operand:
         """Apply the element-wise NumPy function of this name. Scalars spread over the lanes."""
         builder = self._builder
         if any(value.type == self._lanes for value in values):
             values = tuple(map(self._spread, values))
         kind = values[0].type
-        zero, one = (kind(number if kind == DOUBLE else [number] * self.width) for number in (0.0, 1.0))
+        zero, one = (self.number(number, kind != DOUBLE) for number in (0.0, 1.0))
         if op in _INSTRUCTIONS:
             return getattr(builder, _INSTRUCTIONS[op])(*values, flags=["contract"])
         if op == "negative":
@@ -122,17 +168,28 @@ class Code:
             left, right = values
             better = builder.select(builder.fcmp_ordered(">" if op == "maximum" else "<", left, right), left, right)
             return builder.select(builder.fcmp_unordered("uno", left, left), left, better)
+        if op == "sign":
+            negative = builder.select(builder.fcmp_ordered("<", values[0], zero), builder.fneg(one), values[0])
+            return builder.select(builder.fcmp_ordered(">", values[0], zero), one, negative)
         if op in _INTRINSICS:
             return self._call(f"llvm.{_INTRINSICS[op]}.{'' if kind == DOUBLE else f'v{self.width}'}f64", kind, values)
         return self._from_c_library("pow" if op == "power" else op.replace("arc", "a"), values)
 
-    def before(self, value: Value, first: Value | int, stop: int) -> Value:
-        """Number the lanes from `first`, and zero those from `stop` on."""
-        numbers = ir.VectorType(INTEGER, self.width)(list(range(self.width)))
-        left = self._builder.sub(INTEGER(stop), _integer(first))
-        return self._builder.select(self._builder.icmp_signed("<", numbers, self._spread(left)), value, self.zero())
+    def ordered(self, left: Operand, right: Operand) -> tuple[Operand, Operand]:
+        """Return the smaller and the larger of two values that are not NaN."""
+        less, greater = (self._builder.fcmp_ordered(sign, left, right) for sign in "<>")
+        return self._builder.select(less, left, right), self._builder.select(greater, left, right)
 
-    def total(self, value: Value) -> Value:
+    def lanes_before(self, first: Operand | int, stop: Operand | int) -> Operand:
+        """Number the lanes from `first`, and return the condition that each comes before `stop`."""
+        numbers = ir.VectorType(INTEGER, self.width)(list(range(self.width)))
+        return self._builder.icmp_signed("<", numbers, self._spread(self.integer("sub", stop, first)))
+
+    def largest(self, value: Operand) -> Operand:
+        """Return the largest of the lanes, or NaN if one is."""
+        return self._call(f"llvm.vector.reduce.fmaximum.v{self.width}f64", DOUBLE, [value])
+
+    def total(self, value: Operand) -> Operand:
         """Return the sum of the lanes."""
         name = f"llvm.vector.reduce.fadd.v{self.width}f64"
         return self._call(name, DOUBLE, [DOUBLE(-0.0), value], fastmath=["reassoc"])
@@ -152,30 +209,30 @@ class Code:
         passes.getModulePassManager().run(module, passes)
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
-        function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("run"))
-        function.engine = engine  # the code lives only as long as its engine
+        function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("run"))
+        vars(function)["engine"] = engine  # the code lives only as long as its engine
         return function
 
-    def _spread(self, value: Value) -> Value:
+    def _spread(self, value: Operand) -> Operand:
         if isinstance(value.type, ir.VectorType):
             return value
         first = self._builder.insert_element(ir.VectorType(value.type, self.width)(ir.Undefined), value, LANE(0))
         return self._builder.shuffle_vector(first, first, ir.VectorType(LANE, self.width)([0] * self.width))
 
-    def _from_c_library(self, name: str, values: tuple[Value, ...]) -> Value:
+    def _from_c_library(self, name: str, values: tuple[Operand, ...]) -> Operand:
         if values[0].type == DOUBLE:
             return self._call(name, DOUBLE, values)
-        result = self.zero()
+        result = self.number(0.0, lanes=True)
         for lane in map(LANE, range(self.width)):
             entry = self._call(name, DOUBLE, [self._builder.extract_element(value, lane) for value in values])
             result = self._builder.insert_element(result, entry, lane)
         return result
 
-    def _call(self, name: str, returns: Any, values: Any, **options: Any) -> Value:
+    def _call(self, name: str, returns: ir.Type, values: Sequence[Operand], **options: list[str]) -> Operand:
         kind = ir.FunctionType(returns, [value.type for value in values])
         function = self._module.globals.get(name) or ir.Function(self._module, kind, name)
         return self._builder.call(function, values, **options)
 
 
-def _integer(value: Value | int) -> Value:
+def _integer(value: Operand | int) -> Operand:
     return INTEGER(value) if isinstance(value, int) else value

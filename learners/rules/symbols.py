@@ -1,18 +1,21 @@
 """Stand-ins for one agent's values, which record what a rule does to them."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from learners.td.tape import ARITHMETIC, COMPARISONS, FUNCTIONS, MATRIX, SCALAR, VECTOR, Node
+from learners.rules.inputs import MATRIX, SCALAR, VECTOR, Value
+from learners.rules.tape import ARITHMETIC, COMPARISONS, FUNCTIONS, Node
 
 _TOTAL = "write learners.dot(x, x) for a sum of squares, or learners.dot(x, 1 + 0 * x) for a sum"
 REMEDIES = {
     "norm": "write np.sqrt(learners.dot(x, x))",
     "mean": f"a rule sees one agent, so use peers.mixed to average over agents; over features, {_TOTAL}",
     "sum": _TOTAL,
+    "max": "write np.max(x)",
+    "round": "write np.round(x)",
     "copy": "leave it out, since a rule changes nothing in place",
 }
 
@@ -29,10 +32,12 @@ class Recorder:
         self.nodes: dict[Node, int] = {}
         self.constants: list[np.ndarray] = []
 
-    def add(self, node: Node, boolean: bool = False) -> "Symbol":
-        return Symbol(self, self.nodes.setdefault(node, len(self.nodes)), node.rank, boolean)
+    def add(self, node: Node, boolean: bool = False) -> Value:
+        """Return the node's symbol, which a rule takes for an array."""
+        index = self.nodes.setdefault(node, len(self.nodes))
+        return cast(Value, Symbol(self, index, node.rank, boolean))
 
-    def symbol(self, value: Any) -> "Symbol":
+    def symbol(self, value: object) -> "Symbol":
         """Return a symbol as it is, and a number or an array as a constant."""
         if isinstance(value, Symbol):
             if value.recorder is not self:
@@ -42,24 +47,27 @@ class Recorder:
         if array.ndim > MATRIX or set(array.shape) - {self.n_features} or array.dtype.kind not in "biuf":
             raise Untraceable(f"a constant must be a number, or have one entry for each feature; got {value!r:.60}")
         self.constants.append(array.astype(np.float64))
-        return self.add(Node("constant", array.ndim, key=len(self.constants) - 1), array.dtype == bool)
+        node = Node("constant", array.ndim, key=len(self.constants) - 1)
+        return cast(Symbol, self.add(node, array.dtype == bool))
 
 
-def record(op: str, *values: Any, boolean: bool = False) -> "Symbol":
+def record(op: str, *values: object, boolean: bool = False) -> Value:
     """Record one operation, of whose arguments at least one is a symbol."""
     recorder = next(value.recorder for value in values if isinstance(value, Symbol))
     args = [recorder.symbol(value) for value in values]
     ranks = tuple(arg.rank for arg in args)
     rank = max(ranks)
-    if op in _PRODUCTS:
-        if ranks not in _PRODUCTS[op]:
+    if op in _SIGNATURES:
+        if ranks not in _SIGNATURES[op]:
             kinds = " and a ".join(("scalar", "vector", "matrix")[rank] for rank in ranks)
-            raise Untraceable(f"{op} does not take a {kinds}; use * to scale, and apply matrices to vectors one by one")
-        op, rank = _PRODUCTS[op][ranks]
+            remedy = "use * to scale, and apply matrices to vectors one by one" if op == "dot" else "give it vectors"
+            raise Untraceable(f"{op} does not take a {kinds}; {remedy}")
+        op, rank = _SIGNATURES[op][ranks]
     return recorder.add(Node(op, rank, tuple(arg.index for arg in args)), boolean)
 
 
-_PRODUCTS: dict[str, dict[tuple[int, ...], tuple[str, int]]] = {
+# For each operation that is not element-wise: the ranks that it takes, and the node and the rank that it then gives.
+_SIGNATURES: dict[str, dict[tuple[int, ...], tuple[str, int]]] = {
     "dot": {
         (VECTOR, VECTOR): ("dot", SCALAR),
         (MATRIX, VECTOR): ("dot", VECTOR),
@@ -67,6 +75,8 @@ _PRODUCTS: dict[str, dict[tuple[int, ...], tuple[str, int]]] = {
     },
     "outer": {(VECTOR, VECTOR): ("outer", MATRIX)},
     "ridge_solve": {(MATRIX, VECTOR, SCALAR): ("ridge_solve", VECTOR)},
+    "max": {(VECTOR,): ("max", SCALAR)},
+    "top_k": {(VECTOR, SCALAR): ("top_k", VECTOR)},
 }
 
 
@@ -74,7 +84,10 @@ class Symbol(NDArrayOperatorsMixin):
     """A scalar, vector or matrix of one agent. Truth values are recorded as 0 and 1."""
 
     def __init__(self, recorder: Recorder, index: int, rank: int, boolean: bool) -> None:
-        self.recorder, self.index, self.rank, self.boolean = recorder, index, rank, boolean
+        self.recorder = recorder
+        self.index = index
+        self.rank = rank
+        self.boolean = boolean
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -83,7 +96,7 @@ class Symbol(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *values: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *values: Value, **options: tuple) -> Value:
         name = ufunc.__name__
         # `x += y` on a scalar only rebinds the name, as it does on a float.
         if "out" in options and any(np.ndim(value) for value in (*values, *options.pop("out"))):
@@ -93,12 +106,12 @@ class Symbol(NDArrayOperatorsMixin):
         if name in _ON_TRUTH_VALUES and all(map(_is_truth, values)):
             return _ON_TRUTH_VALUES[name](*values)
         if name == "power" and isinstance(values[1], int | float) and values[1] in (2, 0.5):
-            return self * self if values[1] == 2 else np.sqrt(self)
+            return np.square(values[0]) if values[1] == 2 else np.sqrt(values[0])
         if name in (*ARITHMETIC, *FUNCTIONS, *COMPARISONS):
             return record(name, *values, boolean=name in COMPARISONS)
         return _rewrite(name, *values)
 
-    def __array_function__(self, function: Callable, types: Any, values: tuple, options: dict) -> Any:
+    def __array_function__(self, function: Callable, types: object, values: tuple, options: dict) -> Value:
         return _rewrite(function.__name__, *values, **options)
 
     def __bool__(self) -> NoReturn:
@@ -110,13 +123,13 @@ class Symbol(NDArrayOperatorsMixin):
     def __float__(self) -> NoReturn:
         raise Untraceable("float() and the math module need a plain number; write np.sqrt, np.exp and so on")
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+    def __array__(self, *_: object, **__: object) -> NoReturn:
         raise Untraceable("np.array and np.asarray cannot be recorded; use the value as it is")
 
-    def __getitem__(self, _: Any) -> NoReturn:
+    def __getitem__(self, _: object) -> NoReturn:
         raise Untraceable("indexing cannot be recorded; write learners.dot(x, np.eye(len(x))[i]), or use two variables")
 
-    def __setitem__(self, *_: Any) -> NoReturn:
+    def __setitem__(self, *_: object) -> NoReturn:
         _refuse_in_place()
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -129,31 +142,36 @@ def _refuse_in_place() -> NoReturn:
     raise Untraceable("a change in place, such as x += y, cannot be recorded; write x = x + y")
 
 
-def _refuse_sum_of_truths(*_: Any) -> NoReturn:
+def _refuse_sum_of_truths(*_: object) -> NoReturn:
     raise Untraceable("True + True is 2 in Python and True in NumPy; write a | b, or 1.0 * a + b")
 
 
-def _is_truth(value: Any) -> bool:
+def _is_truth(value: object) -> bool:
     return value.boolean if isinstance(value, Symbol) else np.asarray(value).dtype == bool
 
 
-def _rewrite(name: str, *values: Any, **options: Any) -> Any:
+def _rewrite(name: str, *values: object, **options: object) -> Value:
     if name not in _REWRITES:
         raise Untraceable(f"np.{name} cannot be recorded; {REMEDIES.get(name, _USE_OTHERS)}")
     return _REWRITES[name](*values, **options)
 
 
-def _truth(value: Any) -> Any:
+def _truth(value: Value) -> Value:
     """Return whether a value is other than 0, as a number."""
     return np.not_equal(value, 0) * 1.0
 
 
-def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
+def _clip(x: Value, a_min: Value | None = None, a_max: Value | None = None) -> Value:
     x = x if a_min is None else np.maximum(x, a_min)
     return x if a_max is None else np.minimum(x, a_max)
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _round(x: Value, decimals: int = 0) -> Value:
+    factor = 10.0 ** abs(decimals)  # exact, which its inverse is not
+    return np.rint(x * factor) / factor if decimals >= 0 else np.rint(x / factor) * factor
+
+
+def _remainder(x: Value, y: Value) -> Value:
     rest = np.fmod(x, y)
     return np.where(rest * y < 0, rest + y, rest)
 
@@ -172,7 +190,8 @@ _REWRITES: dict[str, Callable] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "fabs": np.absolute,
-    "sign": lambda x: np.where(x > 0, 1.0, np.where(x < 0, -1.0, x)),
+    **dict.fromkeys(("max", "amax"), lambda x: record("max", x)),
+    **dict.fromkeys(("round", "around"), _round),
     "remainder": _remainder,
     "floor_divide": lambda x, y: np.rint((x - _remainder(x, y)) / y),
     "isnan": lambda x: x != x,

@@ -1,0 +1,78 @@
+"""Facts that a rule's tape shows: what its messages cost, and what each of its variables depends on."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from learners.rules.inputs import FIRST, PEERS, Input
+from learners.rules.tape import BILINEAR, COMPARISONS, OPERATIONS, Tape
+
+FLOAT_BITS = 64
+
+
+def output_bits(tape: Tape, n_features: int) -> list[int]:
+    """Return what each output costs to send.
+
+    A receiver could repeat any operation, so a value costs no more than its arguments together. Constants and schedules
+    are known to everyone.
+    """
+    costs: list[int] = []
+    for op, rank, args, key in tape.nodes:
+        entries = n_features**rank
+        options = [FLOAT_BITS * entries]
+        if op != "input" or key.source == "schedule":
+            options.append(sum(costs[arg] for arg in set(args)))
+        if op in ("sign", *COMPARISONS):
+            options.append(entries)
+        if op in ("quantized", "top_k"):
+            count = int(tape.constants[tape.nodes[args[1]].key].item())
+            position_bits = math.ceil(math.log2(n_features))
+            options.append(count * entries + FLOAT_BITS if op == "quantized" else count * (FLOAT_BITS + position_bits))
+        costs.append(min(options))
+    return [costs[output] for output in tape.outputs]
+
+
+def find_traces(tape: Tape) -> set[str]:
+    """Return the variables that belong to one episode: those that the rule reads, except when `sample.first`."""
+    read_at_start = set().union(*_dependencies(tape, at_start=True))
+    return {wanted.name for wanted in tape.inputs("own", *PEERS)} - {
+        wanted.name for wanted in read_at_start if wanted.source in ("own", *PEERS)
+    }
+
+
+def find_feature_statistics(tape: Tape, names: Sequence[str]) -> set[str]:
+    """Return the variables that depend on the features, but never on a reward or a neighbour."""
+    reached = dict(zip(names, _dependencies(tape), strict=True))
+    for _ in names:  # follow chains of variables, which are no longer than this
+        for name, inputs in reached.items():
+            reached[name] = inputs.union(*(reached[wanted.name] for wanted in inputs if wanted.source == "own"))
+    return {
+        name
+        for name, inputs in reached.items()
+        if any(wanted.label == "sample.phi" for wanted in inputs)
+        and not any(wanted.linear and wanted.source != "own" for wanted in inputs)
+    }
+
+
+def _dependencies(tape: Tape, at_start: bool = False) -> list[frozenset[Input]]:
+    """Return the inputs that each output depends on, in any step or at the start of an episode."""
+    known: dict[int, np.ndarray] = {}
+    depends: list[frozenset[Input]] = []
+    for index, (op, _, args, key) in enumerate(tape.nodes):
+        if op == "constant":
+            known[index] = tape.constants[key]
+        elif op == "input" and at_start and key.label == FIRST:
+            known[index] = np.ones((1, 1))
+        elif args and all(arg in known for arg in args):
+            with np.errstate(all="ignore"):
+                known[index] = OPERATIONS[op](*(known[arg] for arg in args))
+        elif op in BILINEAR and any(arg in known and not known[arg].any() for arg in args):
+            known[index] = np.zeros((1, 1))
+        elif op == "where" and args[0] in known and known[args[0]].size == 1:
+            args = (args[1] if known[args[0]].item() else args[2],)
+            if args[0] in known:
+                known[index] = known[args[0]]
+        inputs = frozenset([key] if op == "input" else ()).union(*(depends[arg] for arg in args))
+        depends.append(frozenset() if index in known else inputs)
+    return [depends[output] for output in tape.outputs]

@@ -1,0 +1,141 @@
+"""Steps a traced rule in machine code."""
+
+import threading
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from learners.rules import feeds
+from learners.rules.channel import Arrays
+from learners.rules.compiler.exchange import Wiring, link_tables
+from learners.rules.compiler.kernel import FEED_AXES, Kernel, compile_kernel
+from learners.rules.compiler.layout import Layout
+from learners.rules.inputs import PEERS
+from learners.rules.rule import Rule
+from learners.rules.stepper import Stepper
+
+CACHED_FLOATS = 2**15
+_COMPILING = threading.Lock()
+
+
+class CompiledStepper(Stepper):
+    """Keeps the variables in aligned buffers, in which the kernel works; `ring` and `traces` are views of them.
+
+    The kernel is compiled at the first step, when the form of the feeds is known.
+    """
+
+    def __init__(self, rule: Rule, seeds: Sequence[int]) -> None:
+        assert rule.update is not None
+        self._tape = rule.update
+        self._kernel: Kernel | None = None
+        self._layouts: dict[str, Layout] = {}
+        self._buffers: dict[str, np.ndarray] = {}
+        super().__init__(rule, seeds)
+        network = rule.network
+        self._python_attack = bool(rule.shared and network.byzantine and callable(network.attack))
+        tables = link_tables(network, rule.mixings) if rule.shared else {}
+        tables.update({f"constant {number}": x for number, x in enumerate(self._tape.constants)})
+        self._tables = {name: np.ascontiguousarray(x) for name, x in tables.items()}
+
+    def _allocate(self, purpose: str, names: Iterable[str], batch: tuple[int, ...]) -> Arrays:
+        rule, n_agents = self.rule, batch[-1]
+        layout = Layout.of({name: rule.ranks[name] for name in names}, rule.n_features)
+        trims = {wanted.trim for wanted in self._tape.inputs(*PEERS)}
+        spare_rows = len(rule.network.byzantine) + len(trims) * rule.network.is_server
+        buffer = _aligned((*batch[:-1], n_agents + spare_rows, layout.size))
+        self._layouts[purpose], self._buffers[purpose] = layout, buffer
+        self._kernel = None
+
+        views = {}
+        for name, rank, offset in layout.variables:
+            rows, columns = np.atleast_2d(rule.initial[name]).shape
+            length = layout.padded if rank else 1
+            padded = buffer[..., :n_agents, offset : offset + rows * length].reshape(*batch, rows, length)
+            views[name] = padded[..., :columns]
+        return views
+
+    def _store(self, new: feeds.Feeds) -> None:
+        super()._store({label: np.ascontiguousarray(values) for label, values in new.items()})
+        if self._kernel is not None:
+            self._point_to(new)
+
+    def _run(self, stop: int) -> None:
+        if self._python_attack:  # the kernel cannot call it, so it stops before every exchange
+            period = self.rule.network.period
+            stop = min(stop, (self.step + 1) // period * period + period - 1)
+            if self._channel.turn(self.step) is not None or feeds.FORGED not in self._feeds:
+                self._store({feeds.FORGED: self._channel.forgeries(self.messages(), self.step)[:, None]})
+        kernel = self._kernel or self._compile()
+        self._arguments[self._start] = self.step
+        self._arguments[self._stop] = stop
+        kernel.run(self._address)
+        self.step = stop
+
+    def _compile(self) -> Kernel:
+        network, layout = self.rule.network, self._layouts["ring"]
+        wiring = Wiring.of(network, scattered=network.n_agents * layout.size > CACHED_FLOATS)
+        tables = frozenset(label for label in self._feeds if f"{label} rows" in self._feeds)
+        with _COMPILING:
+            kernel = compile_kernel(
+                self._tape, layout, wiring, tables, self._layouts["traces"] if self.traces else None
+            )
+
+        numbers = {
+            "seeds": len(self.seeds),
+            "agents": network.n_agents,
+            "n_attackers": len(network.byzantine),
+            "period": network.period,
+            "turns": network.n_turns,
+            **{name: array.ctypes.data for name, array in (self._tables | self._buffers).items()},
+            **{f"{name} stride": buffer.shape[-2] * buffer.shape[-1] for name, buffer in self._buffers.items()},
+        }
+        arguments = np.array([numbers.get(name, 0) for name in kernel.arguments], np.int64)
+        self._positions = {name: position for position, name in enumerate(kernel.arguments)}
+        self._start, self._stop = self._positions["start"], self._positions["stop"]
+        self._arguments, self._address = arguments.data, arguments.ctypes.data
+        self._kernel = kernel
+        self._point_to(self._feeds)
+        if not (kernel.checked or self._python_attack):
+            self._check()
+            kernel.checked = True
+        return kernel
+
+    def _point_to(self, labels: Iterable[str]) -> None:
+        for label in self._positions.keys() & labels:
+            values, first_step = self._feeds[label]
+            self._arguments[self._positions[label]] = values.ctypes.data
+            self._arguments[self._positions[f"{label} first"]] = first_step
+            for axis, name in enumerate(FEED_AXES):
+                stride = values.strides[axis] // values.itemsize if values.shape[axis] > 1 else 0
+                self._arguments[self._positions[f"{label} {name} stride"]] = stride
+
+    def _check(self) -> None:
+        """Take one step both ways, from arbitrary values, so that a fault of the compiler cannot pass for a result."""
+        step, kept = self.step, {name: buffer.copy() for name, buffer in self._buffers.items()}
+        results = []
+        try:
+            for run in (super()._run, self._run):
+                for buffer in self._buffers.values():
+                    np.random.default_rng(0).random(out=buffer)
+                with np.errstate(all="ignore"):
+                    run(step + 1)
+                results.append(np.concatenate([x.ravel() for x in self.held().values()]))
+                self.step = step
+        finally:
+            self.step = step
+            for name, buffer in self._buffers.items():
+                buffer[:] = kept[name]
+        scale = np.abs(results[0]).max(initial=1, where=np.isfinite(results[0]))
+        if not np.allclose(*results, rtol=1e-6, atol=1e-9 * scale, equal_nan=True):
+            self._kernel = None
+            raise ArithmeticError(f'{self.rule.name}: the compiled rule and NumPy disagree; use engine="numpy"')
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """Return zeros that start on a cache line; if they are many, on a huge page, which the cache holds more evenly."""
+    size = int(np.prod(shape))
+    boundary = 2**18 if size > 2 * CACHED_FLOATS else 8
+    memory = np.empty(size + 2 * boundary)
+    skip = -memory.ctypes.data // 8 % boundary
+    memory[skip : skip + size] = 0
+    return memory[skip : skip + size].reshape(shape)

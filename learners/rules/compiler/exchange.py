@@ -1,0 +1,291 @@
+"""An exchange in machine code. It means what `learners.rules.channel` does in NumPy.
+
+After the agents' rows, a buffer has one row for each attacker's forged message, and one for each of a server's means.
+The links from an attacker lead to its forged row, so honest messages cost nothing more under attack.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.rules.compiler.lanes import Operand
+from learners.rules.compiler.layout import MOST_UNROLLED, Place, Walker
+from learners.rules.feeds import DELIVERED, FORGED
+from learners.rules.inputs import MIXINGS, Input
+from mamdp_env.network import Network
+
+MOST_UNROLLED_LINKS = 6
+AHEAD = 8  # links
+FETCHED = 16  # doubles that one prefetch brings in: a pair of cache lines
+
+Locate = Callable[[str, type, Operand | int], Operand]  # the address of a feed, given its label, its type and an agent
+Visit = Callable[[Operand], None]
+
+
+class Wiring(NamedTuple):
+    """What a kernel may assume of the network. All else about it is an argument, so that sweeps share a kernel."""
+
+    degree: int | None  # where all agents have the same, small one
+    scattered: bool  # whether the agents' variables outgrow the cache
+    lossy: bool
+    periodic: bool
+    switching: bool
+    server: bool
+    delay: int
+    gain: float | None  # an attacker sends this multiple of its value, plus what the feed FORGED holds
+
+    @classmethod
+    def of(cls, network: Network, scattered: bool) -> "Wiring":
+        degrees, switching = network.degrees, network.n_turns > 1
+        regular = degrees.min() == degrees.max() <= MOST_UNROLLED_LINKS and not switching
+        gain = None
+        if network.byzantine:
+            gain = 0.0 if callable(network.attack) else float(network.forgery(0, 0, 1, 1)[0])
+        return cls(
+            degree=int(degrees[0]) if regular else None,
+            scattered=scattered and not network.is_server,
+            lossy=bool(network.link_failure or network.message_loss),
+            periodic=network.period > 1,
+            switching=switching,
+            server=network.is_server,
+            delay=network.delay,
+            gain=gain,
+        )
+
+
+def link_tables(network: Network, mixings: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return the arrays that the code reads. The links of all turns stand end to end, each turn's by receiver."""
+    n_agents = network.n_agents
+    attackers = np.array(network.byzantine, np.int64)
+    row_of = np.arange(n_agents)
+    row_of[attackers] = n_agents + np.arange(len(attackers))
+    if network.is_server:
+        return {"attackers": attackers, "senders": row_of}
+
+    turns = range(network.n_turns)
+    turn, link = np.nonzero([network.weights("laplacian", turn=turn).link for turn in turns])
+    by_sender = turn * n_agents + network.senders[link]
+    by_receiver = turn * n_agents + network.receivers[link]
+    outgoing = np.argsort(by_sender, stable=True)
+    boundaries = np.arange(len(turns) * n_agents + 1)
+    tables = {
+        "attackers": attackers,
+        "links": link,
+        "senders": np.pad(row_of[network.senders[link]], (0, AHEAD)),
+        "incoming starts": np.searchsorted(by_receiver, boundaries),
+        "outgoing starts": np.searchsorted(by_sender[outgoing], boundaries),
+        "outgoing": outgoing,
+    }
+    for mixing in set(mixings).intersection(MIXINGS):
+        own_weights, link_weights = zip(*(network.weights(mixing, turn=turn) for turn in turns), strict=True)
+        tables[f"{mixing} own"] = np.array(own_weights, np.float64)
+        tables[f"{mixing} link"] = np.array(link_weights, np.float64)[turn, link]
+    return tables
+
+
+class Exchange:
+    """Writes the code of one step's exchange, for the inputs `wanted` from `peers`."""
+
+    def __init__(self, walker: Walker, wiring: Wiring, wanted: Sequence[Input], locate: Locate) -> None:
+        self.walker = walker
+        self.code = walker.code
+        self.wiring = wiring
+        self.wanted = wanted
+        self.locate = locate
+        self.names = [name for name in walker.ranks if any(each.name == name for each in wanted)]
+        self.trims = sorted({each.trim for each in wanted})
+
+    def send(self, step: Operand, messages: Operand) -> None:
+        """Prepare what all agents will hear, given the buffer that holds the variables whose messages are due."""
+        code = self.code
+        self.messages = messages
+        self.turn_start: Operand | int = 0
+        if self.wiring.switching:
+            turn = code.integer("urem", code.integer("udiv", step, code.argument("period")), code.argument("turns"))
+            self.turn_start = code.integer("mul", turn, code.argument("agents"))
+        if self.wiring.gain is not None:
+            self._forge(self.wiring.gain)
+        if self.wiring.server:
+            self._serve()
+
+    def listen(self, agent: Operand, own: Operand) -> None:
+        """Turn to one agent, whose current variables are at `own`."""
+        code = self.code
+        self.agent, self.own = agent, own
+        self.position = code.integer("add", self.turn_start, agent)
+        if self.wiring.server:
+            return
+        if self.wiring.scattered and self.walker.layout.padded <= MOST_UNROLLED:
+            self._for_each_link(self._fetch_ahead)
+        mixings = [mixing for mixing in MIXINGS if any(each.source == mixing for each in self.wanted)]
+        self.own_weights = {mixing: self._table(f"{mixing} own", self.position, float) for mixing in mixings}
+        if self.wiring.lossy and "pushed" in mixings:
+            self.own_weights["pushed"] = self._with_undelivered_shares(self.own_weights["pushed"])
+
+    def combine(self, wanted: Sequence[Input], place: Place) -> list[Operand]:
+        """Return these members of `peers` at one place. The weighted sums share one pass over the links."""
+        if self.wiring.server:
+            return [self._download(each, place) for each in wanted]
+        weighted = [each for each in wanted if each.source in MIXINGS]
+        sums = dict(zip(weighted, self._weighted_sums(weighted, place), strict=True)) if weighted else {}
+        return [sums[each] if each in sums else self._trimmed_mean(each, place) for each in wanted]
+
+    def _table(self, name: str, index: Operand, kind: type = int) -> Operand:
+        return self.code.look_up(self.code.at(self.code.argument(name, kind), index))
+
+    def _arrived(self, link: Operand) -> Operand | None:
+        """Return the condition that a message arrives, or None if all do."""
+        if not self.wiring.lossy:
+            return None
+        column = self._table("links", link) if self.wiring.switching else link
+        return self.code.is_set(self.code.look_up(self.code.at(self.locate(DELIVERED, bool, 0), column)))
+
+    def _message(self, link: Operand) -> Operand:
+        return self.walker.agent(self.messages, self._table("senders", link))
+
+    @contextmanager
+    def _span(self, starts: str) -> Iterator[Operand]:
+        following = self.code.integer("add", self.position, 1)
+        with self.code.loop(self._table(starts, self.position), self._table(starts, following)) as index:
+            yield index
+
+    def _for_each_link(self, visit: Visit) -> None:
+        if self.wiring.degree is None:
+            with self._span("incoming starts") as link:
+                visit(link)
+            return
+        first = self.code.integer("mul", self.agent, self.wiring.degree)
+        for slot in range(self.wiring.degree):
+            visit(self.code.integer("add", first, slot))
+
+    def _for_each_upload(self, visit: Visit) -> None:
+        with self.code.loop(0, self.code.argument("agents")) as link:
+            visit(link)
+
+    def _fetch_ahead(self, link: Operand) -> None:
+        message = self._message(self.code.integer("add", link, AHEAD))
+        for name in self.names:
+            for column in range(0, self.walker.layout.padded, FETCHED):
+                self.code.prefetch(self.code.at(message, self.walker.offsets[name] + column))
+
+    def _with_undelivered_shares(self, weight: Operand) -> Operand:
+        code = self.code
+        total = code.cell(weight)
+        with self._span("outgoing starts") as index:
+            link = self._table("outgoing", index)
+            share = self._table("pushed link", link, float)
+            code.accumulate(
+                total, code.apply("multiply", share, code.apply("subtract", code.number(1.0), self._count(link)))
+            )
+        return code.read(total)
+
+    def _count(self, link: Operand) -> Operand:
+        """Return 1 if a message arrives, and else 0."""
+        arrived = self._arrived(link)
+        return self.code.number(1.0) if arrived is None else self.code.as_number(arrived)
+
+    def _weighted_sums(self, wanted: Sequence[Input], place: Place) -> list[Operand]:
+        code, walker = self.code, self.walker
+        totals = [
+            code.cell(code.apply("multiply", self.own_weights[each.source], walker.read(self.own, each.name, place)))
+            for each in wanted
+        ]
+
+        def add_link(link: Operand) -> None:
+            # A receiver that takes back the weight of a lost message has heard its own value in that message's place.
+            message = code.select(self._arrived(link), self._message(link), self.own)
+            for each, total in zip(wanted, totals, strict=True):
+                value = walker.read(message, each.name, place)
+                if each.source == "laplacian":
+                    code.accumulate(total, value, "subtract")
+                    continue
+                weight = self._table(f"{each.source} link", link, float)
+                if each.source == "pushed":  # here the sender keeps it
+                    weight = code.apply("multiply", weight, self._count(link))
+                code.accumulate(total, code.apply("multiply", weight, value))
+
+        self._for_each_link(add_link)
+        return [code.read(total) for total in totals]
+
+    def _trimmed_mean(self, wanted: Input, place: Place) -> Operand:
+        code = self.code
+        total, count = self._trimmed_sum(wanted.name, wanted.trim, place, self._for_each_link)
+        total = code.apply("add", self.walker.read(self.own, wanted.name, place), total)
+        return code.apply("divide", total, code.apply("add", count, code.number(1.0)))
+
+    def _trimmed_sum(
+        self, name: str, trim: int, place: Place, for_each: Callable[[Visit], None]
+    ) -> tuple[Operand, Operand]:
+        """Return the sum and the count of the values that are left.
+
+        Each value passes a sorted list of the largest so far, then one of the smallest, and what drops out of both is
+        added. So an extreme value never enters the sum, where it would swamp the others even if subtracted again.
+        """
+        code, lanes = self.code, bool(self.walker.ranks[name])
+        zero, infinity, minus_infinity = (code.number(number, lanes) for number in (0.0, math.inf, -math.inf))
+        largest = [code.cell(minus_infinity) for _ in range(trim)]
+        smallest = [code.cell(infinity) for _ in range(trim)]
+        total, count = code.cell(zero), code.cell(code.number(0.0))
+
+        def add_link(link: Operand) -> None:
+            value = self.walker.read(self._message(link), name, place)
+            if trim:
+                value = code.apply("where", code.apply("equal", value, value), value, infinity)
+            code.accumulate(count, self._count(link))
+            rank = code.apply("multiply", code.read(count), self._count(link))  # 0 for a lost message
+            value = code.select(code.exceeds(rank, 0), value, minus_infinity)
+            for cell in largest:
+                value, kept = code.ordered(value, code.read(cell))
+                code.write(cell, kept)
+            value = code.select(code.exceeds(rank, trim), value, infinity)
+            for cell in smallest:
+                kept, value = code.ordered(value, code.read(cell))
+                code.write(cell, kept)
+            code.accumulate(total, code.select(code.exceeds(rank, 2 * trim), value, zero))
+
+        for_each(add_link)
+        left = code.apply("subtract", code.read(count), code.number(2.0 * trim))
+        return code.read(total), code.apply("maximum", left, code.number(0.0))
+
+    def _forge(self, gain: float) -> None:
+        code, walker = self.code, self.walker
+        with code.loop(0, code.argument("n_attackers")) as number:
+            attacker = walker.agent(self.messages, self._table("attackers", number))
+            forged = walker.agent(self.messages, code.integer("add", code.argument("agents"), number))
+            offsets = self.locate(FORGED, float, number)
+            for name in self.names:
+                rank = walker.ranks[name]
+                with walker.entries(rank, Place()) as place:
+                    message = walker.read_value(offsets, rank, place, padded=False)
+                    if gain:
+                        scaled = code.apply("multiply", code.number(gain), walker.read(attacker, name, place))
+                        message = code.apply("add", scaled, message)
+                    walker.write(forged, name, place, message)
+                offsets = code.at(offsets, walker.layout.n_features**rank)
+
+    def _server_row(self, trim: int) -> Operand:
+        first = self.code.integer("add", self.code.argument("agents"), self.code.argument("n_attackers"))
+        return self.walker.agent(self.messages, self.code.integer("add", first, self.trims.index(trim)))
+
+    def _serve(self) -> None:
+        code = self.code
+        self.averaged = {trim: code.cell(code.number(0.0)) for trim in self.trims}  # how many uploads each mean holds
+        for name, trim in sorted({(each.name, each.trim) for each in self.wanted}):
+            with self.walker.entries(self.walker.ranks[name], Place()) as place:
+                total, count = self._trimmed_sum(name, trim, place, self._for_each_upload)
+                self.walker.write(self._server_row(trim), name, place, code.apply("divide", total, count))
+                code.write(self.averaged[trim], count)
+
+    def _download(self, wanted: Input, place: Place) -> Operand:
+        code = self.code
+        source = code.select(
+            code.exceeds(code.read(self.averaged[wanted.trim]), 0), self._server_row(wanted.trim), self.own
+        )
+        source = code.select(self._arrived(code.integer("add", code.argument("agents"), self.agent)), source, self.own)
+        mean = self.walker.read(source, wanted.name, place)
+        if wanted.source == "laplacian":
+            return code.apply("subtract", self.walker.read(self.own, wanted.name, place), mean)
+        return mean

@@ -1,0 +1,259 @@
+"""Writes a traced rule as machine code that steps one agent at a time, with its features in SIMD lanes.
+
+An agent's element-wise operations are never stored: each is written out, chunk by chunk, inside the loop that needs it.
+What all agents share is computed once a step.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from learners.rules.compiler.exchange import Exchange, Wiring
+from learners.rules.compiler.lanes import Code, Operand
+from learners.rules.compiler.layout import Layout, Place, Walker
+from learners.rules.feeds import COPY
+from learners.rules.inputs import MATRIX, PEERS, SCALAR, VECTOR
+from learners.rules.tape import Node, Tape
+
+FEED_AXES = ("seed", "step", "agent")
+
+
+@dataclass
+class Kernel:
+    """Machine code, to be called with the address of an array that holds its `arguments`."""
+
+    run: Callable[[int], None]
+    arguments: list[str]
+    checked: bool = False
+
+
+@functools.lru_cache(maxsize=64)
+def compile_kernel(tape: Tape, layout: Layout, wiring: Wiring, tables: frozenset[str], traces: Layout | None) -> Kernel:
+    """Return the kernel. `tables` are the feeds that are read by row, and `traces` what each copy keeps for itself."""
+    code = _Writer(tape, layout, wiring, tables, traces).write()
+    return Kernel(code.compile(), code.arguments)
+
+
+class _Writer:
+    def __init__(
+        self, tape: Tape, layout: Layout, wiring: Wiring, tables: frozenset[str], traces: Layout | None
+    ) -> None:
+        self.tape = tape
+        self.wiring = wiring
+        self.tables = tables
+        self.code = Code(layout.width)
+        self.walker = Walker(self.code, layout)
+        self.traces = traces and Walker(self.code, traces)
+        self.exchange = Exchange(self.walker, wiring, tape.inputs(*PEERS), self.locate)
+        self.received = {index for index, node in enumerate(tape.nodes) if node.key in self.exchange.wanted}
+        self.per_agent: set[int] = set()  # the nodes that differ between agents
+        self.reused: set[int] = set()  # the nodes that every agent, or every row of a matrix, needs
+        for index, node in enumerate(tape.nodes):
+            if (node.op == "input" and node.key.per_agent) or self.per_agent.intersection(node.args):
+                self.per_agent.add(index)
+            if index in self.per_agent or node.rank == MATRIX:
+                self.reused.update(node.args)
+
+    def write(self) -> Code:
+        code = self.code
+        start, stop = code.argument("start"), code.argument("stop")
+        with code.loop(0, code.argument("seeds")) as self.seed, code.loop(start, stop) as self.step:
+            self.swap_traces(self.slot(0), into_store=False)
+            if self.wiring.periodic and self.received:
+                wait = code.integer("urem", code.integer("add", self.step, 1), code.argument("period"))
+                code.branch(code.is_set(wait), lambda: self.write_step(False), lambda: self.write_step(True))
+            else:
+                self.write_step(bool(self.received))
+            self.swap_traces(self.slot(1), into_store=True)
+        return code
+
+    def write_step(self, exchanging: bool) -> None:
+        code, walker = self.code, self.walker
+        self.exchanging = exchanging
+        self.top = Place()
+        self.memory: dict[int, tuple[Operand, bool]] = {}  # where a node's value lies, and whether it is padded there
+        self.agent: Operand | int = 0
+        old, new = self.slot(0), self.slot(1)
+        if exchanging:
+            self.exchange.send(self.step, self.slot(-self.wiring.delay))
+        self.compute(per_agent=False)
+        with code.loop(0, code.argument("agents")) as self.agent:
+            self.own = walker.agent(old, self.agent)
+            if exchanging:
+                self.exchange.listen(self.agent, self.own)
+            self.compute(per_agent=True)
+            self.store_outputs(walker.agent(new, self.agent))
+
+    def slot(self, later: int) -> Operand:
+        """Return this seed's buffer that holds the variables this many steps later."""
+        code, slots = self.code, self.wiring.delay + 2
+        slot = code.integer("urem", code.integer("add", self.step, later % slots), slots)
+        buffer = code.integer("add", code.integer("mul", slot, code.argument("seeds")), self.seed)
+        return code.at(code.argument("ring", float), buffer, code.argument("ring stride"))
+
+    def locate(self, label: str, kind: type, agent: Operand | int) -> Operand:
+        """Return the address of an agent's part of a feed in this step."""
+        code = self.code
+        first_step = code.argument(f"{label} first")
+        if label in self.tables:
+            row = code.look_up(self.locate(f"{label} rows", int, agent))
+        else:
+            row = code.integer("sub", self.step, first_step)
+        pointer = code.argument(label, kind)
+        for axis, index in zip(FEED_AXES, (self.seed, row, agent), strict=True):
+            pointer = code.at(pointer, index, code.argument(f"{label} {axis} stride"))
+        return pointer
+
+    def swap_traces(self, buffer: Operand, into_store: bool) -> None:
+        """Move the traces of this step's copy of the environment between their store and the agents' variables."""
+        if self.traces is None:
+            return
+        code = self.code
+        copy = code.look_up(self.locate(COPY, int, 0))
+        store = code.at(code.argument("traces", float), copy, code.argument("traces stride"))
+        ends = [(self.traces, store), (self.walker, buffer)]
+        (source, source_buffer), (target, target_buffer) = ends[::-1] if into_store else ends
+        with code.loop(0, code.argument("agents")) as agent:
+            for name, rank in self.traces.ranks.items():
+                with source.entries(rank, Place()) as place:
+                    value = source.read(source.agent(source_buffer, agent), name, place)
+                    target.write(target.agent(target_buffer, agent), name, place, value)
+
+    def compute(self, per_agent: bool) -> None:
+        """Compute, in order, all that is not worked out chunk by chunk: the scalars and the products."""
+        for index, node in enumerate(self.tape.nodes):
+            if (index in self.per_agent) != per_agent:
+                continue
+            if not node.args and index not in self.received:
+                self.memory[index] = self.address_of(node)
+            if node.op in ("outer", "vector_matrix", "top_k"):  # these read their first argument entry by entry
+                self.keep(node.args[0])
+            if node.op == "max":
+                self.top.known[index] = self.largest(node)
+            elif node.op == "dot" and node.rank == SCALAR:
+                self.top.known[index] = self.dot(node, self.top)
+            elif node.op in ("dot", "vector_matrix"):
+                self.memory[index] = self.matrix_product(node), True
+            elif node.rank == SCALAR:
+                self.evaluate([index], self.top)
+            elif node.op == "top_k" or (node.rank == VECTOR and not per_agent and index in self.reused):
+                self.keep(index)
+
+    def address_of(self, node: Node) -> tuple[Operand, bool]:
+        if node.op == "constant":
+            return self.code.argument(f"constant {node.key}", float), False
+        if node.key.source == "own":
+            return self.code.at(self.own, self.walker.offsets[node.key.name]), True
+        return self.locate(node.key.label, float, self.agent), False
+
+    def keep(self, index: int) -> None:
+        """Store a vector in aligned memory."""
+        if index not in self.memory or not self.memory[index][1]:
+            stored = self.code.scratch(self.walker.layout.padded)
+            with self.walker.chunks(self.top) as place:
+                self.code.write(self.code.at(stored, place.column), *self.evaluate([index], place))
+            self.memory[index] = stored, True
+
+    def entry(self, index: int, row: Operand | int) -> Operand:
+        """Return one entry of a vector that was kept."""
+        return self.code.read(self.code.at(self.memory[index][0], row))
+
+    def dot(self, node: Node, outside: Place) -> Operand:
+        code = self.code
+        total = code.cell(code.number(-0.0, lanes=True))  # adding to -0 changes nothing, so LLVM leaves it out
+        with self.walker.chunks(outside) as place:
+            product = code.apply("multiply", *self.evaluate(node.args, place))
+            code.accumulate(total, self.walker.fill_padding(product, place, 0.0))
+        return code.total(code.read(total))
+
+    def largest(self, node: Node) -> Operand:
+        code = self.code
+        largest = code.cell(code.number(-math.inf, lanes=True))
+        with self.walker.chunks(self.top) as place:
+            [chunk] = self.evaluate(node.args, place)
+            code.accumulate(largest, self.walker.fill_padding(chunk, place, -math.inf), "maximum")
+        return code.largest(code.read(largest))
+
+    def top_k(self, node: Node, place: Place) -> Operand:
+        """Keep the entries that fewer than k others come before, by magnitude and then by position."""
+        code = self.code
+        chunk, k = self.evaluate(node.args, place)
+        magnitude = code.apply("absolute", chunk)
+        rank = code.cell(code.number(0.0, lanes=True))
+        with self.walker.rows(place) as other:
+            rival = code.apply("absolute", self.entry(node.args[0], other.row))
+            ahead = (code.apply(op, rival, magnitude) for op in ("greater", "greater_equal"))
+            code.accumulate(
+                rank, code.select(code.lanes_before(place.column, code.integer("add", other.row, 1)), *ahead)
+            )
+        return code.apply("where", code.apply("less", code.read(rank), k), chunk, code.number(0.0))
+
+    def matrix_product(self, node: Node) -> Operand:
+        code, walker = self.code, self.walker
+        result = code.scratch(walker.layout.padded)
+        with walker.chunks(self.top) as chunk:
+            total = code.cell(code.number(0.0, lanes=True))
+            if node.op == "vector_matrix":
+                with walker.rows(chunk) as place:
+                    code.accumulate(total, self.scaled_row(node, place))
+            code.write(code.at(result, chunk.column), code.read(total))
+        if node.op == "dot":
+            with walker.rows(self.top) as place:
+                code.write(code.at(result, place.row), self.dot(node, place))
+        return result
+
+    def scaled_row(self, node: Node, place: Place) -> Operand:
+        """Return the first argument's entry for this row, times the second argument."""
+        return self.code.apply("multiply", self.entry(node.args[0], place.row), *self.evaluate(node.args[1:], place))
+
+    def store_outputs(self, new: Operand) -> None:
+        for rank in (SCALAR, VECTOR, MATRIX):
+            outputs = zip(self.walker.ranks, self.tape.outputs, strict=True)
+            chosen = {name: index for name, index in outputs if self.walker.ranks[name] == rank}
+            with self.walker.entries(rank, self.top) as place:
+                self.receive(list(chosen.values()), place)
+                for name, index in chosen.items():
+                    self.walker.write(new, name, place, self.value(index, place))
+
+    def evaluate(self, indices: Sequence[int], place: Place) -> list[Operand]:
+        self.receive(indices, place)
+        return [self.value(index, place) for index in indices]
+
+    def value(self, index: int, place: Place) -> Operand:
+        if index not in place.known:
+            node = self.tape.nodes[index]
+            if index in self.memory:
+                pointer, padded = self.memory[index]
+                value = self.walker.read_value(pointer, node.rank, place, padded)
+            elif index in self.received:
+                value = self.from_peers(node, place)
+            elif node.op == "outer":
+                value = self.scaled_row(node, place)
+            elif node.op == "top_k":
+                value = self.top_k(node, place)
+            elif node.op == "quantized":
+                value = self.value(node.args[0], place)
+            else:
+                value = self.code.apply(node.op, *(self.value(arg, place) for arg in node.args))
+            place.known[index] = value
+        return place.known[index]
+
+    def from_peers(self, node: Node, place: Place) -> Operand:
+        if self.exchanging:
+            return self.exchange.combine([node.key], place)[0]
+        if node.key.source == "laplacian":
+            return self.code.number(0.0, lanes=node.rank != SCALAR)
+        return self.walker.read(self.own, node.key.name, place)
+
+    def receive(self, indices: Sequence[int], place: Place) -> None:
+        """Where the links take a loop, share one among all the neighbours' variables that these nodes need."""
+        if not self.exchanging or self.wiring.degree is not None:
+            return
+        needed = set(indices)
+        for index in reversed(range(len(self.tape.nodes))):
+            if index in needed and index not in place.known and index not in self.memory:
+                needed.update(self.tape.nodes[index].args)
+        missing = sorted(needed.intersection(self.received).difference(place.known, self.memory))
+        combined = self.exchange.combine([self.tape.nodes[index].key for index in missing], place)
+        place.known.update(zip(missing, combined, strict=True))

@@ -1,0 +1,89 @@
+"""The values of a rule's inputs during some steps, in the one form that every stepper reads.
+
+A feed is an array `(seeds, steps, agents, size)` under an input's label. An axis of length 1 is shared by all. If there
+is also a feed "<label> rows", the steps axis is a table instead, and that feed tells each step's row in it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from learners.rules.rule import Rule
+from mamdp_env.briefing import Samples
+
+Feeds = dict[str, np.ndarray]
+
+DELIVERED, FORGED, COPY = "channel.delivered", "channel.forged", "rollout.copy"
+ONE = np.ones((1, 1, 1, 1))
+
+
+def sample_feeds(samples: Samples) -> Feeds:
+    """Return the feeds of a sampler's transitions."""
+    by_step = {
+        "sample.phi rows": samples.state,
+        "sample.next_phi rows": samples.next_state,
+        "sample.reward rows": samples.reward_row,
+        "sample.discount": samples.discount,
+        "sample.first": samples.first,
+        "sample.ratio": ONE if samples.ratio is None else samples.ratio,
+    }
+    return {
+        "sample.phi": samples.features[None, :, None],
+        "sample.next_phi": samples.features[None, :, None],
+        "sample.reward": samples.rewards[None, :, :, None],
+        **{label: values.reshape(*values.shape[:2], -1, 1) for label, values in by_step.items()},
+    }
+
+
+def centralized_feeds(rule: Rule, feeds: Feeds) -> Feeds:
+    """Return what a centralised learner sees: the honest agents' trajectories, or their mean reward on a shared one."""
+    honest = rule.briefing.network.honest
+    if not honest.all():
+        feeds = {label: x[:, :, honest] if x.shape[2] > 1 else x for label, x in feeds.items()}
+    if rule.briefing.shared_state:
+        feeds = {**feeds, "sample.reward": feeds["sample.reward"].mean(axis=2, keepdims=True)}
+    return feeds
+
+
+def setting_feeds(rule: Rule, steps: np.ndarray) -> Feeds:
+    """Return the feeds of the schedules and of the per-agent settings."""
+    return {
+        **{f"schedule.{name}": values[None, :, None, None] for name, values in rule.timed(steps).items()},
+        **{f"per_agent.{name}": values[None, None, :, None] for name, values in rule.per_agent.items()},
+    }
+
+
+def seeded_feeds(rule: Rule, seeds: Sequence[int], first_step: int, count: int) -> Feeds:
+    """Return all the feeds that depend on nothing but the seed and the step."""
+    network = rule.network
+    steps = np.arange(first_step, first_step + count)
+    feeds = setting_feeds(rule, steps)
+    feeds["sample.step"] = steps[None, :, None, None].astype(np.float64)
+    feeds["sample.feature_norm"] = rule.feature_norm * ONE
+    if rule.reads("uniform"):
+        uniforms = _stack([rule.briefing.uniforms(seed, first_step, count) for seed in seeds])
+        feeds["sample.uniform"] = uniforms[:, :, : network.n_agents]  # a centralised learner has fewer agents
+    if rule.mixings and (network.link_failure or network.message_loss):
+        feeds[DELIVERED] = _stack([network.delivered(seed, first_step, count) for seed in seeds])[:, :, None]
+    if rule.mixings and network.byzantine and not callable(network.attack):
+        size = sum(rule.initial[name].size for name in message_names(rule))
+        feeds[FORGED] = _stack([network.forgery(seed, first_step, count, size)[1] for seed in seeds])
+    return feeds
+
+
+def seeded_floats(rule: Rule) -> int:
+    """Return about how much memory those feeds take for one seed and step."""
+    network = rule.network
+    floats = 1 + network.n_agents * rule.n_features * rule.reads("uniform")
+    if network.link_failure or network.message_loss:
+        floats += len(network.senders) // 4
+    return floats + len(network.byzantine) * rule.size // network.n_agents
+
+
+def message_names(rule: Rule) -> list[str]:
+    """Return the variables that make up a message, in order. Without a tape, any may be needed."""
+    return [name for name in rule.names if name in rule.shared or rule.update is None]
+
+
+def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)

@@ -1,0 +1,215 @@
+"""Transitions as a training loop holds them: checked, and put in the order in which a team learns from them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from learners.rules.feeds import COPY, Feeds
+from mamdp_env.briefing import Briefing
+
+LARGEST = 1e150  # so that a square is finite too
+_FLAG_TYPES = (bool, np.bool_)
+
+Shape = tuple[int, ...]
+
+
+class Rollout(NamedTuple):
+    """Arrays that begin with `(steps, copies, trajectories)`. There is one trajectory, or one for each agent."""
+
+    phi: np.ndarray
+    rewards: np.ndarray  # (steps, copies, agents)
+    next_phi: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    valid: np.ndarray  # (steps, copies)
+    ratio: np.ndarray
+
+    def first(self, before: np.ndarray) -> np.ndarray:
+        """Return which transitions begin an episode, for one step more than there are, given that for the first."""
+        interrupted = self.terminated | self.truncated | ~self.valid[..., None]
+        return np.concatenate([before[None], interrupted])
+
+    def feeds(self, discount: float, first: np.ndarray, by_copy: bool) -> Feeds:
+        """Return the valid rows in one sequence: step by step, or else one copy's steps after another's."""
+        n_steps, n_copies = self.valid.shape
+        columns = {
+            "sample.phi": self.phi,
+            "sample.next_phi": self.next_phi,
+            "sample.reward": self.rewards[..., None],
+            "sample.discount": discount * ~self.terminated[..., None],
+            "sample.first": first[..., None].astype(np.float64),
+            "sample.ratio": self.ratio[..., None],
+        }
+        if n_copies > 1:
+            columns[COPY] = np.tile(np.arange(n_copies)[:, None, None], (n_steps, 1, 1, 1))
+        rows = {label: x.reshape(1, n_steps * n_copies, *x.shape[2:]) for label, x in columns.items()}
+        if self.valid.all() and not by_copy:
+            return rows
+        order = np.flatnonzero(self.valid)
+        if by_copy:
+            order = order[np.argsort(order % n_copies, stable=True)]
+        return {label: x.take(order, axis=1) for label, x in rows.items()}
+
+
+def checked_rollout(
+    briefing: Briefing,
+    phi: ArrayLike,
+    rewards: ArrayLike,
+    next_phi: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    valid: ArrayLike | None,
+    ratio: ArrayLike | None,
+) -> Rollout:
+    """Check the arguments of a team's `update`. Rows that `valid` masks may hold anything."""
+    n_agents = briefing.n_agents
+    rewards = _numbers("rewards", rewards)
+    if rewards.shape[-1:] != (n_agents,) or rewards.ndim > 3:
+        raise ValueError(
+            f"rewards: expected shape ({n_agents},), (steps, {n_agents}) or (steps, envs, {n_agents}), "
+            f"with a reward for each agent; got {rewards.shape}"
+        )
+    leading = rewards.shape[:-1]
+    transitions = leading if briefing.shared_state else rewards.shape
+    grid = (*(*leading, 1, 1)[:2], 1 if briefing.shared_state else n_agents)
+    checks = _Checks(rewards.shape)
+    if valid is not None:
+        checks.valid = checks.flags("valid", valid, leading)
+    checks.finite("rewards", rewards, briefing.agents)
+    features = (*transitions, briefing.n_features)
+    return Rollout(
+        phi=checks.vectors("phi", phi, features).reshape(*grid, briefing.n_features),
+        rewards=rewards.reshape(*grid[:2], n_agents),
+        next_phi=checks.vectors("next_phi", next_phi, features).reshape(*grid, briefing.n_features),
+        terminated=checks.flags("terminated", terminated, transitions).reshape(grid),
+        truncated=checks.flags("truncated", truncated, transitions).reshape(grid),
+        valid=checks.valid.reshape(grid[:2]),
+        ratio=np.ones(grid) if ratio is None else checks.ratios(ratio, transitions).reshape(grid),
+    )
+
+
+class SingleStep:
+    """Fixed arrays for one transition, so that a loop of single steps pays only for a few copies.
+
+    `fill` takes only what is plainly sound. All else goes the way of a rollout, whose checks explain what is wrong.
+    """
+
+    def __init__(self, briefing: Briefing) -> None:
+        self._discount = briefing.discount
+        self._max_ratio = briefing.max_ratio
+        self._agents = () if briefing.shared_state else (briefing.n_agents,)
+        count = 2 * math.prod(self._agents) * briefing.n_features
+        self._numbers = np.zeros(count + briefing.n_agents)
+        self._vectors = self._numbers[:count].reshape(-1, briefing.n_features)
+        self._phi, self._next_phi = self._vectors.reshape(2, *self._agents, -1)
+        self._rewards = self._numbers[count:]
+        self._shapes = self._phi.shape, self._rewards.shape, self._phi.shape
+        self._discounts, self._first, self._ratios = np.ones((3, math.prod(self._agents)))
+        parts = self._phi, self._next_phi, self._rewards, self._discounts, self._first, self._ratios
+        names = "phi", "next_phi", "reward", "discount", "first", "ratio"
+        self.feeds: Feeds = {
+            f"sample.{name}": x.reshape(1, 1, -1, briefing.n_features if "phi" in name else 1)
+            for name, x in zip(names, parts, strict=True)
+        }
+
+    def fill(self, transition: Sequence, first: np.ndarray, longest: float) -> bool:
+        """Take the arguments of `update`, unless they are no single sound step with features up to this length."""
+        phi, rewards, next_phi, terminated, truncated, valid, ratio = transition
+        if not (type(phi) is type(rewards) is type(next_phi) is np.ndarray and valid is None and len(first) == 1):
+            return False
+        if (phi.shape, rewards.shape, next_phi.shape) != self._shapes:
+            return False
+        if not (phi.dtype.kind == next_phi.dtype.kind == "f" and rewards.dtype.kind in "fi"):
+            return False
+        if not (self._is_flag(terminated) and self._is_flag(truncated) and (ratio is None or self._is_ratio(ratio))):
+            return False
+        self._phi[:] = phi
+        self._next_phi[:] = next_phi
+        self._rewards[:] = rewards
+        if not np.vdot(self._numbers, self._numbers) < LARGEST:  # NaN fails too
+            return False
+        if max(np.vecdot(self._vectors, self._vectors).tolist()) > longest * longest * (1 + 1e-9):
+            return False
+        self._discounts[:] = self._discount * (terminated ^ True)
+        self._ratios[:] = 1.0 if ratio is None else ratio
+        self._first[:] = first[0]
+        first[0] = terminated | truncated
+        return True
+
+    def _is_flag(self, value: object) -> bool:
+        if type(value) in _FLAG_TYPES:
+            return True
+        return type(value) is np.ndarray and value.dtype == bool and value.shape == self._agents
+
+    def _is_ratio(self, value: object) -> bool:
+        if not (type(value) is np.ndarray and value.dtype.kind == "f" and value.shape == self._agents):
+            return isinstance(value, float) and 0 <= value <= self._max_ratio
+        return bool(value.min() >= 0 and float(value.max()) <= self._max_ratio)
+
+
+class _Checks:
+    """Checks arguments against the shape of the rewards, in the valid rows."""
+
+    def __init__(self, rewards_shape: Shape) -> None:
+        self.rewards_shape = rewards_shape
+        self.valid = np.ones(rewards_shape[:-1], bool)
+
+    def vectors(self, name: str, value: ArrayLike, shape: Shape) -> np.ndarray:
+        array = self._shaped(name, _numbers(name, value), [shape])
+        self.finite(name, array)
+        return array
+
+    def finite(self, name: str, array: np.ndarray, agents: Sequence[str] = ()) -> None:
+        if not np.vdot(array, array) < LARGEST:  # one fast pass, which NaN fails too
+            self._refuse(name, array, np.abs(array) < LARGEST, "finite", agents)
+
+    def flags(self, name: str, value: ArrayLike, shape: Shape) -> np.ndarray:
+        if type(value) in _FLAG_TYPES or (type(value) is np.ndarray and value.dtype == bool):
+            return self._spread(name, np.asarray(value), shape)
+        array = self._spread(name, _numbers(name, value), shape)
+        self._refuse(name, array, (array == 0) | (array == 1), "true or false")
+        return array != 0
+
+    def ratios(self, value: ArrayLike, shape: Shape) -> np.ndarray:
+        array = self._spread("ratio", _numbers("ratio", value), shape)
+        self._refuse("ratio", array, (array >= 0) & (array < LARGEST), "finite and not negative")
+        return array
+
+    def _spread(self, name: str, array: np.ndarray, shape: Shape) -> np.ndarray:
+        """One value may stand for all agents, or for all rows."""
+        self._shaped(name, array, [shape, self.rewards_shape[:-1], ()])
+        return np.full(shape, array.reshape(array.shape + (1,) * (len(shape) - array.ndim)))
+
+    def _shaped(self, name: str, array: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
+        if array.shape not in shapes:
+            expected = " or ".join(map(str, dict.fromkeys(shapes)))
+            has_agents = array.shape[: len(self.rewards_shape)] == self.rewards_shape and array.ndim > len(shapes[0])
+            hint = "; for a trajectory for each agent, brief the team with shared_state=False" * has_agents
+            raise ValueError(
+                f"{name}: expected shape {expected}, to go with rewards of shape {self.rewards_shape}; "
+                f"got {array.shape}{hint}"
+            )
+        return array
+
+    def _refuse(
+        self, name: str, array: np.ndarray, sound: np.ndarray, expected: str, agents: Sequence[str] = ()
+    ) -> None:
+        bad = ~sound & self.valid.reshape(self.valid.shape + (1,) * (array.ndim - self.valid.ndim))
+        if bad.any():
+            entry = np.argwhere(bad)[0].tolist()
+            whose = f", for {agents[entry[-1]]}" if agents else ""
+            raise ValueError(f"{name}: entry {entry} is {array[tuple(entry)]}{whose}; it must be {expected}")
+
+
+def _numbers(name: str, value: ArrayLike) -> np.ndarray:
+    """Return an array of doubles, with NaN for masked entries."""
+    try:
+        array = np.asanyarray(value)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"got {array.dtype}")
+        return np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name}: expected an array of real numbers ({error})") from error

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar, cast
 
@@ -23,6 +23,28 @@ def compiled(loop: Loop, *helpers: Callable[..., object]) -> Loop:
         with suppress(RuntimeError):  # a read-only install with no home has nowhere to keep machine code
             dispatcher.enable_caching()
     return cast(Loop, dispatcher)
+
+
+class Bound:
+    """A compiled loop with its first arguments, for calls whose types never change.
+
+    Numba takes microseconds to find the types in a tuple of arrays, which is as long as a step. This asks it once.
+    """
+
+    def __init__(self, loop: Callable[..., object], helpers: Sequence[Callable[..., object]], *first: object) -> None:
+        self._loop, self._helpers, self._first = loop, helpers, first
+        self._entry: Callable[..., object] | None = None
+
+    def __call__(self, *others: object) -> object:
+        if self._entry is None:
+            import numba
+
+            types = tuple(map(numba.typeof, (*self._first, *others)))
+            self._entry = cast(numba.core.dispatcher.Dispatcher, compiled(self._loop, *self._helpers)).compile(types)
+        return self._entry(*self._first, *others)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_entry": None}
 
 
 @functools.cache

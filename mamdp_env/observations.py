@@ -1,5 +1,6 @@
 """The layout of an observation: `[ features | for each neighbour: last action, message | link mask ]`."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from mamdp_env.transitions import running_totals
 
 NO_ACTION = -1.0
 MAX_MESSAGE = 1e30  # trainers need a finite Box
+MAX_TEMPLATES = 2**17  # numbers, which must stay in the cache
 
 
 class Parts(NamedTuple):
@@ -87,9 +89,7 @@ class Layout:
         """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
         observations = np.empty((len(states), *self._blank.shape), self._blank.dtype)
         entries = observations.reshape(len(states), -1)
-        compiled(_write)(
-            entries, self._blank.ravel(), len(self._blank), self.feature_table, states, self._links, *heard
-        )
+        compiled(_write)(entries, *self._templates, len(self._blank), states, self._links, *heard)
         if self._tells_state:
             observations[..., self._state_place] = states / len(self.feature_table)
         return observations
@@ -123,6 +123,15 @@ class Layout:
             for action in range(totals.shape[-1] - 1):
                 actions += totals[..., action] <= uniforms
         return dict(zip(self._agents, actions.tolist(), strict=True)) if as_dict else actions
+
+    @cached_property
+    def _templates(self) -> tuple[np.ndarray, np.ndarray]:
+        """All agents' blank observations end to end, for each state if that is small; and the features left to write."""
+        if not self._shared_state or len(self.feature_table) * self._blank.size > MAX_TEMPLATES:
+            return self._blank.reshape(1, -1), self.feature_table
+        templates = np.tile(self._blank, (len(self.feature_table), 1, 1))
+        templates[..., : self.n_features] = self.feature_table[:, None]
+        return templates.reshape(len(templates), -1), self.feature_table[:0]
 
     def _states(self, observations: Observations) -> np.ndarray:
         """Return states `(..., 1 or agents)` in which the behaviour is as in the true ones."""
@@ -163,9 +172,9 @@ def _keys(features: np.ndarray) -> np.ndarray:
 
 def _write(
     observations: np.ndarray,
-    blank: np.ndarray,
-    n_agents: int,
+    templates: np.ndarray,
     features: np.ndarray,
+    n_agents: int,
     states: np.ndarray,
     links: np.ndarray,
     actions: np.ndarray,
@@ -175,20 +184,21 @@ def _write(
     cycles: np.ndarray,
 ) -> None:
     """Fill in `observations` `(copies, agents * size)`. `links` has each link's sender, slot and place in the mask."""
-    size, senders, slots, masks = len(blank) // n_agents, links[0], links[1], links[2]
+    size, senders, slots, masks = observations.shape[1] // n_agents, links[0], links[1], links[2]
     for copy in range(len(observations)):
-        entries = observations[copy]
-        for place in range(len(blank)):
-            entries[place] = blank[place]
-        for agent in range(n_agents):
+        entries, template = observations[copy], templates[min(states[copy, 0], len(templates) - 1)]
+        for place in range(len(template)):
+            entries[place] = template[place]
+        for agent in range(n_agents if len(features) else 0):
             state = np.uintp(states[copy, min(agent, states.shape[1] - 1)])
             for feature in range(features.shape[1]):
                 entries[np.uintp(agent * size + feature)] = features[state, feature]
         if len(cycles) and cycles[copy] == 0:
             continue
         if len(actions):
+            chosen = actions[copy]
             for link in range(len(senders)):
-                entries[slots[link]] = actions[copy, senders[link]]
+                entries[slots[link]] = chosen[senders[link]]
         if len(messages):
             for link in range(len(senders)):
                 for entry in range(messages.shape[2]):

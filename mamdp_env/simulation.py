@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from mamdp_env import problems, validation
 from mamdp_env.briefing import Briefing
-from mamdp_env.compiling import compiled
+from mamdp_env.compiling import Bound
 from mamdp_env.mail import Mail
 from mamdp_env.observations import Heard, Layout, Parts
 from mamdp_env.problem import Problem
@@ -69,7 +69,9 @@ class Simulation:
             uniforms=np.zeros((n_copies, rows_ahead, n_walkers, 2)),
             cursors=np.zeros(n_copies, np.int64),
         )
-        self._dynamics = Dynamics.of(problem, problem.start)
+        dynamics = Dynamics.of(problem, problem.start)
+        self._restart = Bound(restart, HELPERS, dynamics, self.copies)
+        self._play = Bound(play, HELPERS, dynamics, self.copies, problem.shared_state, problem.model.n_actions)
         self._streams: dict[int, np.random.Generator] = {}  # made at the first reset, so that unseeded copies differ
         self._keys = np.zeros((n_copies, 3), np.uint64)
         self._rows_left = 0  # that every copy is sure to have
@@ -97,7 +99,7 @@ class Simulation:
         for copy in range(self.n_copies) if chosen is None else np.flatnonzero(chosen).tolist():
             if checked[copy] is not None or copy not in self._streams:
                 self._seed(copy, checked[copy])
-            compiled(restart, *HELPERS)(self._dynamics, self.copies, copy)
+            self._restart(copy)
 
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Apply `actions` `(copies, agents)`, and return the rewards, the terminations and the truncations.
@@ -110,8 +112,7 @@ class Simulation:
         rewards, flags = np.empty(chosen.shape), np.empty((2, self.n_copies), bool)
         left = copies.states.copy() if problem.off_policy else copies.states
         self._use_row()
-        settings = problem.shared_state, self.max_cycles, problem.model.n_actions
-        if not compiled(play, *HELPERS)(self._dynamics, copies, *settings, chosen, rewards, flags):
+        if not self._play(self.max_cycles, chosen, rewards, flags):
             raise self._outside(chosen, (chosen < 0) | (chosen >= problem.model.n_actions))
         self._actions = chosen
         self._heard = self._carry(left)
@@ -155,7 +156,7 @@ class Simulation:
     def _carry(self, left: np.ndarray) -> Heard:
         """Return what the step from the states `left` brings to the observations."""
         problem, network, copies = self.problem, self.problem.network, self.copies
-        actions, messages, arrived, episodes, _ = Heard()
+        actions, messages, arrived, episodes, _ = self._heard  # what is not replaced below stays empty
         if self.show_actions and not network.is_server:
             actions = self._actions
         if self.message_size or not network.steady:

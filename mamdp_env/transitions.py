@@ -155,14 +155,16 @@ def transition(dynamics: Dynamics, walker: int, state: int, summary: int, unifor
     return dynamics.next_state[outcome], dynamics.reward_row[outcome]
 
 
-def reward(dynamics: Dynamics, agent: int, state: int, action: int, reward_row: int) -> float:
-    """Return what one agent is paid for a transition."""
-    paid = dynamics.rewards[index(reward_row), index(agent)]
+def pay(dynamics: Dynamics, state: int, actions: np.ndarray, reward_row: int, rewards: np.ndarray) -> None:
+    """Fill in `rewards` `(agents,)` for a transition of a shared state."""
+    paid = dynamics.rewards[index(reward_row)]
     if len(dynamics.action_rewards):
-        paid += dynamics.action_rewards[
-            index(min(state, len(dynamics.action_rewards) - 1)), index(agent), index(action)
-        ]
-    return paid
+        by_action = dynamics.action_rewards[index(min(state, len(dynamics.action_rewards) - 1))]
+        for agent in range(len(rewards)):
+            rewards[agent] = paid[agent] + by_action[agent, index(actions[agent])]
+    else:
+        for agent in range(len(rewards)):
+            rewards[agent] = paid[agent]
 
 
 def walk(
@@ -207,8 +209,7 @@ def walk(
                         ratios[place] = behavior.ratios[index(chosen)]
             following, reward_row = transition(dynamics, walker, state, summary, uniforms[step, walker, OUTCOME])
             if rewards is not None and choices is not None:
-                for agent in range(rewards.shape[1]):
-                    rewards[step, agent] = reward(dynamics, agent, state, int(choices[step, agent]), reward_row)
+                pay(dynamics, state, choices[step], reward_row, rewards[step])
             ends = dynamics.terminal[index(following)]
             path.state[place], path.next_state[place], path.reward_row[place] = state, following, reward_row
             path.discount[place] = 0.0 if ends else discount
@@ -231,8 +232,8 @@ def play(
     dynamics: Dynamics,
     copies: Copies,
     shared_state: bool,
-    max_cycles: int,
     n_actions: np.ndarray,
+    max_cycles: int,
     actions: np.ndarray,
     rewards: np.ndarray,
     flags: np.ndarray,
@@ -263,15 +264,14 @@ def play(
             for agent in range(n_agents):
                 summary += actions[copy, agent] * dynamics.strides[agent]
             following, reward_row = transition(dynamics, 0, state, summary, copies.uniforms[copy, cursor, 0, OUTCOME])
-            for agent in range(n_agents):
-                rewards[copy, agent] = reward(dynamics, agent, state, actions[copy, agent], reward_row)
+            pay(dynamics, state, actions[copy], reward_row, rewards[copy])
             copies.states[copy, 0], terminated = following, dynamics.terminal[index(following)]
         else:
             for agent in range(n_agents):
                 state, action = copies.states[copy, agent], actions[copy, agent]
                 uniform = copies.uniforms[copy, cursor, agent, OUTCOME]
                 following, reward_row = transition(dynamics, agent, state, action, uniform)
-                rewards[copy, agent] = reward(dynamics, agent, state, action, reward_row)
+                rewards[copy, agent] = dynamics.rewards[index(reward_row), agent]
                 ends = dynamics.terminal[index(following)]
                 if ends:
                     following = starting_state(dynamics, agent, copies.uniforms[copy, cursor + index(1), agent, START])
@@ -284,4 +284,4 @@ def play(
     return True
 
 
-HELPERS = (draw, starting_state, transition, reward, restart)
+HELPERS = (draw, starting_state, transition, pay, restart)

@@ -5,9 +5,6 @@ observation and reward as NumPy arrays. Before the timing, each is checked again
 """
 
 import os
-
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # one core, before JAX starts its threads
-
 import time
 
 import gymnasium
@@ -123,6 +120,7 @@ def seconds(step, actions):
 
 
 if __name__ == "__main__":
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # one core, before JAX's first array starts its threads
     print(
         "| Agents, neighbours, states | Copies | `vector_env`, steps a second | `make_vec` | Separate | NumPy | JAX |"
     )

@@ -47,7 +47,7 @@ class Factors:
             detours = inward @ (sparse.diags_array(1 / pivots) @ outward)
             moves = staying[:, kept] + without_diagonal(detours)
             exits = exits[kept] + inward @ (exits[gone] / pivots)
-        self._dense = _dense_factors(moves.toarray(), exits), np.arange(len(exits))
+        self._dense = _dense_factors(moves, exits), np.arange(len(exits))
 
     def solve(self, right: np.ndarray, transposed: bool) -> np.ndarray:
         """Solve the system, or its transpose, for each column of `right`."""
@@ -83,10 +83,11 @@ def _independent_states(moves: sparse.csr_array, rng: np.random.Generator) -> np
     return chosen
 
 
-def _dense_factors(moves: np.ndarray, exits: np.ndarray) -> np.ndarray:
+def _dense_factors(moves: sparse.csr_array, exits: np.ndarray) -> np.ndarray:
     """Return the LU factors, packed as LAPACK does. All that is off the diagonal is negative, so terms only add up."""
     n_states = len(exits)
-    matrix = -np.column_stack([moves, exits])  # the exit is one more state, which is never eliminated
+    with_exit = sparse.hstack([moves, exits[:, None]])  # the exit is one more state, which is never eliminated
+    matrix = (-with_exit).toarray(order="F")
     for start in range(0, n_states, PANEL):
         panel, rest = slice(start, min(start + PANEL, n_states)), slice(min(start + PANEL, n_states), None)
         block = np.column_stack([matrix[panel, panel], matrix[panel, rest].sum(axis=1)])
@@ -99,5 +100,5 @@ def _dense_factors(moves: np.ndarray, exits: np.ndarray) -> np.ndarray:
         if rest.start < n_states:
             matrix[panel, rest] = linalg.solve_triangular(square, matrix[panel, rest], lower=True, unit_diagonal=True)
             matrix[rest, panel] = linalg.solve_triangular(square, matrix[rest, panel].T, trans="T").T
-            matrix[rest, rest] -= matrix[rest, panel] @ matrix[panel, rest]
-    return np.asfortranarray(matrix[:, :-1])
+            matrix[rest, rest] -= (matrix[panel, rest].T @ matrix[rest, panel].T).T  # in the matrix's own order
+    return matrix[:, :-1]

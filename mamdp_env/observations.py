@@ -126,7 +126,7 @@ class Layout:
 
     @cached_property
     def _templates(self) -> tuple[np.ndarray, np.ndarray]:
-        """All agents' blank observations end to end, for each state if that is small; and the features left to write."""
+        """All agents' blank observations end to end, for each state if that is small, and the features to add."""
         if not self._shared_state or len(self.feature_table) * self._blank.size > MAX_TEMPLATES:
             return self._blank.reshape(1, -1), self.feature_table
         templates = np.tile(self._blank, (len(self.feature_table), 1, 1))

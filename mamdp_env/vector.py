@@ -41,6 +41,8 @@ class VectorMDP(Face, VectorEnv):
     ((256, 4, 12), (256, 4), (256,))
     """
 
+    closed = True  # until it is built, since Gymnasium closes on deletion even what failed to be
+
     def __init__(
         self,
         problem: Problem | None = None,
@@ -65,6 +67,7 @@ class VectorMDP(Face, VectorEnv):
         self.single_action_space = MultiDiscrete(self.problem.model.n_actions)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.closed = False
 
     def __repr__(self) -> str:
         settings = f"num_envs={self.num_envs}, max_cycles={self.max_cycles}"

@@ -17,7 +17,6 @@ import cooplab
 from cooplab.folder import Folder
 
 PLUGIN = """
-import time
 from pathlib import Path
 
 import learners
@@ -29,9 +28,7 @@ class Mine(learners.TDLearner):
         return peers.mixed.theta + alpha * SCALE * learners.td_error(own.theta, sample) * sample.phi
 
 
-def waiting_step(step):
-    while step > 0 and Path(__file__).with_name("wait").exists():
-        time.sleep(0.01)
+def schedule(step):
     return 0.1
 """
 STUDY = """
@@ -40,7 +37,7 @@ seeds = 2
 theory = false
 problem = { kind = "boyan_chain", network = "edges.txt" }
 learners.v2 = { kind = "DistributedTDv2", coupling = 1.0 }
-learners.mine = { kind = "mine.py:Mine", step_size = "mine.py:waiting_step" }
+learners.mine = { kind = "mine.py:Mine", step_size = "mine.py:schedule" }
 """
 
 
@@ -70,6 +67,8 @@ def work_done(folder):
         ("study.toml", "coupling = 1.0", "coupling = 0.5", 20),
         ("study.toml", "theory", 'sampling = "markov"\ntheory', 40),
         ("mine.py", "return 0.1", "return 0.2", 20),
+        ("mine.py", "return 0.1", "return 1 / 10  # the same numbers", 0),
+        ("study.toml", "learners.v2", "learners.renamed", 0),
         ("constants.py", "1", "2", 20),
         ("edges.txt", "1 2", "0 2", 40),
     ],
@@ -103,7 +102,7 @@ def test_a_file_that_a_setting_names_is_found_beside_the_study_and_watched(folde
         PLUGIN + "\ndef made(step_size: Path):\n    return Mine(step_size=float(step_size.read_text()))\n"
     )
     (folder / "study.toml").write_text(
-        STUDY.replace("mine.py:Mine", "mine.py:made").replace("mine.py:waiting_step", "step.txt")
+        STUDY.replace("mine.py:Mine", "mine.py:made").replace("mine.py:schedule", "step.txt")
     )
     for step, steps in (("0.1", 40), ("0.2", 20)):
         (folder / "step.txt").write_text(step)
@@ -113,31 +112,66 @@ def test_a_file_that_a_setting_names_is_found_beside_the_study_and_watched(folde
 READERS = {
     "on loading": "SCALE = gain()",
     "in its rule": "Mine.update = lambda self, own, peers, sample, alpha: own.theta + gain() * sample.phi",
-    "on starting": "Mine.start = lambda self, known, seed: learners.IndependentTD(step_size=gain()).start(known, seed)",
+    "in a schedule": "schedule = lambda step: gain() if step > 7 else 0.1",
+    "in its start": "Mine.initial = lambda self, n: {'theta': [gain()] * n}",
 }
-
-
-@pytest.mark.parametrize("home", ["mine.py", "constants.py"])
-@pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
-def test_data_that_a_plugin_reads_by_itself_is_watched_and_its_own_log_is_not(folder, reader, home):
-    gain = """
+GAIN = """
 def gain():
-    import numpy, pathlib
-    with pathlib.Path(__file__).with_name("log.txt").open("a+") as log:
-        log.write("read")
-    return float(numpy.load(pathlib.Path(__file__).with_name("gain" + ".npy")))
+    return float(Path(__file__).with_name("gain" + ".dat").read_text())
 """
-    (folder / "constants.py").write_text("SCALE = 1" + gain)
-    (folder / "mine.py").write_text(f"{PLUGIN}{gain if home == 'mine.py' else 'from constants import gain'}\n{reader}")
-    for value, steps in ((0.1, 40), (0.1, 0), (0.2, 20)):
-        np.save(folder / "gain.npy", value)
+
+
+@pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
+def test_a_rule_is_run_again_exactly_when_a_number_in_it_changes_wherever_that_came_from(folder, reader):
+    (folder / "mine.py").write_text(PLUGIN + GAIN + reader)
+    for text, steps in (("0.1", 40), ("0.10", 0), ("0.2", 20)):
+        (folder / "gain.dat").write_text(text)
         assert work_done(folder) == steps
 
 
-def test_a_damaged_job_is_done_again(folder):
-    work_done(folder)
-    next((folder / "out").rglob("*.npz")).write_bytes(b"PK")
+OWN_LOOP = """
+def start(self, briefing, seed=0):
+    if seed == 1 and os.environ.get("INTERRUPT"):
+        raise KeyboardInterrupt
+    return learners.IndependentTD(step_size=0.1).start(briefing, seed)
+
+import os
+Mine.start = start
+"""
+
+
+@pytest.mark.parametrize(("edit", "steps"), [("", 10), ("# edited", 20)])
+def test_another_learner_is_reused_only_to_finish_a_run_of_unchanged_files(folder, monkeypatch, edit, steps):
+    (folder / "mine.py").write_text(PLUGIN + OWN_LOOP)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("INTERRUPT", "1")
+        work_done(folder)
+    if edit:
+        (folder / "mine.py").write_text(PLUGIN + OWN_LOOP + edit)
+    assert work_done(folder) == steps
     assert work_done(folder) == 20
+
+
+def without_a_metric(path):
+    with np.load(path) as archive:
+        arrays = {name: x for name, x in archive.items() if "mspbe" not in name}
+    np.savez(path, **arrays)
+
+
+DAMAGE = {
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:500]),
+    "empty": lambda path: path.write_bytes(b""),
+    "an unknown compression": lambda path: path.write_bytes(path.read_bytes().replace(b"\0\0\0\0", b"\0\0c\0")),
+    "an array is missing": without_a_metric,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_job_is_done_again_and_the_rest_is_kept(folder, damage):
+    work_done(folder)
+    damage(next((folder / "out").rglob("*.npz")))
+    assert work_done(folder) == 20
+    assert work_done(folder) == 0
 
 
 def test_a_full_disk_loses_only_the_job_in_hand(folder, monkeypatch):
@@ -157,8 +191,21 @@ def test_a_full_disk_loses_only_the_job_in_hand(folder, monkeypatch):
     assert work_done(folder) == 20
 
 
+WAITING = """
+import time
+
+def start(self, briefing, seed=0):
+    while Path(__file__).with_name("wait").exists():
+        time.sleep(0.01)
+    return learners.TDLearner.start(self, briefing, seed)
+
+Mine.start = start
+"""
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_two_runs_in_one_folder_one_interrupted_and_one_killed_lose_nothing(folder):
+    (folder / "mine.py").write_text(PLUGIN + WAITING)
     (folder / "wait").touch()
     line = [sys.executable, "-m", "cooplab", "run", "study.toml", "--out", "out"]
     runs = [subprocess.Popen(line, cwd=folder, stderr=subprocess.PIPE, text=True) for _ in range(2)]

@@ -13,8 +13,9 @@ from mamdp_env import validation
 from mamdp_env.network import Network, NetworkLike
 from mamdp_env.streams import ACTIONS, UNIFORMS, stream
 
-#: A parallel environment's dict by agent, or a vector environment's array.
+# Each is a parallel environment's dict by agent, or a vector environment's array.
 Observations = Any
+Flags = Any
 Policy = Callable[[Observations, np.random.Generator], Any]
 
 
@@ -47,10 +48,6 @@ class Batch(NamedTuple):
     valid: np.ndarray | None = None
     ratio: np.ndarray | None = None
 
-    def check_follows(self, last: "Batch | Transition") -> None:
-        """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""
-        Transition(*self[:5]).check_follows(last)
-
 
 class Transition(NamedTuple):
     """One checked step of a parallel environment with a shared state."""
@@ -61,10 +58,10 @@ class Transition(NamedTuple):
     terminated: bool
     truncated: bool
 
-    def check_follows(self, last: "Batch | Transition") -> None:
+    def check_follows(self, last: "Transition") -> None:
         """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""
         moved = np.array_equal(self.phi, self.next_phi) and not np.array_equal(self.phi, last.next_phi)
-        if moved and not np.any(last.terminated | last.truncated):
+        if moved and not (last.terminated or last.truncated):
             raise ValueError(
                 "features: its answer for the earlier observations changed with the step. Let it read only its "
                 "argument, not env.state(), and copy observations whose arrays the environment reuses"
@@ -204,8 +201,8 @@ class Briefing:
         observations: Observations,
         rewards: Mapping[str, float] | np.ndarray,
         next_observations: Observations,
-        terminations: Mapping[str, bool] | np.ndarray,
-        truncations: Mapping[str, bool] | np.ndarray,
+        terminations: Flags,
+        truncations: Flags,
         ended: np.ndarray | None = None,
     ) -> Batch:
         """Turn one step into the arguments of `team.update`, which checks their shapes and values.
@@ -219,7 +216,8 @@ class Briefing:
         """
         if self.features is None:
             raise ValueError("this briefing cannot read observations; use Briefing.for_env, or call team.update")
-        if isinstance(rewards, dict) or isinstance(rewards, Mapping):  # noqa: SIM101  # the first test is far faster
+        terminated: Flags
+        if isinstance(rewards, dict | Mapping):
             paid, terminated, truncated = self._from_dicts(rewards, next_observations, terminations, truncations)
         else:
             paid, terminated, truncated = rewards, terminations, truncations
@@ -281,7 +279,7 @@ class Briefing:
         return Samples(features, paid, rows, rows + len(paid), rows, self.discount * ~ends[:1], firsts)
 
     def _from_dicts(
-        self, rewards: Mapping[str, float], observations: Observations, terminations: Any, truncations: Any
+        self, rewards: Mapping[str, float], observations: Observations, terminations: Flags, truncations: Flags
     ) -> tuple[np.ndarray, bool, bool]:
         """Return the rewards `(agents,)`, and whether the episode terminated or was truncated."""
         agents, parts = self.agents, (rewards, observations, terminations, truncations)

@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 
 Loop = TypeVar("Loop", bound=Callable[..., object])
 
+_OPTIONS: dict = {"error_model": "numpy", "_nrt": False}  # no loop allocates, so none need count references
 _LOADING = threading.Lock()
 
 
@@ -19,7 +20,7 @@ def compiled(loop: Loop, *helpers: Callable[..., object]) -> Loop:
 
         for helper in helpers:
             _inline(helper)
-        dispatcher = numba.njit(loop, nogil=True, error_model="numpy", _nrt=False)  # no loop allocates
+        dispatcher = numba.njit(loop, nogil=True, **_OPTIONS)
         with suppress(RuntimeError):  # a read-only install with no home has nowhere to keep machine code
             dispatcher.enable_caching()
     return cast(Loop, dispatcher)
@@ -51,4 +52,4 @@ class Bound:
 def _inline(helper: Callable[..., object]) -> None:
     import numba.extending
 
-    numba.extending.register_jitable(forceinline=True, error_model="numpy", _nrt=False)(helper)
+    numba.extending.register_jitable(forceinline=True, **_OPTIONS)(helper)

@@ -71,9 +71,11 @@ class NetworkedMDP(Face, ParallelEnv):
         self.agents: list[str] = []
         self._numbers = {agent: number for number, agent in enumerate(self.possible_agents)}
         self.observation_spaces = dict.fromkeys(self.possible_agents, self.layout.space)
-        self.action_spaces = {agent: Discrete(self.briefing.n_actions[i]) for agent, i in self._numbers.items()}
+        self.action_spaces: dict[str, Discrete] = {
+            agent: Discrete(self.briefing.n_actions[i]) for agent, i in self._numbers.items()
+        }
         n_walkers = self._simulation.copies.states.size
-        self.state_space = Box(0, 1, (n_walkers * self.problem.n_states,), self.layout.space.dtype)
+        self.state_space = Box(0, 1, (n_walkers * self.problem.n_states,), self.layout.feature_table.dtype.type)
 
     def __repr__(self) -> str:
         return f"NetworkedMDP({self.problem!r}, {self.problem.network!r}, max_cycles={self.max_cycles})"
@@ -143,7 +145,7 @@ class NetworkedMDP(Face, ParallelEnv):
     def _observations(self) -> ObservationDict:
         return dict(zip(self.possible_agents, self._simulation.observe()[0], strict=False))
 
-    def _as_row(self, actions: Mapping[str, ArrayLike]) -> np.ndarray:
+    def _as_row(self, actions: Mapping) -> np.ndarray:
         """Return the actions as `(1, agents)`. Trainers give numbers, or arrays that hold one."""
         if not isinstance(actions, Mapping):
             kind = type(actions).__name__
@@ -155,7 +157,7 @@ class NetworkedMDP(Face, ParallelEnv):
         except TypeError:
             row = np.empty((1, len(self.possible_agents)), object)
         for number, agent in enumerate(self.possible_agents):
-            if np.size(actions.get(agent)) != 1:
+            if np.size(actions.get(agent, 0)) != 1:
                 raise ValueError(f"actions: {actions[agent]!r} is outside {agent}'s space {self.action_spaces[agent]}")
             row[0, number] = np.asarray(actions.get(agent)).item()
         return row

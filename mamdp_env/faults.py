@@ -6,7 +6,7 @@ from scipy.special import ndtri
 from mamdp_env.compiling import compiled
 
 
-def splitmix(key: np.ndarray, counter: np.ndarray) -> np.ndarray:
+def splitmix(key: np.ndarray, counter: np.ndarray | np.uint64) -> np.ndarray:
     """Return the 64 bits at place `counter` of the SplitMix64 sequence that starts from `key`."""
     bits = key + counter * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

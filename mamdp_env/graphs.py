@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -22,7 +22,7 @@ class Server:
     n_agents: int
 
 
-Graph = nx.Graph | Table | Server
+Graph: TypeAlias = nx.Graph | Table | Server
 
 
 class Topology(NamedTuple):

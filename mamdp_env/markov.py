@@ -114,7 +114,7 @@ def closed_classes(chain: sparse.csr_array, sources: np.ndarray) -> np.ndarray:
 def long_run_frequencies(chain: sparse.csr_array, start: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return the expected long-run share of steps in each state, given the chain's `closed_classes`."""
     recurrent = classes >= 0
-    shares = np.ones(1)
+    shares: np.ndarray = np.ones(1)
     if classes.max() > 0:
         transient = ~recurrent & reachable(chain, start > 0)
         passage = Passage(chain, transient)

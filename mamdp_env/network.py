@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -382,7 +382,7 @@ class Network:
         }
 
 
-NetworkLike = Network | Graph | Sequence[Graph]
+NetworkLike: TypeAlias = Network | Graph | Sequence[Graph]
 
 
 def _snapshot(given: Graph | Sequence[Graph] | None) -> Graph | Sequence[Graph] | None:

@@ -77,13 +77,13 @@ class Layout:
         self._blank.flat[mask_places] = 1
 
         largest = np.abs(self.feature_table).max() or 1.0
-        low, high = np.zeros(size, dtype), np.ones(size, dtype)
+        low, high = np.zeros_like(self._blank[0]), np.ones_like(self._blank[0])
         for bound, sign, action in ((low, -1, NO_ACTION), (high, 1, problem.model.n_actions.max() - 1)):
             features, actions, messages, _ = self.unpack(bound)
             features[:], actions[:], messages[:] = sign * largest, action, sign * MAX_MESSAGE
         if not problem.shared_state:
             self._blank[:, -1], high[-1] = 1, problem.briefing.max_ratio
-        self.space = Box(low, high, dtype=np.dtype(dtype).type)
+        self.space = Box(low, high, dtype=low.dtype.type)
 
     def write(self, states: np.ndarray, heard: Heard) -> np.ndarray:
         """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
@@ -115,7 +115,7 @@ class Layout:
         """Draw every agent's action from the problem's behaviour: as a dict for a dict, and else `(..., agents)`."""
         as_dict = not isinstance(observations, np.ndarray)
         shape = (len(self._agents),) if as_dict else self._checked(observations).shape[:-1]
-        actions = np.zeros(shape, np.int64)
+        actions: np.ndarray = np.zeros(shape, np.int64)
         if self._has_choice:
             totals, uniforms = self._behavior[:, 0], rng.random(shape)
             if self._follows_state:

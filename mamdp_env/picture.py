@@ -94,7 +94,7 @@ class Picture:
         colours = np.ones((n_agents, 4)) if actions is None else shades[actions]
         size = np.clip(6000 / n_agents, 14, 600)
         x, y = self._places.T
-        edges = np.where(self._problem.network.honest, BLUE, ORANGE)
+        edges = np.where(self._problem.network.honest, BLUE, ORANGE).tolist()
         axes.scatter(x, y, s=size, c=colours, edgecolors=edges, linewidths=min(1, 60 / n_agents), zorder=3)
         for agent in range(n_agents if n_agents <= MAX_NUMBERED else 0):
             ink = "white" if colours[agent, 0] < 0.4 else "black"

@@ -22,7 +22,7 @@ class Sampler:
     (3, 100, 2)
     """
 
-    def __init__(self, problem: Process, seeds: Sequence[int], independent: bool, _: object = None) -> None:
+    def __init__(self, problem: Process, seeds: Sequence[int], independent: bool) -> None:
         self._problem = problem
         self._dynamics = Dynamics.of(problem, problem.stationary_start() if independent else problem.start)
         self._behavior = Behavior.of(problem)
@@ -58,6 +58,3 @@ class Sampler:
         shape = (n_seeds, steps) if problem.shared_state else (n_seeds, steps, problem.n_agents)
         parts = [part.reshape(shape) for part in (*paths, ratios) if part is not None]
         return Samples(problem.features, table, *parts)
-
-
-from mamdp_env.transitions import draw as pick  # noqa: E402, F401  # until cooplab no longer compiles the walk itself

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import gymnasium
 import numpy as np
@@ -19,7 +20,7 @@ def each_agents(name: str, tables: Table | Sequence[Table], ndim: int) -> dict[s
     validation.refuse_huge(name, () if sparse.issparse(tables) else getattr(tables, "shape", ()))
     if _depth(tables) <= ndim:
         return {name: tables}
-    return {f"{name} of agent {agent}": table for agent, table in enumerate(tables)}
+    return {f"{name} of agent {agent}": table for agent, table in enumerate(cast(Sequence[Table], tables))}
 
 
 def chain_model(

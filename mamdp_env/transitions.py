@@ -244,7 +244,7 @@ def play(
     and changes nothing, if an action is outside its space.
     """
     n_copies, n_agents = actions.shape
-    allowed = True
+    allowed: bool | np.bool_ = True
     for copy in range(n_copies):
         for agent in range(n_agents):
             allowed &= index(actions[copy, agent]) < index(n_actions[agent])

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ MAX_ENTRIES = 10**8
 MAX_FEATURES = 4096
 ROW_TOLERANCE = 1e-6
 
-Table = ArrayLike | sparse.sparray
+Table: TypeAlias = ArrayLike | sparse.sparray
 
 
 def refuse_huge(name: str, shape: tuple[int, ...], remedy: str = "use a smaller problem") -> None:
@@ -65,7 +66,7 @@ def finite(name: str, values: Table) -> np.ndarray:
     if isinstance(values, sparse.sparray | sparse.spmatrix):
         values = values.toarray()
     try:
-        given = np.ma.asarray(values) if isinstance(values, list | tuple) else values  # rows may be masked
+        given: Table = np.ma.asarray(values) if isinstance(values, list | tuple) else values  # rows may be masked
         if np.iscomplexobj(given):
             raise TypeError("it is complex")
         array = np.asarray(given).astype(np.float64, order="C")  # np.array warns about a PyTorch tensor
@@ -103,12 +104,11 @@ def sums_to_one(totals: np.ndarray, n_terms: np.ndarray | int) -> np.ndarray:
 def distributions(name: str, array: np.ndarray) -> np.ndarray:
     """Check that the last axis holds probabilities, and return it summing to exactly 1."""
     totals = array.sum(axis=-1)
-    negative = (array < 0).any(axis=-1)
-    wrong = negative | ~sums_to_one(totals, array.shape[-1])
+    wrong = (array < 0).any(axis=-1) | ~sums_to_one(totals, array.shape[-1])
     if wrong.any():
         place = tuple(np.argwhere(wrong)[0].tolist())
         row = f"row {', '.join(map(str, place))}" if place else "it"
-        fault = "has a negative entry" if negative[place] else f"sums to {totals[place]:.9g}"
+        fault = "has a negative entry" if (array[place] < 0).any() else f"sums to {totals[place]:.9g}"
         raise ValueError(f"{name}: {row} {fault}; probabilities are non-negative and sum to 1")
     return array / totals[..., None]
 

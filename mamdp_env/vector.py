@@ -118,7 +118,7 @@ class VectorMDP(Face, VectorEnv):
         """The number of each agent's true state, `(envs, agents)`."""
         return np.full((self.num_envs, self.problem.n_agents), self._simulation.copies.states)
 
-    def render(self) -> tuple[np.ndarray, ...] | None:
+    def render(self) -> tuple | None:
         """Return a picture `(height, width, 3)` of each copy, or show the first copy in a window."""
         if self.render_mode != "rgb_array":
             self._simulation.render(0, self.render_mode)

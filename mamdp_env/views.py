@@ -27,7 +27,7 @@ class JointVectorMDP(VectorMDP):
     def _single_space(self) -> Box:
         space, n_features = self.layout.space, self.problem.n_features
         shape = (n_features,) if self.problem.shared_state else (self.problem.n_agents, n_features)
-        return Box(space.low[0], space.high[0], shape, space.dtype.type)
+        return Box(space.low[0], space.high[0], shape, space.low.dtype.type)
 
     def _observe(self) -> np.ndarray:
         states = self._simulation.copies.states

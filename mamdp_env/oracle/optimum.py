@@ -39,7 +39,7 @@ def optimal_value(problem: Process) -> np.ndarray:
     if problem.shared_state:
         shares = honest / honest.sum()
         return _iterate(problem, model, _expected(model, model.rewards @ shares) + _best_action_rewards(model, shares))
-    own_models = {agent: model.of_agent(agent) for agent in np.flatnonzero(honest)}
+    own_models = {agent: model.of_agent(agent) for agent in np.flatnonzero(honest).tolist()}
     values = [_iterate(problem, own, _expected(own, own.rewards[:, agent])) for agent, own in own_models.items()]
     return np.mean(values, axis=0)
 

@@ -98,7 +98,7 @@ def _independent_columns(matrix: np.ndarray, precision: float) -> tuple[np.ndarr
     triangle, order = linalg.qr(matrix, mode="r", pivoting=True)
     lengths = np.abs(triangle.diagonal())
     rounding = lengths[0] * 4 * max(precision, EPSILON * np.sqrt(sum(matrix.shape)))
-    rank = np.count_nonzero(lengths > rounding)
+    rank = int(np.count_nonzero(lengths > rounding))
     dependent = linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
     # Mere rounding must not tie a large feature to a tiny one, or the shortest θ would make use of it.
     dependent[np.abs(dependent) * lengths[:rank, None] < rounding] = 0

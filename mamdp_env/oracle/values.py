@@ -1,16 +1,12 @@
 """Values, fixed points and Bellman errors of the mean reward. Equation numbers are those of Lee, Lim and Kim."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from mamdp_env import validation
 from mamdp_env.chains import Chain
 from mamdp_env.markov import Passage
-from mamdp_env.oracle.projection import Coordinates
-from mamdp_env.oracle.projection import Projection as _Projection
+from mamdp_env.oracle.projection import Coordinates, Projection
 from mamdp_env.process import Process
 
 
@@ -83,7 +79,7 @@ def fixed_point(problem: Process, trace_decay: float = 0.0) -> np.ndarray:
     >>> fixed_point(problems.boyan_chain([[0]])).round(9) + 0
     array([-24., -16.,  -8.,   0.])
     """
-    return _Projection.of(problem, validation.fraction("trace_decay", trace_decay)).fixed_point
+    return Projection.of(problem, validation.fraction("trace_decay", trace_decay)).fixed_point
 
 
 def msbe_minimizer(problem: Process) -> np.ndarray:
@@ -107,7 +103,7 @@ def msbe_minimizer(problem: Process) -> np.ndarray:
     """
     _, unwhiten, phi = Coordinates.of(problem.features, problem.visit_frequencies, problem.feature_precision)
     rank = phi.shape[1]
-    triangle = np.zeros((0, rank + 1))  # all the chains' equations so far, compressed by QR
+    triangle: np.ndarray = np.zeros((0, rank + 1))  # all the chains' equations so far, compressed by QR
     for chain, rewards in _walked_chains(problem):
         slopes = phi - problem.discount * (chain.transitions @ phi)
         equations = np.sqrt(chain.visit_frequencies[:, None]) * np.column_stack([slopes, rewards])
@@ -136,7 +132,7 @@ def mspbe(problem: Process, theta: ArrayLike) -> np.ndarray:
     theta = validation.finite("theta", theta)
     if theta.shape[-1:] != (problem.n_features,):
         raise ValueError(f"theta: expected shape (..., {problem.n_features}), got {theta.shape}")
-    projection = _Projection.of(problem)
+    projection = Projection.of(problem)
     residual = theta @ projection.whiten @ projection.drift.T + projection.mean_forcing
     return np.sum(residual**2, axis=-1) / 2
 
@@ -154,54 +150,3 @@ def _values(chain: Chain, rewards: np.ndarray, discount: float) -> np.ndarray:
     values = np.where(undefined, np.nan, 0.0)
     values[running] = Passage(chain.transitions, running, discount).total(rewards[running])
     return values
-
-
-# What follows goes once cooplab has moved to oracle.projection.
-
-
-class Projection(NamedTuple):
-    """The Bellman equation, in coordinates `y = theta @ basis * scales` in which the D-norm is the plain one.
-
-    Directions that change no visited state's value are left out, so `drift` is regular even where A is singular.
-    """
-
-    basis: np.ndarray  # (features, rank), orthonormal
-    scales: np.ndarray  # (rank,)
-    drift: np.ndarray  # A in these coordinates, (rank, rank)
-    forcing: np.ndarray  # each agent's b in these coordinates, (agents, rank)
-
-    @classmethod
-    def of(cls, problem: Process, trace_decay: float = 0.0) -> "Projection":
-        """For TD(λ), A = ΦᵀD(I − λγP)⁻¹(γP − I)Φ and b = ΦᵀD(I − λγP)⁻¹R."""
-        phi, d = problem.features, problem.visit_frequencies
-        visited = d > 0
-        basis, scales = principal_axes(phi[visited], d[visited])
-        white = (phi @ (basis / scales))[visited]
-        step, traces = discounted(problem)[visited][:, visited], d[visited, None] * white
-        if trace_decay:
-            traces = Passage(problem.transitions, visited, trace_decay * problem.discount).visits(traces)
-        return cls(basis, scales, traces.T @ (step @ white - white), problem.rewards[:, visited] @ traces)
-
-    def solve(self, forcing: np.ndarray) -> np.ndarray:
-        """Return the shortest θ with Aθ + b = 0, for each `b` in `(..., rank)`."""
-        return (np.linalg.solve(self.drift, -forcing.T).T / self.scales) @ self.basis.T
-
-
-def principal_axes(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the orthonormal directions of θ that change some value, and the D-norm of each."""
-    weighted, rounding = np.sqrt(weights[:, None]) * features, max(features.shape) * np.finfo(float).eps
-    triangle = np.linalg.qr(weighted, mode="r")
-    # Features that are dependent but were rounded to float32 are still dependent, whatever each one's unit.
-    coarse = np.array_equal(features, features.astype(np.float32))
-    lengths = np.linalg.norm(triangle, axis=0)
-    _, singular, directions = np.linalg.svd(triangle / np.where(lengths > 0, lengths, 1), full_matrices=False)
-    independent = directions[singular > singular[0] * (4 * np.finfo(np.float32).eps if coarse else rounding)]
-    span = np.linalg.qr((independent * lengths).T)[0]
-    _, scales, directions = np.linalg.svd(triangle @ span, full_matrices=False)
-    kept = scales > scales.max(initial=0) * rounding
-    return span @ directions[kept].T, scales[kept]
-
-
-def discounted(problem: Process) -> sparse.csr_array:
-    """Return γP, without the transitions that end an episode."""
-    return problem.transitions @ sparse.diags_array(problem.discount * ~problem.terminal)

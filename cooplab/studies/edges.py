@@ -5,8 +5,8 @@
 3. A heading such as ``source, target`` picks the two columns of nodes, and what stands above it is a title.
 4. With no such heading the nodes are the first two columns, after pandas' index if there is one. Any lines of words
    above numbered links are a title.
-5. Every link has the same separator and number of cells. Further cells are ignored, but after named nodes that only spaces set
-   apart they must be numbers.
+5. Every link has the same separator and number of cells. Further cells are ignored, but after named nodes that only
+   spaces set apart they must be numbers.
 6. The nodes are all whole numbers, or all names with a letter or a digit in them. Only under a heading may a name be
    a number.
 """

@@ -41,7 +41,7 @@ def call(where: str, function: Callable[..., Built], table: Table, keys: Collect
         if key not in keys:
             raise unknown(f"{where}: the key", key, keys)
         if isinstance(defaults.get(key), int | float) and isinstance(value, str):
-            raise ValueError(f"{where}.{key}: got the text {value!r}; write numbers, true and false without quotes")
+            raise ValueError(f"{where}: {key} is the text {value!r}; write numbers, true and false without quotes")
     for key, default in defaults.items():
         if default is inspect.Parameter.empty and key not in table:
             raise ValueError(f"{where}: the key {key!r} is missing")

@@ -177,3 +177,61 @@ def test_a_start_may_be_stored_as_a_number_and_the_studys_keys_come_first(tmp_pa
 def test_numpys_own_complaint_is_not_blamed_on_a_users_file(tmp_path):
     with pytest.raises(ValueError, match=r"^problem: "):
         run(tmp_path, STUDY.replace("n_features = 2", "n_features = 2\nseed = -1"))
+
+
+RING = '{ kind = "cycle_graph", n = 3 }'
+LAZY = [[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.8]]
+HALVES = [[[0, 1, 0], [1, 0, 0], [0, 0, 0]], [[0, 0, 0], [0, 0, 1], [0, 1, 0]]]
+
+
+@pytest.mark.parametrize(
+    ("entry", "network"),
+    [
+        ('{ kind = "server", n_agents = 3, period = 5 }', lambda: Network.server(3, period=5)),
+        ('{ kind = "cycle_graph", n = 3, delay = 2 }', lambda: Network(nx.cycle_graph(3), delay=2)),
+        (f'{{ kind = "cycle_graph", n = 3, mixing = {LAZY} }}', lambda: Network(nx.cycle_graph(3), mixing=LAZY)),
+        ('{ kind = "cycle_graph", n = 3, mixing = "w.mtx" }', lambda: Network(nx.cycle_graph(3), mixing=LAZY)),
+        (str(LAZY), lambda: Network(nx.cycle_graph(3), mixing=LAZY)),
+        (f"{{ graph = {HALVES}, message_loss = 0.2 }}", lambda: Network(HALVES, message_loss=0.2)),
+        (f'[{RING}, "path.txt"]', lambda: Network([nx.cycle_graph(3), nx.path_graph(3)])),
+        (
+            '{ file = "path.txt", byzantine = [2], attack = "attacks.py:doubled" }',
+            lambda: Network(nx.path_graph(3), byzantine=[2], attack=lambda value: 2 * value),
+        ),
+    ],
+)
+def test_every_kind_of_network_runs_as_it_would_from_python(tmp_path, entry, network):
+    scipy.io.mmwrite(tmp_path / "w.mtx", np.array(LAZY))
+    (tmp_path / "path.txt").write_text("0 1\n1 2")
+    (tmp_path / "attacks.py").write_text("def doubled(value):\n    return 2 * value")
+    found = run(tmp_path, STUDY.replace(RING, entry).replace("DistributedTDv2", "ConsensusTD"))
+    expected = cooplab.run(problems.garnet(6, 2, network()), learners.ConsensusTD(), 20, seeds=2)
+    assert_array_equal(found["estimate"], expected["estimate"])
+
+
+def test_whole_networks_and_the_sharing_of_the_state_can_be_swept(command):
+    networks = f'"problem.network" = [{RING}, {{ kind = "server", n_agents = 3 }}]'
+    sweep = f'[sweep]\n{networks}\n"problem.shared_state" = [true, false]\n'
+    Path("study.toml").write_text('metric = "mspbe"' + STUDY.replace("DistributedTDv2", "ConsensusTD") + sweep)
+    assert "MSPBE" in command("run", "study.toml", "--out", "out")
+    found = xr.load_dataset("out/results.nc").sel({"problem.network": "server, n_agents=3"})
+    problem = problems.garnet(6, 2, Network.server(3)).replace(shared_state=False)
+    expected = cooplab.run(problem, learners.ConsensusTD(), 20, seeds=2)
+    assert_array_equal(found["mspbe"].sel({"problem.shared_state": False}), expected["mspbe"])
+    assert Path("out/sweep.pdf").exists()
+
+
+def test_arrays_with_a_policy_and_a_behavior_are_an_off_policy_problem(tmp_path):
+    rng = np.random.default_rng(0)
+    arrays = {
+        "transitions": rng.dirichlet(np.ones(4), (4, 2)),
+        "rewards": rng.normal(size=(3, 4, 2)),
+        "policy": rng.dirichlet(np.ones(2), 4),
+        "behavior": np.full((4, 2), 0.5),
+        "features": np.eye(4),
+        "discount": 0.9,
+    }
+    np.savez(tmp_path / "mine.npz", **arrays)
+    found = run(tmp_path, STUDY.replace('"garnet"\nn_states = 6\nn_features = 2', '"arrays"\nfile = "mine.npz"'))
+    expected = cooplab.run(Problem.from_mdp(**arrays, network=nx.cycle_graph(3)), learners.DistributedTDv2(), 20, 2)
+    assert_array_equal(found["estimate"], expected["estimate"])

@@ -15,19 +15,31 @@ from learners.rules import (
     td_error,
     top_k,
 )
-from learners.td.centralized_lstd import CentralizedLSTD
-from learners.td.consensus import ConsensusTD
-from learners.td.consensus_lstd import ConsensusLSTD
-from learners.td.distributed import DistributedTDv1, DistributedTDv2
+from learners.td import (
+    ODE,
+    CentralizedLSTD,
+    CentralizedTD,
+    CompressedTD,
+    ConsensusGTD,
+    ConsensusLSTD,
+    ConsensusTD,
+    DistributedTDv1,
+    DistributedTDv2,
+    IndependentTD,
+    PushSumTD,
+    ScaffoldTD,
+    TrackingTD,
+    TrimmedTD,
+)
 from learners.td.learner import Target, TDLearner
-from learners.td.push_sum import PushSumTD
-from learners.td.references import CentralizedTD, IndependentTD
 from learners.td.team import TDTeam
-from learners.td.tracking import TrackingTD
 
 __all__ = [
+    "ODE",
     "CentralizedLSTD",
     "CentralizedTD",
+    "CompressedTD",
+    "ConsensusGTD",
     "ConsensusLSTD",
     "ConsensusTD",
     "DistributedTDv1",
@@ -43,11 +55,13 @@ __all__ = [
     "PushSumTD",
     "RobbinsMonro",
     "Sample",
+    "ScaffoldTD",
     "TDLearner",
     "TDTeam",
     "Target",
     "Team",
     "TrackingTD",
+    "TrimmedTD",
     "Variables",
     "dot",
     "outer",

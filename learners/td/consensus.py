@@ -1,31 +1,43 @@
 """TD(λ) with averaging, after Doan, Maguluri and Romberg (2019)."""
 
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
 
 import numpy as np
 
+from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
 from learners.td.learner import Target, TDLearner, feature_energy
-from learners.td.operations import td_error
-from learners.td.schedules import RobbinsMonro
+from learners.td.ode import ODE
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConsensusTD(TDLearner):
-    """θ⁺ = Wθ + αδz, with the Metropolis weights W and the trace z = γλz + φ, where λ is `trace_decay`.
+    """θ⁺ = Wθ + αδz, with the mixing matrix W and the trace z = ρ(γλz + φ).
 
-    Traces need one trajectory, and lead to TD(λ)'s own fixed point. At a constant step the agents never quite agree.
+    At a constant step the agents never quite agree. On a server with a period this is federated TD.
+
+    Parameters
+    ----------
+    step_size : float or schedule, optional
+        α.
+    trace_decay : float
+        λ. Traces need `sampling="markov"`, and lead to TD(λ)'s own fixed point.
+
+    Examples
+    --------
+    >>> ConsensusTD(trace_decay=0.5).variables
+    ('theta', 'trace')
     """
 
-    tolerates = FAULTS
+    tolerates = (*FAULTS, "switching", "delay", "own_trajectories", "unlike_chains")
 
     trace_decay: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.trace_decay, int | float) or not 0 <= self.trace_decay <= 1:
+        if not (isinstance(self.trace_decay, Real) and 0 <= self.trace_decay <= 1):
             raise ValueError(f"trace_decay: expected a number from 0 to 1, got {self.trace_decay!r}")
 
     @property
@@ -36,11 +48,15 @@ class ConsensusTD(TDLearner):
     def target(self) -> Target:
         return Target(trace_decay=self.trace_decay)
 
-    def update(self, own: Any, peers: Any, sample: Any, alpha: Any) -> Any:
-        z = sample.phi + np.where(sample.first, 0.0, own.trace) if self.trace_decay else sample.phi
-        theta = peers.mixed.theta + alpha * td_error(own.theta, sample) * z
-        return (theta, sample.discount * self.trace_decay * z) if self.trace_decay else theta
+    @property
+    def ode(self) -> ODE | None:
+        return None if self.trace_decay else ODE("centralized")
+
+    def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> Value | tuple[Value, ...]:
+        trace = sample.phi + np.where(sample.first, 0.0, own.trace) if self.trace_decay else sample.phi
+        theta = peers.mixed.theta + alpha * sample.ratio * td_error(own.theta, sample) * trace
+        return (theta, sample.ratio * sample.discount * self.trace_decay * trace) if self.trace_decay else theta
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
-        memory = 1 / max(1 - briefing.discount * self.trace_decay, 0.01)
-        return RobbinsMonro(briefing.network.mixing_margin / (4 * memory * feature_energy(briefing)))
+        trace_length = 1 / max(1 - briefing.discount * self.trace_decay, 0.01)
+        return RobbinsMonro(briefing.network.mixing_margin / (4 * trace_length * feature_energy(briefing)))

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from learners.rules import Peers, PerAgent, RobbinsMonro, Sample, Schedule, Value, Variables, require_positive, td_error
 from learners.td.learner import TDLearner, feature_energy
-from learners.td.operations import td_error
-from learners.td.schedules import PerAgent, RobbinsMonro, Schedule, require_positive
+from learners.td.ode import ODE
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -18,7 +17,7 @@ from mamdp_env.network import FAULTS
 class DistributedTD(TDLearner):
     """What both versions share: a `coupling` that multiplies the Laplacian, and a box of half-width `bound`."""
 
-    tolerates = FAULTS
+    tolerates = (*FAULTS, "switching", "delay", "own_trajectories")
 
     coupling: Schedule = 1.0
     bound: float | Sequence[float] = math.inf
@@ -38,42 +37,87 @@ class DistributedTD(TDLearner):
         stiffness = coupling * int(briefing.network.degrees.max()) + max(1.0, feature_energy(briefing))
         return RobbinsMonro(1 / (2 * stiffness))
 
-    def project(self, x: Any) -> Any:
+    @property
+    def least_feature_norm(self) -> float:
+        """The default α also drives consensus, so it cannot grow for short features. They are scaled up instead."""
+        return 0.5 if self.step_size is None else 0.0
+
+    def td_step(self, theta: Value, sample: Sample, alpha: Value) -> Value:
+        """Return αρδφ."""
+        if self.least_feature_norm:
+            alpha = alpha * np.maximum(1.0, self.least_feature_norm / sample.feature_norm) ** 2
+        return alpha * sample.ratio * td_error(theta, sample) * sample.phi
+
+    def project(self, x: Value) -> Value:
         """Return the nearest point of this agent's box."""
-        bound: Any = self.bound
-        return x if isinstance(bound, float) and bound == math.inf else np.clip(x, -bound, bound)
+        if isinstance(self.bound, float) and self.bound == math.inf:
+            return x
+        return np.clip(x, np.negative(self.bound), self.bound)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DistributedTDv1(DistributedTD):
-    """Algorithm 1: θ⁺ = Γ[θ + α(δφ − Lθ − Lw)] and w⁺ = Γ[w + αLθ]. The estimate is θ.
+    """Algorithm 1: θ⁺ = Γ[θ + α(ρδφ − Lθ − Lw)] and w⁺ = Γ[w + αLθ]. The estimate is θ.
 
-    `coupling` multiplies L. Γ projects on a box of half-width `bound`, a number or one for each agent. Unlike in the
-    paper there is no box by default, since one that is too small moves the limit.
+    Parameters
+    ----------
+    step_size : float or schedule, optional
+        α.
+    coupling : float or schedule
+        Multiplies the Laplacian L.
+    bound : float or (agents,) array_like
+        The half-width of the box on which Γ projects. Unlike in the paper there is no box by default, since one that
+        is too small moves the limit.
+
+    Examples
+    --------
+    >>> DistributedTDv1(step_size=0.05, bound=100).ode.boxed
+    ('theta', 'w')
     """
 
     variables = ("theta", "w")
+    tolerates = (*DistributedTD.tolerates, "unlike_chains")
 
-    def update(self, own: Any, peers: Any, sample: Any, alpha: Any) -> Any:
-        gap, pull = peers.laplacian, alpha * self.coupling
-        theta = own.theta + alpha * td_error(own.theta, sample) * sample.phi - pull * (gap.theta + gap.w)
-        return self.project(theta), self.project(own.w + pull * gap.theta)
+    @property
+    def ode(self) -> ODE:
+        return ODE("v1", self.coupling, ("theta", "w"), self.bound, self.least_feature_norm)
+
+    def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
+        laplacian, pull = peers.laplacian, alpha * self.coupling
+        theta = own.theta + self.td_step(own.theta, sample, alpha) - pull * (laplacian.theta + laplacian.w)
+        w = own.w + pull * laplacian.theta
+        return self.project(theta), self.project(w)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DistributedTDv2(DistributedTD):
-    """Algorithm 2: θ⁺ = θ + α(δφ − Lθ), w⁺ = w + α(θ − w − Lw − Lv) and v⁺ = Γ[v + αLw]. The estimate is w.
+    """Algorithm 2: θ⁺ = θ + α(ρδφ − Lθ), w⁺ = w + α(θ − w − Lw − Lv) and v⁺ = Γ[v + αLw]. The estimate is w.
 
-    The settings are those of `DistributedTDv1`.
+    w finds the agents' mean of θ, which is θ* only if their chains are alike.
+
+    Parameters
+    ----------
+    step_size, coupling, bound
+        As for `DistributedTDv1`.
+
+    Examples
+    --------
+    >>> DistributedTDv2(coupling=0.5).variables
+    ('theta', 'w', 'v')
     """
 
     variables = ("theta", "w", "v")
 
-    def update(self, own: Any, peers: Any, sample: Any, alpha: Any) -> Any:
-        gap, pull = peers.laplacian, alpha * self.coupling
-        theta = own.theta - pull * gap.theta + alpha * td_error(own.theta, sample) * sample.phi
-        w = own.w + alpha * (own.theta - own.w) - pull * (gap.w + gap.v)
-        return theta, w, self.project(own.v + pull * gap.w)
+    @property
+    def ode(self) -> ODE:
+        return ODE("v2", self.coupling, ("v",), self.bound, self.least_feature_norm)
 
-    def estimate(self, own: Any) -> Any:
+    def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
+        laplacian, pull = peers.laplacian, alpha * self.coupling
+        theta = own.theta - pull * laplacian.theta + self.td_step(own.theta, sample, alpha)
+        w = own.w + alpha * (own.theta - own.w) - pull * (laplacian.w + laplacian.v)
+        v = own.v + pull * laplacian.w
+        return theta, w, self.project(v)
+
+    def estimate(self, own: Variables) -> Value:
         return own.w

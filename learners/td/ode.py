@@ -1,0 +1,37 @@
+"""How a learner declares the ODE that it follows."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from learners.rules import Schedule
+
+
+class ODE(NamedTuple):
+    """The ODE of which a rule is the Euler step. From it a run tells whether it was too short, or its box too small.
+
+    Attributes
+    ----------
+    name : {"centralized", "v1", "v2"}
+        The ODE `mamdp_env.oracle.<name>_ode`. A networked rule whose mean over the agents is TD(0) says "centralized".
+    coupling : float or schedule
+        Multiplies the Laplacian.
+    boxed : tuple of str
+        The variables that are projected on a box, the dual one last.
+    bound : float or (agents,) sequence
+        The half-width of that box.
+    least_feature_norm : float
+        Where all feature vectors are shorter than this, the rule acts as if they were scaled up to this length.
+
+    Examples
+    --------
+    >>> import learners
+    >>> learners.DistributedTDv2(step_size=0.1, bound=50).ode
+    ODE(name='v2', coupling=1.0, boxed=('v',), bound=50, least_feature_norm=0.0)
+    """
+
+    name: Literal["centralized", "v1", "v2"]
+    coupling: Schedule = 1.0
+    boxed: tuple[str, ...] = ()
+    bound: float | Sequence[float] = math.inf
+    least_feature_norm: float = 0.0

@@ -1,0 +1,58 @@
+"""Federated TD with control variates, after SCAFFLSA (Mangold et al., 2024)."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, require_positive, td_error
+from learners.td.learner import TDLearner, feature_energy
+from learners.td.ode import ODE
+from mamdp_env.briefing import Briefing
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaffoldTD(TDLearner):
+    """θ⁺ = Wθ + α(ρδφ + c) and c⁺ = c + (Wθ − θ) / (2α × period).
+
+    Between exchanges an agent drifts towards its own fixed point. The control variate c learns to cancel that drift,
+    so the mean comes to rest at θ* at any period. The sum of c must stay 0, which a message lost one way breaks.
+
+    Parameters
+    ----------
+    step_size : float or schedule, optional
+        α.
+    period : int, optional
+        The steps over which c spreads a correction. By default it is the network's period.
+
+    Examples
+    --------
+    >>> from mamdp_env import Briefing, Network
+    >>> briefing = Briefing(network=Network.server(10, period=50), n_features=4, discount=0.9)
+    >>> ScaffoldTD().configure(briefing).period
+    50
+    """
+
+    variables = ("theta", "control")
+    ode = ODE("centralized")
+    tolerates = ("link_failure", "period", "switching", "own_trajectories", "unlike_chains", "client_drift")
+
+    period: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.period is not None:
+            require_positive("period", self.period)
+
+    def configure(self, briefing: Briefing) -> Self:
+        return dataclasses.replace(self, period=self.period or briefing.network.period)
+
+    def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
+        gradient = sample.ratio * td_error(own.theta, sample) * sample.phi
+        theta = peers.mixed.theta + alpha * (gradient + own.control)
+        gain = 1 / np.where(alpha > 0, 2 * alpha * (self.period or 1), np.inf)  # a schedule may reach 0
+        return theta, own.control + gain * (peers.mixed.theta - own.theta)
+
+    def default_step(self, briefing: Briefing) -> RobbinsMonro:
+        return RobbinsMonro(briefing.network.mixing_margin / (4 * feature_energy(briefing)))

@@ -1,87 +1,158 @@
 """The mean dynamics of a linear rule at a fixed step size."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cooplab.arguments import named
 from cooplab.tasks import ProblemTask
-from cooplab.theory.linear import LinearRule, NotExact
-from mamdp_env import Problem, inputs
+from cooplab.theory.limits import MAX_WORK, NotExact
+from cooplab.theory.linear import FEATURE_NORM, STEP_SIZE, LinearRule, Settings
+from learners import Learner
+from mamdp_env import Problem, validation
 
-ROUNDING = 1e-14
+ROUNDING = 1e-14  # of the entries of E[H] − I, in which the variables' own weights are of order 1
+RESOLUTION = 1e-13  # the least pole that can be told from rounding
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """What the *mean* of a learner's variables does at a constant step, under independent samples."""
+    """What the *mean* of a learner's variables does at a constant step, under independent samples.
 
-    #: The step size at which `rate` and `bias` hold.
+    Attributes
+    ----------
+    step_size : float
+        The step size at which `rate` and `bias` hold.
+    step_limit : float
+        The largest constant step at which the mean is stable. Sample paths need a smaller one, so it is no safe step.
+    rate : float
+        The slowest decay, for each unit of the steps' sum, as in the ODE. It is negative where the mean is unstable.
+    bias : float
+        The value error of the mean's equilibrium, at the end of a round. It is infinite where the mean is unstable.
+    """
+
     step_size: float
-    #: The largest constant step at which the mean is stable. Sample paths need a smaller one, so it is no safe step.
     step_limit: float
-    #: The slowest decay, for each unit of the steps' sum, as in the ODE. It is negative where the mean is unstable.
     rate: float
-    #: The value error of the point at which the mean comes to rest; infinite where it is unstable.
     bias: float
 
 
-def analyze(problem: Problem, learner: Any, step: int = 0) -> Analysis:
-    """Return the step limit, the decay rate and the bias of a linear rule, with its schedules held at `step`.
+def analyze(problem: Problem, learner: Learner, step: int = 0) -> Analysis:
+    """Return the step limit, the decay rate and the bias of a linear rule.
 
-    Raises `NotExact` for a rule that is not linear, or a network with faults.
+    Parameters
+    ----------
+    problem : Problem
+    learner : TDLearner
+    step : int
+        The step at which the learner's schedules are held.
+
+    Returns
+    -------
+    Analysis
+
+    Raises
+    ------
+    NotExact
+        For a rule that is not linear, a network with faults other than a period, or dynamics too slow to resolve.
+
+    Examples
+    --------
+    >>> import learners
+    >>> problem = Problem.from_chain([[1.0]], [[1.0]], [[1.0]], 0.9, [[0]])
+    >>> analysis = analyze(problem, learners.CentralizedTD())
+    >>> round(analysis.rate, 6), round(analysis.step_limit, 6)
+    (0.1, 20.0)
     """
     if not isinstance(problem, Problem):
         raise NotExact("analyze takes a Problem; for a fleet, use ilc_env.oracle")
     [learner] = named([learner]).values()
-    return _MeanDynamics(
-        ProblemTask(problem, independent=True), learner, inputs.count("step", step, least=0)
-    ).analysis()
+    step = validation.count("step", step, least=0)
+    return MeanDynamics(ProblemTask(problem, independent=True), learner, step).analysis()
 
 
-class _MeanDynamics(LinearRule):
-    def __init__(self, task: ProblemTask, learner: Any, step: int) -> None:
+class MeanDynamics(LinearRule):
+    """Over one round, each block's mean moves by `change @ x + forcing`. The poles are the eigenvalues of `change`."""
+
+    def __init__(self, task: ProblemTask, learner: Learner, step: int) -> None:
         super().__init__(task, learner)
         if self.rule.reads("step"):
             raise NotExact(f"{self.rule.name} reads sample.step, so it has no fixed dynamics; use cooplab.predict")
-        self._timed = self.timed(np.array([step]))[0]
-        self._safe = self.rule.first_default_step(task.briefing)
-        # What is conserved is counted where that is plain to see: in the mean, and in the mode that mixes fastest.
-        # In a slow mode, rounding could not tell a conserved direction from one that barely moves.
-        changes, _ = self._at(self._safe)
-        fastest = np.abs(self.factors - self.factors[0]).sum(axis=1).argmax()
-        self._ranks = [_ranks(changes[0]), *[_ranks(changes[fastest])] * (self.n_agents - 1)]
-        self._conserved = self.size - np.array([ranks[-1] for ranks in self._ranks])
+        self._settings = {wanted: values.item() for wanted, values in self.schedules(np.array([step])).items()}
+        self._safe_step = self.rule.first_default_step(task.briefing)
+        self._dimension = self.blocks.width * self.size
+        if 1000 * self._dimension**3 > MAX_WORK:  # some fifty eigendecompositions
+            raise NotExact(f"a system of {self._dimension:,} coupled variables is past the theory's limit")
+        self._ranks, self._drifts = self._structure(task)
 
     def analysis(self) -> Analysis:
-        alpha = float(self._timed[1])
-        poles = self._poles(alpha, np.arange(self.n_agents))
+        alpha = self._settings[STEP_SIZE]
+        poles = self._poles(alpha, np.arange(len(self._ranks)))
+        if (np.abs(poles) < RESOLUTION).any():
+            raise NotExact(
+                f"the slowest decay of {self.rule.name} is lost in rounding; scale each feature to a size of about 1, "
+                "remove nearly dependent ones, or raise the step size"
+            )
         if _grows(poles).any():
-            return Analysis(alpha, self._step_limit(), float(-np.log(np.nanmax(np.abs(1 + poles))) / alpha), np.inf)
-        rate = np.min(-poles.real, initial=np.inf, where=~np.isnan(poles)) / alpha
+            growth = np.log(np.nanmax(np.abs(1 + poles))) / self.period
+            return Analysis(alpha, self._step_limit(), float(-growth / alpha), np.inf)
+        step_poles = (1 + poles) ** (1 / self.period) - 1 if self.period > 1 else poles
+        rate = np.min(-step_poles.real, initial=np.inf, where=~np.isnan(poles)) / alpha
         return Analysis(alpha, self._step_limit(), float(rate), self._bias(alpha))
 
-    def _at(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-        return self.mean_change(self.maps(np.array([self._timed[0], alpha, *self._timed[2:]])))
+    def _round(self, settings: Settings, period: int, features: np.ndarray | None = None) -> np.ndarray:
+        """Return `[change | forcing]` over `period - 1` silent steps and an exchange, `(blocks, n, n + 1)`."""
+        maps = self.maps(settings, features)
+        forcing = self.mean_forcing(maps)[..., None]
+        steps = [np.concatenate([self.mean_change(maps, phase), forcing], axis=-1) for phase in self.phases]
+        if period == 1:
+            return steps[0]
+        identity = np.eye(self._dimension + 1)
+        exchange, silent = (identity + np.pad(step, ((0, 0), (0, 1), (0, 0))) for step in steps)
+        with np.errstate(all="ignore"):
+            change = exchange @ np.linalg.matrix_power(silent, period - 1) - identity
+        return np.nan_to_num(change[:, :-1], nan=1e150).clip(-1e150, 1e150)  # an overflow is still unstable
 
-    def _poles(self, alpha: float, modes: np.ndarray) -> np.ndarray:
-        """Return the eigenvalues of E[H] − I in these modes, with NaN for the conserved directions."""
-        poles = np.linalg.eigvals(self._at(alpha)[0][modes]).astype(np.complex128)
+    def _structure(self, task: ProblemTask) -> tuple[list[list[int]], bool]:
+        """Return the ranks of the powers of each block's `change`, and whether a variable drifts without end.
+
+        Neither depends on the features' units, so both are read where rounding cannot decide them: with orthonormal
+        features, a large step and short rounds.
+        """
+        white = task.projection.coordinates.features
+        white = np.pad(white, ((0, 0), (0, self.problem.n_features - white.shape[1])))
+        rounds = self._round({**self._settings, STEP_SIZE: 0.1, FEATURE_NORM: 1.0}, min(self.period, 2), white)
+        # All modes but the mean conserve the same directions, which are plainest in the one that mixes fastest.
+        couplings = self.blocks.couplings
+        fastest = np.abs(couplings - couplings[:, :1]).sum(axis=(0, 2, 3)).argmax()
+        ranks = [_ranks(rounds[0, :, :-1])] + [_ranks(rounds[fastest, :, :-1])] * (len(rounds) - 1)
+        for block in {0, fastest}:
+            change, forcing = rounds[block, :, :-1], rounds[block, :, -1]
+            moving = _moving_directions(change, ranks[block])
+            pull = change @ self.initial_mean[block] + forcing
+            if np.linalg.norm(pull - moving @ (pull @ moving)) > 1e-6 * np.abs(rounds[..., -1]).max() + RESOLUTION:
+                return ranks, True
+        return ranks, False
+
+    def _poles(self, alpha: float, blocks: np.ndarray) -> np.ndarray:
+        """Return the poles of these blocks, with NaN for the conserved directions."""
+        changes = self._round({**self._settings, STEP_SIZE: alpha}, self.period)[blocks, :, :-1]
+        poles = np.linalg.eigvals(changes).astype(np.complex128)
         poles = np.take_along_axis(poles, np.abs(poles).argsort(axis=1), axis=1)
-        return np.where(np.arange(self.size) < self._conserved[modes, None], np.nan, poles)
+        conserved = self._dimension - np.array([self._ranks[block][-1] for block in blocks])
+        return np.where(np.arange(self._dimension) < conserved[:, None], np.nan, poles)
 
     def _step_limit(self) -> float:
-        def unstable(alpha: float, modes: np.ndarray) -> np.ndarray:
-            return modes[_grows(self._poles(alpha, modes)).any(axis=1)]
+        def unstable(alpha: float, blocks: np.ndarray) -> np.ndarray:
+            return blocks[_grows(self._poles(alpha, blocks)).any(axis=1)]
 
-        everywhere = np.unique(self.factors.round(12), axis=0, return_index=True)[1]
-        low, high = 0.0, self._safe
-        while not len(suspects := unstable(high, everywhere)):
+        distinct = np.unique(self.blocks.couplings.round(12), axis=1, return_index=True)[1]
+        low, high = 0.0, self._safe_step
+        while not len(suspects := unstable(high, distinct)):
             low, high = high, 2 * high
-            if high > 1e12 * self._safe:
+            if high > 1e12 * self._safe_step:
                 return np.inf
-        while high - low > 1e-12 * high and high > 1e-9 * self._safe:
+        while high - low > 1e-12 * high and high > 1e-6 * self._safe_step:
             middle = (low + high) / 2
             if len(still := unstable(middle, suspects)):
                 high, suspects = middle, still
@@ -90,15 +161,14 @@ class _MeanDynamics(LinearRule):
         return float(low)
 
     def _bias(self, alpha: float) -> float:
-        rest = np.outer(self.shared, self.start)
-        for x, change, forcing, ranks in zip(rest, *self._at(alpha), self._ranks, strict=True):
-            moving, pull = np.eye(self.size), change @ x + forcing
-            for rank in ranks:
-                moving = np.linalg.svd(change @ moving, full_matrices=False)[0][:, :rank]
-            if np.linalg.norm(pull - moving @ (pull @ moving)) > 1e-6 * np.linalg.norm(pull) + 1e-12 * alpha:
-                raise NotExact(f"{self.rule.name} has a variable that drifts without end, so it has no point of rest")
-            x -= moving @ np.linalg.solve(moving.T @ change @ moving, pull @ moving)
-        return self.expected_errors(rest, np.zeros((self.n_agents, self.size, self.size)))["value_error"]
+        if self._drifts:
+            raise NotExact(f"{self.rule.name} has a variable that drifts without end, so it has no equilibrium")
+        equilibrium = self.initial_mean
+        rounds = self._round({**self._settings, STEP_SIZE: alpha}, self.period)
+        for x, change, forcing, ranks in zip(equilibrium, rounds[..., :-1], rounds[..., -1], self._ranks, strict=True):
+            moving = _moving_directions(change, ranks)
+            x -= moving @ np.linalg.solve(moving.T @ change @ moving, (change @ x + forcing) @ moving)
+        return self.expected_errors(equilibrium, np.zeros_like(rounds[..., :-1]))["value_error"]
 
 
 def _grows(poles: np.ndarray) -> np.ndarray:
@@ -111,9 +181,17 @@ def _ranks(change: np.ndarray) -> list[int]:
     ranks, moving = [len(change)], np.eye(len(change))
     while ranks[-1]:
         basis, singular, _ = np.linalg.svd(change @ moving, full_matrices=False)
-        rank = int(np.sum(singular > 10 * ROUNDING * max(1, singular[0])))
+        rank = int(np.sum(singular > RESOLUTION * max(1, singular[0])))
         if rank == ranks[-1]:
             break
         ranks.append(rank)
         moving = basis[:, :rank]
     return ranks
+
+
+def _moving_directions(change: np.ndarray, ranks: list[int]) -> np.ndarray:
+    """Return an orthonormal basis of the directions that are not conserved: the range of a high power of `change`."""
+    moving = np.eye(len(change))
+    for rank in ranks[1:]:
+        moving = np.linalg.svd(change @ moving, full_matrices=False)[0][:, :rank]
+    return moving

@@ -1,7 +1,7 @@
-"""Exact expected learning curves, from the recursion for each mode's mean and covariance."""
+"""Exact expected learning curves, from the recursion for each block's mean and covariance."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -9,23 +9,57 @@ from scipy.linalg import qr
 
 from cooplab.arguments import log_grid, named
 from cooplab.tasks import ProblemTask
-from cooplab.theory.linear import LinearRule, NotExact, refuse_huge
-from learners.rules.tape import BILINEAR
+from cooplab.theory.limits import MAX_WORK, NotExact, require_small
+from cooplab.theory.linear import LinearRule
+from cooplab.theory.time_basis import time_basis
+from learners import Learner
+from learners.rules.inputs import Input
 from mamdp_env import Problem
 
-BLOCK = 2048  # steps that share their anchors
+STRETCH = 2048  # steps that share their anchors
+INTERPRETER = 5e5  # what Python adds to a step, in arithmetic operations
 
 
-def predict(problem: Problem, learners: Any, steps: int = 10_000) -> xr.Dataset:
-    """Return the exact expectation of `run`'s errors under independent samples, over learner and step.
+def predict(
+    problem: Problem, learners: Learner | Sequence[Learner] | Mapping[str, Learner], steps: int = 10_000
+) -> xr.Dataset:
+    """Return the exact expectation of `run`'s errors under independent samples. Nothing is sampled.
 
-    Nothing is sampled, and any step schedule will do. Raises `NotExact` for a rule that is not linear, or a network
-    with faults.
+    Parameters
+    ----------
+    problem : Problem
+    learners : TDLearner, or a list or dict of them
+        Linear rules, with any schedules.
+    steps : int
+
+    Returns
+    -------
+    xarray.Dataset
+        Each error, `floats_sent` and `bits_sent`, over `(learner, step)`.
+
+    Raises
+    ------
+    NotExact
+        For a rule that is not linear, a network with faults other than a period, or a size past the limits.
+
+    Examples
+    --------
+    >>> import learners
+    >>> problem = Problem.from_chain([[1.0]], [[1.0]], [[1.0]], 0.5, [[0]])
+    >>> predict(problem, learners.CentralizedTD(step_size=1.0), steps=2)["value_error"].values
+    array([[4.  , 1.  , 0.25]])
     """
     if not isinstance(problem, Problem):
         raise NotExact("predict takes a Problem; for a fleet, use ilc_env.oracle.variance")
-    task, checkpoints = ProblemTask(problem, independent=True), log_grid(steps)
+    task = ProblemTask(problem, independent=True)
+    checkpoints = log_grid(steps, problem.network.period)
     systems = {name: Moments(task, learner) for name, learner in named(learners).items()}
+    for name, system in systems.items():
+        if not system.fits(steps, MAX_WORK):
+            raise NotExact(
+                f"{steps:,} steps of {name} are past the theory's limit of {MAX_WORK:.0e} operations; "
+                "use fewer steps, agents or features"
+            )
     curves = [system.curves(checkpoints) for system in systems.values()]
     data = {name: (("learner", "step"), [curve[name] for curve in curves]) for name in curves[0]}
     return xr.Dataset(data, {"learner": list(systems), "step": list(checkpoints)}, {"problem": str(task)})
@@ -38,129 +72,127 @@ class Terms(NamedTuple):
     the `columns` of the inputs that the samples touch, which for most rules are θ's alone.
     """
 
-    transition: np.ndarray  # (anchors, modes * size * size)
-    forcing: np.ndarray  # (anchors, modes * size)
+    transitions: list[np.ndarray]  # for each phase, (anchors, blocks * (width * size)²)
+    forcing: np.ndarray  # (anchors, units * size)
     rows: np.ndarray
     columns: np.ndarray
-    from_state: np.ndarray  # (pairs, columns² * rows²)
-    from_reward: np.ndarray  # (pairs, modes * (columns + 1) * rows²)
+    from_state: np.ndarray  # (pairs, chains * columns² * rows²)
+    from_reward: np.ndarray  # (pairs, units * (columns + 1) * rows²)
 
 
 class Moments(LinearRule):
+    """m⁺ = E[H]m + E[g] and C⁺ = E[H] C E[H]ᵀ + the covariance that the sample adds to each unit."""
+
+    needs_covariance = True
+
+    def fits(self, steps: int, work: float) -> bool:
+        """Whether this many steps take at most `work` arithmetic operations."""
+
+        def cost(width: int) -> float:
+            a_step = 10 * self.n_units * width**2 * self.size**3 + 10 * (self.n_units + 4) * self.rule.n_features**4
+            return 10 * self.n_units**3 + (steps + 100) * (a_step + INTERPRETER)
+
+        # Finding the blocks is work too, so the cheapest case is tried first.
+        return cost(1) <= work and cost(self.blocks.width) <= work
+
     def curves(self, checkpoints: Sequence[int]) -> dict[str, np.ndarray]:
-        """Return each expected error at the checkpoints."""
+        """Return each expected error, and what has been sent, at the checkpoints."""
         wanted = set(checkpoints)
         with np.errstate(all="ignore"):
-            found = [self.expected_errors(*at) for step, at in enumerate(self._path(checkpoints[-1])) if step in wanted]
-        errors = {name: np.nan_to_num([row[name] for row in found], nan=np.inf, posinf=np.inf) for name in found[0]}
-        return {**errors, "floats_sent": np.array([self.rule.floats_sent(step) for step in checkpoints])}
+            rows = [self.expected_errors(*at) for step, at in enumerate(self._path(checkpoints[-1])) if step in wanted]
+        return {
+            **{name: np.nan_to_num([row[name] for row in rows], nan=np.inf, posinf=np.inf) for name in rows[0]},
+            "floats_sent": np.array([self.rule.floats_sent(step) for step in checkpoints]),
+            "bits_sent": np.array([self.rule.bits_sent(step) for step in checkpoints]),
+        }
 
     def _path(self, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        n_modes, size = self.n_agents, self.size
-        mean, covariance = np.outer(self.shared, self.start), np.zeros((n_modes, size, size))
+        """Yield every block's mean and covariance, at the start and after each step."""
+        mean = self.initial_mean
+        n_blocks, dimension = mean.shape
+        covariance = np.zeros((n_blocks, dimension, dimension))
         yield mean, covariance
+        step = 0
         for terms, weights in self._stretches(steps):
-            n_rows, (block, source) = len(terms.rows), np.divmod(terms.columns, size)
-            factors, inputs = self.factors[:, block], np.ones((n_modes, 1, len(source) + 1))
-            pair_factors = (factors[:, :, None] * factors[:, None]).reshape(n_modes, -1)
-            read, written = (np.add.outer(size * x, x).ravel() for x in (source, terms.rows))
-            for weight, pair in zip(
-                weights, np.einsum("ka,kb->kab", weights, weights).reshape(len(weights), -1), strict=True
-            ):
-                inputs[:, 0, :-1] = y = factors * mean[:, source]
-                second = pair_factors * covariance.reshape(n_modes, -1)[:, read]
-                second += (y[:, :, None] * y[:, None]).reshape(n_modes, -1)
-                noise = second @ (pair @ terms.from_state).reshape(len(read), n_rows**2)
-                noise += (inputs @ (pair @ terms.from_reward).reshape(n_modes, len(source) + 1, n_rows**2))[:, 0]
-                transition = (weight @ terms.transition).reshape(n_modes, size, size)
-                mean = np.vecdot(transition, mean[:, None]) + (weight @ terms.forcing).reshape(n_modes, size)
+            readers = [self._reader(couplings, terms.columns) for couplings in self.phases]
+            rows = self.size * np.arange(self.blocks.width)[:, None] + terms.rows
+            written = (dimension * rows[:, :, None] + rows[:, None]).ravel()  # each unit's own part of the covariance
+            for weight in weights:
+                step += 1
+                phase = int(step % self.period != 0)
+                noise = self._noise(terms, weight, readers[phase], mean, covariance)
+                transition = (weight @ terms.transitions[phase]).reshape(covariance.shape)
+                mean = np.vecdot(transition, mean[:, None]) + (weight @ terms.forcing).reshape(mean.shape)
                 covariance = transition @ covariance @ transition.mT.copy()
-                covariance.reshape(n_modes, -1)[:, written] += noise
+                covariance.reshape(n_blocks, -1)[:, written] += noise.reshape(-1, len(written) or 1)
                 yield mean, covariance
+
+    def _reader(self, couplings: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the matrix from a block's variables to these inputs of each unit, `(blocks, width, columns, n)`."""
+        source, variable = np.divmod(columns, self.size)
+        reader = np.einsum("cbij,ct->bicjt", couplings[source], np.eye(self.size)[variable])
+        return reader.reshape(*reader.shape[:3], self.blocks.width * self.size)
+
+    def _noise(
+        self, terms: Terms, weight: np.ndarray, reader: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+    ) -> np.ndarray:
+        """Return the covariance that one sample adds to each unit, `(units, rows²)`."""
+        n_units, n_chains = self.n_units, self.problem.n_chains
+        n_columns, n_entries = len(terms.columns), len(terms.rows) ** 2
+        pair = np.outer(weight, weight).ravel()
+        inputs = np.vecdot(reader, mean[:, None, None])
+        second_moment = reader @ covariance[:, None] @ reader.mT + inputs[..., :, None] * inputs[..., None, :]
+        from_state = (pair @ terms.from_state).reshape(n_chains, n_columns**2, n_entries)
+        from_reward = (pair @ terms.from_reward).reshape(n_units, n_columns + 1, n_entries)
+        noise = second_moment.reshape(n_chains, n_units // n_chains, n_columns**2) @ from_state
+        noise = noise.reshape(n_units, n_entries) + from_reward[:, -1]
+        noise += (inputs.reshape(n_units, 1, n_columns) @ from_reward[:, :-1])[:, 0]
+        if self.blocks.width == 1 and not self.problem.shared_state:
+            # The agents draw their samples apart, so every mode gets the same share of their noise.
+            noise[:] = noise.mean(axis=0)
+        return noise
 
     def _stretches(self, steps: int) -> Iterator[tuple[Terms, np.ndarray]]:
         """Yield terms, and for each of the next steps the weights `(steps, anchors)` that combine them."""
-        read = [self.columns.index(x.label) for x in self.tape.inputs("sample", "schedule") if x.label in self.columns]
-        for first in range(0, steps, BLOCK):
-            timed = self.timed(np.arange(first, min(first + BLOCK, steps)))
-            basis = self._time_basis(timed)
+        for first in range(0, steps, STRETCH):
+            schedules = self.schedules(np.arange(first, min(first + STRETCH, steps)))
+            basis = time_basis(self.tape, schedules)
             if basis is not None:
                 anchors = qr(basis.T, mode="r", pivoting=True)[1][: basis.shape[1]]
-                yield self._terms(timed[anchors]), np.linalg.solve(basis[anchors].T, basis.T).T
+                yield self._terms(schedules, anchors), np.linalg.solve(basis[anchors].T, basis.T).T
                 continue
-            for same in np.split(timed, 1 + np.flatnonzero(np.diff(timed[:, read], axis=0).any(axis=1))):
-                yield self._terms(same[:1]), np.ones((len(same), 1))
-
-    def _time_basis(self, timed: np.ndarray) -> np.ndarray | None:
-        """Return a few functions of the step, `(steps, functions)`, of which every entry of the maps is a combination.
-
-        For θ + αδφ they are 1 and α. There are none where step and sample are entangled, as in α / (1 + α φ·φ).
-        """
-        values = self.tape.values(
-            lambda x: (
-                timed[:, self.columns.index(x.label), None, None, None] if x.label in self.columns else np.ones((1, 1))
+            read = np.array(
+                [schedules[wanted] for wanted in self.tape.inputs("schedule", "sample") if wanted in schedules]
             )
-        )
-        constant = np.full((len(timed), 1), len(timed) ** -0.5)
-        bases: list[np.ndarray] = []
-        timely: list[bool] = []  # whether a node depends on nothing but the step
-        for node, value in zip(self.tape.nodes, values, strict=True):
-            args = [bases[arg] for arg in node.args]
-            is_timed = node.op == "input" and node.key.label in self.columns
-            timely.append(all(timely[arg] for arg in node.args) if args else is_timed or node.op == "constant")
-            if not is_timed and all(arg is constant for arg in args):
-                bases.append(constant)
-                continue
-            if timely[-1]:
-                basis = value.reshape(len(timed), -1)
-            elif node.op in ("add", "subtract", "negative") or (node.op == "where" and args[0] is constant):
-                basis = np.hstack(args)
-            elif node.op in BILINEAR or (node.op == "divide" and args[1] is constant):
-                basis = _products(*args)
-            elif node.op == "divide" and timely[node.args[1]]:
-                basis = _products(args[0], 1 / values[node.args[1]].reshape(len(timed), -1))
-            elif node.op == "where" and timely[node.args[0]]:
-                chosen = 1.0 * (values[node.args[0]].reshape(len(timed), -1) != 0)
-                basis = np.hstack([_products(args[1], chosen), _products(args[2], 1 - chosen)])
-            else:
-                return None
-            if not np.isfinite(basis).all():
-                return None
-            bases.append(_span(basis))
-        return _span(np.hstack([constant, *(bases[output] for output in self.tape.outputs)]))
+            for equal in np.split(np.arange(read.shape[1]), 1 + np.flatnonzero(np.diff(read).any(axis=0))):
+                yield self._terms(schedules, equal[:1]), np.ones((len(equal), 1))
 
-    def _terms(self, anchors: np.ndarray) -> Terms:
-        maps = np.array([self.maps(timed) for timed in anchors])  # (anchors, outcomes, size, inputs)
-        changes, forcing = map(np.array, zip(*map(self.mean_change, maps), strict=True))
-        varies = np.ptp(maps, axis=1).any(axis=0)
-        rows = np.flatnonzero(varies.any(axis=1) | maps[..., -2].any(axis=(0, 1)))
+    def _terms(self, schedules: Mapping[Input, np.ndarray], anchors: np.ndarray) -> Terms:
+        maps = np.array([self.maps({key: values[at] for key, values in schedules.items()}) for at in anchors])
+        identity = np.eye(self.blocks.width * self.size)
+        transitions = [
+            np.array([(identity + self.mean_change(x, phase)).ravel() for x in maps]) for phase in self.phases
+        ]
+        forcing = np.array([self.mean_forcing(x).ravel() for x in maps])
+
+        varies = np.ptp(maps, axis=2).any(axis=(0, 1))
+        rows = np.flatnonzero(varies.any(axis=1) | maps[..., -2].any(axis=(0, 1, 2)))
         columns = np.flatnonzero(varies[:, :-2].any(axis=0))
-        pairs = len(anchors) ** 2
-        refuse_huge(pairs * len(rows) ** 2 * max(len(columns) ** 2, self.n_agents * (len(columns) + 1)))
+        n_pairs = len(anchors) ** 2
+        n_noise_terms = max(self.problem.n_chains * len(columns) ** 2, self.n_units * (len(columns) + 1))
+        require_small(n_pairs * len(rows) ** 2 * n_noise_terms)
 
         def centred(x: np.ndarray) -> np.ndarray:
-            x = np.moveaxis(x, 0, -1)  # the anchors go last, and the outcomes first
-            return np.einsum("o,o...->o...", np.sqrt(self.chances), x - np.tensordot(self.chances, x, 1))
+            deviation = x - self.expectation(x)[:, None]
+            return np.sqrt(self.outcomes.probability)[..., None, None] * deviation
 
-        h, g = centred(maps[:, :, rows][..., columns]), centred(np.array([self.forcing(x[:, rows]) for x in maps]))
-        cross = np.einsum("oica,omjb->abmcij", h, g, optimize=True)
-        alone = np.einsum("omia,omjb->abmij", g, g, optimize=True)
+        # a, b: anchors; n: chains; o: outcomes; u: units; i, j: rows; c, d: columns.
+        h = np.array([centred(x[:, :, rows][..., columns]) for x in maps])
+        g = np.array([centred(self.forcing(x[:, :, rows])) for x in maps])
+        from_state = np.einsum("anoic,bnojd->abncdij", h, h, optimize=True)
+        cross = np.einsum("anoic,bnouj->abnucij", h, g, optimize=True)
+        alone = np.einsum("anoui,bnouj->abnuij", g, g, optimize=True)
+        from_reward = np.concatenate([cross + cross.mT, alone[..., None, :, :]], axis=-3)
         return Terms(
-            transition=(changes + np.eye(self.size)).reshape(len(anchors), -1),
-            forcing=forcing.reshape(len(anchors), -1),
-            rows=rows,
-            columns=columns,
-            from_state=np.einsum("oica,ojdb->abcdij", h, h, optimize=True).reshape(pairs, -1),
-            from_reward=np.concatenate([cross + cross.mT, alone[:, :, :, None]], axis=3).reshape(pairs, -1),
+            transitions, forcing, rows, columns, from_state.reshape(n_pairs, -1), from_reward.reshape(n_pairs, -1)
         )
-
-
-def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return (left[:, :, None] * right[:, None]).reshape(len(left), -1)
-
-
-def _span(columns: np.ndarray) -> np.ndarray:
-    """Return an orthonormal basis for the columns."""
-    lengths = np.linalg.norm(columns, axis=0)
-    basis, singular, _ = np.linalg.svd(columns / np.where(lengths > 0, lengths, 1), full_matrices=False)
-    return basis[:, : max(1, np.sum(singular > 1e-12))]

@@ -72,7 +72,7 @@ def brute_force(problem, learner, steps):
         rows = []
         for i in range(4):
             peers = SimpleNamespace(laplacian=named(LAPLACIAN[i] @ x), mixed=named(METROPOLIS[i] @ x))
-            sample = SimpleNamespace(phi=phi[s], next_phi=phi[t], reward=problem.rewards[i, s], discount=0.8, step=step)
+            sample = learners.Sample(phi[s], phi[t], problem.rewards[i, s], 0.8, step, True, 1.0, None, 1.0)
             rows.append(np.hstack(now.update(named(x[i]), peers, sample, STEP(step))))
         return np.ravel(rows)
 
@@ -163,7 +163,6 @@ class Both(learners.TDLearner):
         (problems.boyan_chain(GRAPH), DistributedTDv1(bound=100), "not linear"),
         (problems.boyan_chain(GRAPH), learners.ConsensusLSTD(), "not linear"),
         (problems.boyan_chain(GRAPH), ConsensusTD(trace_decay=0.5), "traces"),
-        (problems.boyan_chain(nx.lollipop_graph(3, 2)), Both(), "only on a regular graph"),
         (problems.boyan_chain(Network(GRAPH, message_loss=0.1)), ConsensusTD(), "message_loss"),
         (problems.server_farm(GRAPH), ConsensusTD(), "own action"),
         (Problem.from_gymnasium("CliffWalking-v1", nx.cycle_graph(5001), 0.9), DistributedTDv2(), "past"),
@@ -186,3 +185,14 @@ def test_two_mixings_split_on_a_regular_graph_where_they_are_one():
 
     both, same = cooplab.predict(problem, [Both(), Same()], 50)["value_error"]
     assert_allclose(both, same)
+
+
+def test_two_mixings_that_do_not_commute_have_mean_dynamics_but_no_prediction():
+    problem = problems.boyan_chain(nx.lollipop_graph(3, 2))
+    mixed, laplacian = (problem.network.matrix(mixing).toarray() for mixing in ("mixed", "laplacian"))
+    phi, alpha = problem.features, cooplab.analyze(problem, Both()).step_limit
+    a = phi.T * problem.visit_frequencies @ (problem.transitions @ (phi * ~problem.terminal[:, None]) - phi)
+    mean_map = np.kron(mixed - alpha * laplacian, np.eye(4)) + alpha * np.kron(np.eye(5), a)
+    assert np.abs(np.linalg.eigvals(mean_map)).max() == pytest.approx(1)
+    with pytest.raises(cooplab.NotExact, match="only on a regular graph"):
+        cooplab.predict(problem, Both())

@@ -1,6 +1,7 @@
 """Every built-in learner passes `check`, and for each check a broken learner fails it."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
@@ -122,6 +123,77 @@ class Myopic(Sound):
         return super().direction(own, sample._replace(discount=0.5))
 
 
+class ResidualGradient(Sound):
+    def direction(self, own, sample):
+        return td_error(own.theta, sample) * (sample.phi - sample.discount * sample.next_phi)
+
+
+class Generous(Sound):
+    def direction(self, own, sample):
+        return super().direction(own, sample._replace(reward=1.1 * sample.reward))
+
+
+class OnlyValues:
+    """A team that has values and no estimate, as a neural critic does."""
+
+    inner, gain = learners.ConsensusTD(), 1.0
+
+    def start(self, briefing, seed=0, state=None):
+        team = self.inner.start(briefing, seed)
+        members = {name: getattr(team, name) for name in ("act", "observe", "save", "load")}
+        return SimpleNamespace(state={}, values=lambda phi: self.gain * team.values(phi), **members)
+
+
+class HalfValues(OnlyValues):
+    gain = 0.5
+
+
+class ClairvoyantValues(OnlyValues):
+    inner = learners.CentralizedTD()
+
+
+class Bandits:
+    """Each agent tries actions at random, and its policy is greedy in their summed rewards."""
+
+    family, sign = "control", 1
+
+    def start(self, briefing, seed=0, state=None):
+        team = type(self)()
+        team.totals, team.steps, team.seed = np.zeros((2, 2, 2)), 0, seed
+        return team
+
+    state = property(lambda self: {"totals": self.totals.copy()})
+    policy = property(lambda self: list(np.eye(2)[(self.sign * self.totals).argmax(axis=-1)]))
+
+    def act(self, observations):
+        return dict(zip(observations, np.random.default_rng([self.seed, self.steps]).integers(2, size=2), strict=True))
+
+    def observe(self, observations, actions, rewards, *_):
+        self.steps += 1
+        for totals, (agent, seen) in zip(self.totals, observations.items(), strict=True):
+            totals[seen[:2].argmax(), actions[agent]] += rewards[agent]
+
+    def save(self, path):
+        np.savez(path, totals=self.totals, steps=self.steps)
+
+    def load(self, path):
+        with np.load(path) as saved:
+            self.totals, self.steps = saved["totals"], int(saved["steps"])
+
+
+class Contrary(Bandits):
+    sign = -1
+
+
+class Undeclared(OnlyValues):
+    family = "control"
+
+
+@pytest.mark.parametrize("learner", [OnlyValues(), Bandits()], ids=["values", "control"])
+def test_teams_without_an_estimate_pass(learner):
+    assert cooplab.check(learner) is None
+
+
 @pytest.mark.parametrize(
     ("broken", "message"),
     [
@@ -136,6 +208,12 @@ class Myopic(Sound):
         (TwoFaced, "engines: .*do not branch on the type"),
         (Hoarding, "bounded variables: 'total' keeps growing.*running means"),
         (Myopic, "target: .*declare another `target`"),
+        (ResidualGradient, "target: .*declare another `target`"),
+        (Generous, r"target: it settles on values that are off by (9|10|11)%"),
+        (HalfValues, "target: its error went from"),
+        (ClairvoyantValues, "reach"),
+        (Contrary, "target: its optimality gap"),
+        (Undeclared, "shapes: its team has no `policy`"),
         (Idle, "target: .*`act` must cancel"),
     ],
 )

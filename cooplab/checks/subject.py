@@ -1,0 +1,75 @@
+"""A learner under test, and the runs that the checks look at."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cooplab.arguments import log_grid
+from cooplab.running.jobs import Job, choose_engine
+from cooplab.tasks import ControlTask, ProblemTask, Result, Task
+from learners import Learner, Team
+from learners.rules.rule import Rule
+
+SHORT = 12  # steps, in the checks of the contract
+LONG = {"compiled": 200_000, "step": 5_000, "trial": 50}  # in the checks of learning
+TAIL = 20  # checkpoints in the second half of the long run
+BONUS_STEP = 2
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One learner on one task."""
+
+    learner: Learner
+    task: Task
+
+    @property
+    def is_networked(self) -> bool:
+        """Whether its agents may learn of each other's rewards only along the links."""
+        return self.task.family == "td" and not getattr(self.learner, "centralized", False)
+
+    @cached_property
+    def rule(self) -> Rule | None:
+        return self.task.rule(self.learner)
+
+    @property
+    def engine(self) -> str:
+        """The fastest engine that can run it."""
+        return choose_engine("auto", self.rule, LONG["compiled"], 1)
+
+    @cached_property
+    def long_run(self) -> Result:
+        """One seed, with every variable and the estimate recorded. It ends on `TAIL` evenly spaced checkpoints."""
+        steps = LONG.get(self.engine, LONG[self.task.unit])
+        tail = np.linspace(steps // 2, steps, TAIL).astype(int).tolist()
+        checkpoints = (*(step for step in log_grid(steps) if step < tail[0]), *tail)
+        team = self.start()
+        names = (*team.state, "estimate") if "estimate" in dir(team) else tuple(team.state)
+        return Job(self.task, self.learner, self.engine, (0,), checkpoints, names).run()
+
+    def start(self) -> Team:
+        return self.learner.start(self.task.environment(SHORT).briefing, seed=0)
+
+    def answer(self, team: Team) -> np.ndarray:
+        """Return what a team is scored by, with a row for each agent: its policy, its estimate or its values."""
+        if isinstance(self.task, ControlTask):
+            return self.task.problem.with_policy(team.policy, show_actions=False, dtype=np.float64).policies
+        if isinstance(self.task, ProblemTask) and "estimate" not in dir(team):
+            return np.array(team.values(self.task.problem.features.copy()), ndmin=1).T
+        return np.array(team.estimate)
+
+    def play(self, before_step: Callable[[int, Team], Team] = lambda _, team: team, bonus: float = 0) -> np.ndarray:
+        """Return a new team's answer after each step. `before_step` may swap the team; agent 0 gets one `bonus`."""
+        env, team, answers = self.task.environment(SHORT), self.start(), []
+        observations, _ = env.reset(seed=0)
+        for step in range(SHORT):
+            team = before_step(step, team)
+            actions = team.act(observations)
+            following, rewards, terminations, truncations, _ = env.step(actions)
+            rewards["agent_0"] += bonus * (step == BONUS_STEP)
+            team.observe(observations, actions, rewards, following, terminations, truncations)
+            answers.append(self.answer(team))
+            observations = following if env.agents else env.reset()[0]
+        return np.array(answers)

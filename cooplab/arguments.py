@@ -17,7 +17,7 @@ Learners = Learner | Sequence[Learner] | Mapping[str, Learner]
 def named(learners: Learners) -> dict[str, Learner]:
     """Return a dict of learners as it is, and name a single one or a list by their classes."""
     if not isinstance(learners, Mapping):
-        listed = learners if isinstance(learners, list | tuple) else [learners]
+        listed: Sequence = learners if isinstance(learners, list | tuple) else [learners]
         kinds = [type(learner).__name__ for learner in listed]
         learners = dict(zip(numbered(kinds, "{} {}"), listed, strict=True))
     if not learners:

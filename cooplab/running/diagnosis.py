@@ -19,7 +19,7 @@ TRIAL_STEPS = 5000
 def notes_on(case: Case, result: Result) -> list[str]:
     """Return what the user should know about this result, the task's own diagnosis included."""
     rule = case.rule
-    notes = list(_from_teams(result, known=rule.caveat if rule else None))[:MAX_TEAM_NOTES]
+    notes = list(_from_teams(result, rule))[:MAX_TEAM_NOTES]
     if rule and rule.obstacle:
         notes.append(f"It runs slowly, agent by agent, because its rule does not trace: {rule.obstacle}.")
     if rule and rule.caveat:
@@ -29,19 +29,22 @@ def notes_on(case: Case, result: Result) -> list[str]:
             f"The run stops {beyond} of {rule.network.period} steps into a round, when the agents have drifted apart. "
             "Let `steps` be a multiple of the period."
         )
-    notes += case.task.diagnose(case.learner, result)
+    diagnosis = list(case.task.diagnose(case.learner, result))
+    notes += diagnosis
     if result.diverged.any():
-        advice = _stable_step(case, rule, result) if rule else ""
+        explained = diagnosis or (rule and "byzantine" in rule.untolerated)
+        advice = _stable_step(case, rule, result) if rule and not explained else ""
         notes.append(f"It diverged in {result.diverged.sum()} of {len(result.seeds)} seeds.{advice}")
     return notes
 
 
-def _from_teams(result: Result, known: str | None) -> Iterator[str]:
+def _from_teams(result: Result, rule: Rule | None) -> Iterator[str]:
     seeds_of = defaultdict(list)
     for seed, lines in zip(result.seeds, result.notes, strict=True):
         for note in lines.splitlines():
             seeds_of[note].append(seed)
-    seeds_of.pop(known, None)
+    if rule:
+        seeds_of.pop(rule.caveat, None)  # it is noted once, for all seeds
     for note, seeds in seeds_of.items():
         where = f"seed {seeds[0]}" if len(seeds) == 1 else f"{len(seeds)} of {len(result.seeds)} seeds"
         yield f"In {where}: {note}"
@@ -58,7 +61,7 @@ def _stable_step(case: Case, rule: Rule, result: Result) -> str:
     for cut in range(6):
         step_size = float(f"{0.95 * largest / 4**cut:.2g}")
         try:
-            learner = dataclasses.replace(case.learner, step_size=step_size)
+            learner = dataclasses.replace(case.learner, step_size=step_size)  # type: ignore[type-var]
             [errors] = Job(case.task, learner, engine, seeds, log_grid(steps)).run().error
         except Exception:  # it takes no step size, or fails with this one
             return ""

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -98,7 +98,7 @@ def _labels(key: str, values: list) -> list:
     return values
 
 
-def _in_words(value: object) -> str:
+def _in_words(value: Any) -> str:
     if value is None:
         return "default"
     if isinstance(value, Mapping):
@@ -114,11 +114,12 @@ def _replaced(target: Any, changes: Mapping[str, object]) -> object:
     """Change settings, named by dotted paths, in a problem, a dataclass or a study file's table."""
     if not changes:
         return target
+    rebuild: Callable[..., object]
     if isinstance(target, Mapping):
         settings, rebuild = target, lambda **new: {**target, **new}
     elif isinstance(target, Problem):
         settings, rebuild = target.settings, target.replace
-    elif dataclasses.is_dataclass(target):
+    elif dataclasses.is_dataclass(target) and not isinstance(target, type):
         settings = {field.name: getattr(target, field.name) for field in dataclasses.fields(target) if field.init}
         rebuild = functools.partial(dataclasses.replace, target)
     else:

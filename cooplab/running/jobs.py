@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,13 +59,16 @@ class Job:
         """Run the learner and score it at each checkpoint. `progress` is called with each batch of steps."""
         scorer = self.task.scorer(self.learner, self.seeds, self.checkpoints[-1])
         scores, costs, recorded = [], [], []
-        with np.errstate(all="ignore"), _collecting_notes() if self.engine == "env" else nullcontext([]) as notes:
+        # Only teams warn, and jobs on the other engines must not wait for one another.
+        listening: AbstractContextManager[list[str]] = _collecting_notes() if self.engine == "env" else nullcontext([])
+        with np.errstate(all="ignore"), listening as notes:
             for snapshot in self._snapshots(progress):
                 variables = dict(snapshot.variables)
                 if snapshot.estimate is not None:
-                    snapshot = snapshot._replace(estimate=self._for_each_agent(snapshot.estimate))
+                    estimate = self._for_each_agent(snapshot.estimate)
+                    snapshot = snapshot._replace(estimate=estimate)
                     if "estimate" in self.record:
-                        variables["estimate"] = snapshot.estimate
+                        variables["estimate"] = estimate
                 scores.append(scorer.score(snapshot))
                 costs.append((snapshot.floats_sent, snapshot.bits_sent))
                 recorded.append(variables)

@@ -101,11 +101,9 @@ class Plan:
         checkpoints = log_grid(self.steps, math.lcm(*(case.task.period for case in cases)))
         measured = self._measure(cases, checkpoints, failures, executor, store, progress)
 
-        findings = []
-        for case, result in measured.items():
-            work = reference_curves.WORK / len(measured)
-            curves = reference_curves.curves_of(case, checkpoints, work) if self.theory else {}
-            findings.append(Finding(case, result, notes_on(case, result), curves))
+        findings = [
+            self._finding(case, result, reference_curves.WORK / len(cases)) for case, result in measured.items()
+        ]
         dataset = results.assemble(findings, grid) if findings else None
         if store:
             store.finish()
@@ -202,6 +200,17 @@ class Plan:
                 if store:
                     shelves[case].save(outcome)
         return {case: Result.join(parts[case], self.seeds) for case in cases if case.name not in failures}
+
+    def _finding(self, case: Case, result: Result, work: float) -> Finding:
+        """Add the notes and the exact curves. An error in these must not cost the user the finished work."""
+        notes, curves = [], {}
+        try:
+            notes = notes_on(case, result)
+            if self.theory:
+                curves = reference_curves.curves_of(case, result.checkpoints, work)
+        except Exception as error:
+            notes.append(f"Its diagnosis or exact curves are missing, after an error: {located(error)}")
+        return Finding(case, result, notes, curves)
 
 
 def _refuse_many_tasks(sizes: Sequence[int], count: int) -> None:

@@ -17,11 +17,9 @@ def curves_of(case: Case, checkpoints: Sequence[int], work: float) -> dict[str, 
     """Return the task's own curves and, where the theory of linear rules holds, the expected error."""
     curves = case.task.reference_curves(case.learner, checkpoints, work)
     if case.rule and isinstance(case.task, ProblemTask) and case.task.independent:
-        n_agents = case.rule.network.n_agents
-        size = case.rule.size // n_agents
-        per_step = 5e5 + 10 * n_agents * size**3 + 10 * (n_agents + 4) * case.rule.n_features**4
-        reached = [step for step in checkpoints if (step + 100) * per_step + 10 * n_agents**3 <= work]
-        if len(reached) > 1:
-            with suppress(NotExact):
-                curves["predicted_error"] = Moments(case.task, case.learner).curves(reached)["value_error"]
+        with suppress(NotExact):
+            moments = Moments(case.task, case.learner)
+            reached = [step for step in checkpoints if moments.fits(step, work)]
+            if len(reached) > 1:
+                curves["predicted_error"] = moments.curves(reached)["value_error"]
     return curves

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from cooplab.messages import PACKAGES
 from cooplab.running.cases import Case
 from cooplab.running.results import VERSIONS
 from cooplab.tasks import Result
+from cooplab.tasks.evaluation import declared_target
 from learners.storage import load_arrays, save_arrays
 
 
@@ -38,10 +40,10 @@ class Store:
     def shelf(self, case: Case, checkpoints: tuple[int, ...], record: Sequence[str]) -> "Shelf":
         """Return the place of this case's results."""
         job = _software(), case.task.digest, case.engine, checkpoints, record
-        rule = case.rule.digest(checkpoints[-1]) if case.rule and case.task.digest else None
-        if rule is None:
-            return Shelf(self._unfinished / _hash(*job, case.name, case.point), checkpoints)
-        return Shelf(self._lasting / _hash(*job, rule, case.rule.learner.target), checkpoints)
+        with suppress(Exception):  # a user's schedule that raises is reported by its job
+            if case.rule and case.task.digest and (rule := case.rule.digest(checkpoints[-1])):
+                return Shelf(self._lasting / _hash(*job, rule, declared_target(case.learner)), checkpoints)
+        return Shelf(self._unfinished / _hash(*job, case.name, case.point), checkpoints)
 
     def finish(self) -> None:
         """Drop what was kept only to finish this run."""

@@ -1,70 +1,82 @@
 """What the ODE that a learner declares says about its run: the curve that it follows, and whether it could finish."""
 
-import dataclasses
 import functools
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 from scipy.sparse import csgraph, linalg
 
-import learners
 from cooplab.tasks.result import Result
+from learners import ODE
 from learners.rules import Variables
 from learners.rules.rule import Rule
 from mamdp_env import Network, Problem, oracle
-from mamdp_env.oracle.odes import MAX_AGENTS
+from mamdp_env.oracle.projection import Projection
 
 NETWORKED_ODES = {"v1": oracle.v1_ode, "v2": oracle.v2_ode}
 DENSE_AGENTS = 300  # up to here, λ₂ is found exactly
 
 
-class ODE(NamedTuple):
-    name: str
-    coupling: float = 1.0
-    boxed: tuple[str, ...] = ()
-    bound: float = np.inf
-
-
-def declared_ode(learner: learners.TDLearner) -> ODE | None:
+def declared_ode(rule: Rule) -> ODE | None:
     """Return the learner's ODE. A subclass inherits it, unless it has an update of its own."""
-    for kind in type(learner).__mro__:
-        if kind is learners.DistributedTDv1:
-            return ODE("v1", learner.coupling, ("theta", "w"), learner.bound)
-        if kind is learners.DistributedTDv2:
-            return ODE("v2", learner.coupling, ("v",), learner.bound)
-        if kind in (learners.CentralizedTD, learners.ConsensusTD, learners.TrackingTD, learners.PushSumTD):
-            return None if learner.target.trace_decay else ODE("centralized")
-        if "update" in vars(kind):
-            break
-    return None
+    nearest = next(kind for kind in type(rule.learner).__mro__ if {"ode", "update"} & vars(kind).keys())
+    return rule.learner.ode if "ode" in vars(nearest) else None
 
 
 def ode_estimates(problem: Problem, rule: Rule, checkpoints: Sequence[int], work: float) -> np.ndarray | None:
     """Return the estimates along the rule's ODE, `(checkpoints, agents, features)`, if it has one within reach."""
-    declared = declared_ode(rule.learner)
-    if declared is None or rule.network.n_agents * len(checkpoints) * (1e6 + 1e3 * problem.n_features**3) > work:
+    declared = declared_ode(rule)
+    if declared is None or callable(declared.coupling) or np.isfinite(declared.bound).any():
         return None
-    if rule.learner.centralized:
-        ode = oracle.centralized_ode(problem)
-    elif declared.name in NETWORKED_ODES:
-        if problem.network.flaws or callable(declared.coupling) or np.isfinite(declared.bound).any():
-            return None
-        ode = NETWORKED_ODES[declared.name](problem, declared.coupling)
-    else:
+    if declared.name not in NETWORKED_ODES and not rule.learner.centralized:
         return None  # only the agents' mean follows it
-    return rule.learner.estimate(Variables(rule.names, ode.solve(_ode_times(rule, checkpoints)).__getitem__))
+    n_agents = 1 if rule.learner.centralized else problem.n_agents
+    coupled = n_agents if problem.unlike_chains else 1  # agents in one linear system
+    if n_agents // coupled * len(checkpoints) * (1e6 + 1e3 * (coupled * problem.n_features) ** 3) > work:
+        return None
+    problem, gain = _rescaled(problem, declared)
+    try:
+        if rule.learner.centralized:
+            ode = oracle.centralized_ode(problem)
+        else:
+            ode = NETWORKED_ODES[declared.name](problem, declared.coupling)
+    except ValueError:  # the network has faults, or is too large
+        return None
+    path = ode.solve(_ode_times(rule, checkpoints), start={name: x / gain for name, x in rule.initial.items()})
+    return rule.learner.estimate(Variables(rule.names, lambda name: gain * path[name]))
 
 
-def convergence_notes(problem: Problem, rule: Rule, result: Result, scale: float) -> list[str]:
+def convergence_notes(problem: Problem, rule: Rule, result: Result) -> list[str]:
     """Say why a run that did not diverge may still be far from its target."""
-    notes = []
-    if declared := declared_ode(rule.learner):
-        notes += _small_box(problem, declared)
-        notes += _too_short(problem, rule, declared, result.checkpoints[-1])
-    return notes or list(_little_progress(rule, result, scale))
+    notes: list[str] = []
+    if declared := declared_ode(rule):
+        rescaled, gain = _rescaled(problem, declared)
+        notes += _small_box(rescaled, gain, declared)
+        notes += _too_short(rescaled, rule, declared, result.checkpoints[-1])
+    return notes or list(_little_progress(rule, result, problem.error_scale))
+
+
+@functools.lru_cache(maxsize=1)
+def is_unstable(problem: Problem, trace_decay: float) -> bool:
+    """Whether the mean of TD(λ) grows at every step size."""
+    projection = Projection.of(problem, trace_decay)
+    gram = projection.whiten.T @ projection.whiten  # A = whiten @ drift @ whiten.T has the eigenvalues of this product
+    return bool(np.linalg.eigvals(gram @ projection.drift).real.max(initial=0) > 0)
+
+
+@functools.lru_cache(maxsize=1)
+def _central_rate(problem: Problem) -> float:
+    return oracle.centralized_ode(problem).rate
+
+
+def _rescaled(problem: Problem, declared: ODE) -> tuple[Problem, float]:
+    """Return the problem whose ODE the rule follows, and the factor from that ODE's variables to the rule's."""
+    if not 0 < problem.feature_norm < declared.least_feature_norm:
+        return problem, 1.0
+    gain = declared.least_feature_norm / problem.feature_norm
+    return problem.replace(features=gain * problem.features), gain
 
 
 def _ode_times(rule: Rule, checkpoints: Sequence[int]) -> np.ndarray:
@@ -76,16 +88,14 @@ def _ode_times(rule: Rule, checkpoints: Sequence[int]) -> np.ndarray:
     return np.interp(checkpoints, steps, sums)
 
 
-def _small_box(problem: Problem, declared: ODE) -> Iterator[str]:
+def _small_box(problem: Problem, gain: float, declared: ODE) -> Iterator[str]:
     if np.isinf(declared.bound).all():
         return
-    if problem.n_agents > MAX_AGENTS or callable(declared.coupling):
+    equilibrium = _equilibrium(problem, declared)
+    if equilibrium is None:
         yield "Whether its box holds the equilibrium was not checked; a box that is too small gives a wrong limit."
         return
-    steady = dataclasses.replace(problem, network=Network(problem.network.incoming))
-    coupling = declared.coupling * _delivery_rate(problem.network)
-    equilibrium = NETWORKED_ODES[declared.name](steady, coupling).equilibrium()
-    *primals, dual = (equilibrium[name] for name in declared.boxed)
+    *primals, dual = (gain * equilibrium[name] for name in declared.boxed)
     bound = np.reshape(declared.bound, (-1, 1))
     # All agents' dual variables may shift by one vector, so they fit if some shift suits every box.
     dual_fits = ((-bound - dual).max(axis=0) <= (bound - dual).min(axis=0)).all()
@@ -94,18 +104,31 @@ def _small_box(problem: Problem, declared: ODE) -> Iterator[str]:
         yield f"Its box cuts off the equilibrium, so it settles on a wrong value. Use bound={needed:.3g} or more."
 
 
+def _equilibrium(problem: Problem, declared: ODE) -> dict[str, np.ndarray] | None:
+    """Return where the ODE comes to rest if faults only weaken the coupling, or None if that is out of reach."""
+    network = problem.network
+    if callable(declared.coupling) or network.n_turns > 1:
+        return None
+    steady = problem.replace(network=Network(network.graph if network.is_server else network.incoming))
+    try:
+        return NETWORKED_ODES[declared.name](steady, declared.coupling * _delivery_rate(network)).equilibrium()
+    except ValueError:  # the team is too large
+        return None
+
+
 def _too_short(problem: Problem, rule: Rule, declared: ODE, steps: int) -> Iterator[str]:
     network = problem.network
-    rate = central_rate = _central_rate(problem)
-    if declared.name in NETWORKED_ODES and network.n_agents > 1:
+    rate = _central_rate(problem)
+    one_chain = not (problem.unlike_chains or problem.off_policy)
+    if declared.name in NETWORKED_ODES and network.n_agents > 1 and one_chain:
         coupling = declared.coupling(steps) if callable(declared.coupling) else declared.coupling
         connectivity = _connectivity(network) * _delivery_rate(network)
         rate = NETWORKED_ODES[declared.name](_pair(problem), coupling * connectivity / 2).rate
     time_constants = rate * _ode_times(rule, [steps])[0]
-    if time_constants >= 1:
+    if not 0 <= time_constants < 1:
         return
     first_step, longest = rule.step_sizes(np.arange(1))[0], problem.feature_norm
-    mixing_is_slowest = rate < central_rate / 2
+    mixing_is_slowest = rate < _central_rate(problem) / 2
     if mixing_is_slowest and longest > 2:
         cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"
     elif mixing_is_slowest and rate < 0.1:
@@ -114,8 +137,6 @@ def _too_short(problem: Problem, rule: Rule, declared: ODE, steps: int) -> Itera
         cause = "Some states are rare, or some features nearly dependent: take more steps, or try ConsensusLSTD"
     elif rule.learner.step_size is not None:
         cause = "The step size is small: raise it, or leave it at its default"
-    elif longest < 0.5:
-        cause = f"The features are tiny (at most {longest:.2g} long): scale them to a length of about 1"
     else:
         cause = f"Agents with up to {network.degrees.max()} neighbours force a small step: use a sparser graph"
     measure = f"it lasted {time_constants:.2g} time constants of its slowest mode"
@@ -138,11 +159,6 @@ def _delivery_rate(network: Network) -> float:
 
 
 @functools.lru_cache(maxsize=1)
-def _central_rate(problem: Problem) -> float:
-    return oracle.centralized_ode(problem).rate
-
-
-@functools.lru_cache(maxsize=1)
 def _pair(problem: Problem) -> Problem:
     """Two linked agents have the Laplacian eigenvalues 0 and 2. Scaled, they stand in for a network's slowest modes."""
     rewards, link = np.zeros((2, problem.n_states)), [[0, 1], [1, 0]]
@@ -154,7 +170,10 @@ def _pair(problem: Problem) -> Problem:
 @functools.lru_cache(maxsize=1)
 def _connectivity(network: Network) -> float:
     """Return λ₂ of the Laplacian; on a large graph a bound from above, so that a run is never called short wrongly."""
-    laplacian = network.matrix("laplacian")
+    if network.is_server:
+        return 1.0
+    first, *others = (network.matrix("laplacian", turn) for turn in range(network.n_turns))
+    laplacian = sum(others, first) / network.n_turns
     if network.n_agents <= DENSE_AGENTS:
         return float(np.linalg.eigvalsh(laplacian.toarray())[1])
     hops = csgraph.dijkstra(network.incoming, indices=int(network.degrees.argmin()), unweighted=True)

@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv
 import mamdp_env
 from cooplab.tasks import dynamics
 from cooplab.tasks.actions import ActionAudit
+from cooplab.tasks.assumptions import broken_assumptions
 from cooplab.tasks.control import ControlTask
 from cooplab.tasks.evaluation import EvaluationTask, declared_target
 from cooplab.tasks.result import Result
@@ -123,8 +124,13 @@ class ProblemTask(EvaluationTask):
         return {} if estimates is None else {"ode_error": self.errors(learner).score(estimates)["value_error"]}
 
     def diagnose(self, learner: Learner, result: Result) -> Iterator[str]:
-        if rule := self.rule(learner):
-            if self.independent and rule.update and rule.reads("first"):
-                yield 'It reads sample.first, which all independent samples set. For traces, use sampling="markov".'
-            if not result.diverged.any():
-                yield from dynamics.convergence_notes(self.problem, rule, result, self.scale)
+        rule = self.rule(learner)
+        if rule is None:
+            return
+        if self.independent and rule.update and rule.reads("first"):
+            yield 'It reads sample.first, which all independent samples set. For traces, use sampling="markov".'
+        unstable = self.problem.off_policy and dynamics.is_unstable(self.problem, declared_target(learner).trace_decay)
+        broken = list(broken_assumptions(self.problem, rule, unstable))
+        yield from broken
+        if not (broken or "byzantine" in rule.untolerated or result.diverged.any()):
+            yield from dynamics.convergence_notes(self.problem, rule, result)

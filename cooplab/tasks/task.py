@@ -146,7 +146,7 @@ class Task(Protocol):
 
     def sampler(self, seeds: Sequence[int]) -> Sampler:
         """Return the transitions that the environment would give in these seeds. Only rules need it."""
-        raise NotImplementedError(f"{type(self).__name__} returns rules, so it needs a method sampler(self, seeds)")
+        raise TypeError(f"{type(self).__name__} returns rules, so it needs a method sampler(self, seeds)")
 
     def target(self, learner: Learner) -> np.ndarray | None:
         """Return the estimate that the learner should reach, `(width,)`, if it is the same in every seed."""

@@ -63,3 +63,13 @@ def test_a_new_task_is_run_scored_diagnosed_and_reported(tmp_path, recwarn):
     assert cooplab.table(results)["mean_error"].item() == error.isel(step=-1).mean()
     cooplab.report(results, tmp_path / "report.html")
     assert "PooledMean" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_an_error_in_a_diagnosis_loses_no_results(recwarn):
+    class Careless(Averaging):
+        def diagnose(self, learner, result):
+            return result.metrics["missing"]
+
+    results = cooplab.run(Careless(), PooledMean(), steps=5, seeds=1)
+    assert results["mean_error"].notnull().all()
+    assert "test_new_task.py, line" in results["notes"].item()

@@ -142,11 +142,6 @@ def test_a_diverged_run_says_so_and_gives_a_step_that_is_stable():
     [
         (GARNET.replace(network=nx.cycle_graph(400)), DistributedTDv2(), "network is the bottleneck"),
         (GARNET.replace(network=nx.complete_graph(60)), DistributedTDv1(), "59 neighbours"),
-        (
-            Problem.from_chain([[1]], [[1], [2]], [[0.01]], 0.9, nx.path_graph(2)),
-            DistributedTDv1(),
-            "features are tiny",
-        ),
         (GARNET, learners.CentralizedTD(step_size=1e-5), "step size is small"),
     ],
 )
@@ -289,3 +284,10 @@ def test_one_trajectory_is_not_scored_against_a_class_that_it_cannot_reach():
     assert cooplab.run(problem.replace(start=2), learner, 10, 1, sampling="markov")["target"].item() == pytest.approx(
         10
     )
+
+
+def test_tiny_features_keep_their_diagnosis_and_their_curve():
+    problem = Problem.from_chain([[1]], [[1], [2]], [[0.01]], 0.9, nx.path_graph(2))  # no noise, and θ* = 1500
+    results = cooplab.run(problem, [DistributedTDv1(), DistributedTDv1(bound=1000)], 1000, 1, theory=True)
+    assert_allclose(np.log(results["ode_error"][0]), np.log(results["value_error"][0, 0]), atol=0.05)
+    assert "Use bound=1.58e+03" in results["notes"][1].item()

@@ -14,7 +14,11 @@ import xarray as xr
 from gymnasium.envs.toy_text import frozen_lake
 
 import cooplab
+import learners
 from cooplab.folder import Folder
+from cooplab.running.plan import Plan
+from cooplab.running.store import Store
+from mamdp_env import Network, problems
 
 PLUGIN = """
 from pathlib import Path
@@ -233,3 +237,20 @@ def test_a_file_that_is_not_ours_is_never_overwritten(folder, command):
         command("run", "study.toml", "--out", "out")
     assert Path("out/table.csv").read_text() == "ours, edited"
     assert not list(Path("out").rglob("*.npz"))
+
+
+def test_a_schedule_that_raises_fails_its_learner_alone(folder):
+    (folder / "mine.py").write_text(PLUGIN.replace("return 0.1", "return 0.1 / (step < 5 or {}[step])"))
+    with pytest.raises(cooplab.LearnerFailed, match=r"mine failed: .*mine.py, line \d+") as caught:
+        work_done(folder)
+    assert caught.value.results["learner"].values.tolist() == ["v2"]
+
+
+def test_a_users_attack_is_never_answered_from_the_store(tmp_path):
+    errors = []
+    for forged in (1.0, 100.0):
+        network = Network(np.ones((3, 3)), byzantine=[0], attack=lambda value, forged=forged: forged)
+        store = Store(tmp_path, fingerprint="unchanged")
+        results = Plan(20, 1).run(problems.boyan_chain(network), {"td": learners.ConsensusTD()}, store=store)
+        errors.append(results["value_error"][0, 0, -1])
+    assert errors[0] < errors[1]

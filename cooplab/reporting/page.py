@@ -40,6 +40,10 @@ def write_page(path: str | PathLike[str], title: str, sections: Sequence[Section
 
 
 def _data_url(figure: Figure) -> str:
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if axis.get_scale() == "log":
+                axis.set_major_formatter("{x:g}")  # typesetting powers of ten would take half of a page's time
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

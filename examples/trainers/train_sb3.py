@@ -2,7 +2,6 @@
 
 import networkx as nx
 import numpy as np
-from pettingzoo.utils import BaseParallelWrapper
 
 import ilc_env
 import mamdp_env
@@ -10,14 +9,6 @@ from cooplab.messages import optional
 from mamdp_env import oracle, problems
 
 sb3, supersuit, torch = (optional(module, "sb3") for module in ("stable_baselines3", "supersuit", "torch"))
-
-
-class TeamReward(BaseParallelWrapper):
-    """Pays every agent the mean reward. On its own reward, each would leave the work to the others."""
-
-    def step(self, actions):
-        observations, rewards, *rest = self.env.step(actions)
-        return observations, dict.fromkeys(rewards, sum(rewards.values()) / len(rewards)), *rest
 
 
 def make_ppo(env, seed=0, copies=4, **settings):
@@ -32,8 +23,9 @@ def make_ppo(env, seed=0, copies=4, **settings):
 
 def train_farm(farm, steps=60_000, seed=0):
     """Return the exact value of the policy that PPO learns. Each agent's step counts as one of `steps`."""
-    env = mamdp_env.parallel_env(farm, max_cycles=50, show_actions=False)
-    policy = make_ppo(TeamReward(env), seed, gamma=farm.discount).learn(steps).policy
+    # On its own reward, each agent would leave the work to the others.
+    env = mamdp_env.parallel_env(farm, max_cycles=50, show_actions=False, reward="mean")
+    policy = make_ppo(env, seed, gamma=farm.discount).learn(steps).policy
 
     @torch.no_grad()
     def probabilities(observation):

@@ -33,7 +33,7 @@ def make_actor(env):
     return ProbabilisticActor(module, keys, [KEYS["action"]], distribution_class=distribution, return_log_prob=True)
 
 
-def train(parallel_env, discount, team_reward=False, batches=8, seed=0):
+def train(parallel_env, discount, batches=8, seed=0):
     """Yield each batch of 200 steps, with its advantages and value targets, after learning from it."""
     env = PettingZooWrapper(parallel_env, categorical_actions=True)
     check_env_specs(env)
@@ -49,9 +49,6 @@ def train(parallel_env, discount, team_reward=False, batches=8, seed=0):
         env, actor, frames_per_batch=200, total_frames=200 * batches, auto_register_policy_transforms=False
     )
     for batch in collector:
-        if team_reward:
-            rewards = batch["next", "agent", "reward"]  # (steps, agents, 1)
-            rewards[:] = rewards.mean(dim=1, keepdim=True)
         with torch.no_grad():
             loss.value_estimator(batch)
         for _ in range(10):
@@ -65,7 +62,7 @@ def train(parallel_env, discount, team_reward=False, batches=8, seed=0):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     runs = {
-        "server farm": train(mamdp_env.parallel_env(max_cycles=50), discount=0.9, team_reward=True),
+        "server farm": train(mamdp_env.parallel_env(max_cycles=50, reward="mean"), discount=0.9),
         "fleet": train(ilc_env.parallel_env(max_cycles=10), discount=0.9),  # no agent's input affects another
     }
     for name, batches in runs.items():

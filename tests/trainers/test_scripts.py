@@ -9,6 +9,8 @@ import pytest
 pytestmark = pytest.mark.extras
 LAST_LINES = {
     "simple_spread": r"IndependentTD( +[\d.e-]+){4}",
+    "torch_critic": r"2 +consensus LSTD( +[\d.e+-]+){4}",
+    "vector_ppo": r"exact values: uniform -[\d.]+, best -[\d.]+",
     "torch_rollouts": r"exact: -[\d.]+",
     "train_rllib": r"fleet, the agents' summed return by iteration:( -[\d.]+){3}",
     "train_sb3": r"fleet, mean reward: -[\d.]+ at first, -[\d.]+ at last",

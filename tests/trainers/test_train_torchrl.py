@@ -10,7 +10,7 @@ both = pytest.mark.parametrize("package", [mamdp_env, ilc_env])
 @both
 def test_seeded_runs_repeat(example, torch, package):
     def rewards(seed):
-        *_, last = example["train"](package.parallel_env(max_cycles=10), 0.9, team_reward=True, batches=2, seed=seed)
+        *_, last = example["train"](package.parallel_env(max_cycles=10), 0.9, batches=2, seed=seed)
         return last["next", "agent", "reward"]
 
     first = rewards(0)

@@ -8,7 +8,7 @@ import numpy as np
 from learners.rules import feeds
 from learners.rules.channel import Arrays
 from learners.rules.compiler.exchange import Wiring, link_tables
-from learners.rules.compiler.kernel import FEED_AXES, Kernel, compile_kernel
+from learners.rules.compiler.kernel import Kernel, compile_kernel
 from learners.rules.compiler.layout import Layout
 from learners.rules.inputs import PEERS
 from learners.rules.rule import Rule
@@ -35,6 +35,7 @@ class CompiledStepper(Stepper):
         self._python_attack = bool(rule.shared and network.byzantine and callable(network.attack))
         tables = link_tables(network, rule.mixings) if rule.shared else {}
         tables.update({f"constant {number}": x for number, x in enumerate(self._tape.constants)})
+        tables["zeros"] = np.zeros(self._layouts["ring"].size)
         self._tables = {name: np.ascontiguousarray(x) for name, x in tables.items()}
 
     def _allocate(self, purpose: str, names: Iterable[str], batch: tuple[int, ...]) -> Arrays:
@@ -74,11 +75,10 @@ class CompiledStepper(Stepper):
     def _compile(self) -> Kernel:
         network, layout = self.rule.network, self._layouts["ring"]
         wiring = Wiring.of(network, scattered=network.n_agents * layout.size > CACHED_FLOATS)
-        tables = frozenset(label for label in self._feeds if f"{label} rows" in self._feeds)
+        self._forms = {label: _form(label, values) for label, (values, _) in self._feeds.items()}
+        forms, traces = frozenset(self._forms.items()), self._layouts["traces"] if self.traces else None
         with _COMPILING:
-            kernel = compile_kernel(
-                self._tape, layout, wiring, tables, self._layouts["traces"] if self.traces else None
-            )
+            kernel = compile_kernel(self._tape, layout, wiring, forms, traces)
 
         numbers = {
             "seeds": len(self.seeds),
@@ -103,11 +103,17 @@ class CompiledStepper(Stepper):
     def _point_to(self, labels: Iterable[str]) -> None:
         for label in self._positions.keys() & labels:
             values, first_step = self._feeds[label]
-            self._arguments[self._positions[label]] = values.ctypes.data
-            self._arguments[self._positions[f"{label} first"]] = first_step
-            for axis, name in enumerate(FEED_AXES):
-                stride = values.strides[axis] // values.itemsize if values.shape[axis] > 1 else 0
-                self._arguments[self._positions[f"{label} {name} stride"]] = stride
+            if _form(label, values) != self._forms[label]:
+                self._kernel = None
+            n_seeds, n_steps, n_agents, size = values.shape
+            numbers = {
+                label: values.ctypes.data,
+                f"{label} first": first_step,
+                f"{label} seed stride": (n_seeds > 1) * n_steps * n_agents * size,
+                f"{label} step stride": (n_steps > 1) * n_agents * size,
+            }
+            for name in numbers.keys() & self._positions.keys():
+                self._arguments[self._positions[name]] = numbers[name]
 
     def _check(self) -> None:
         """Take one step both ways, from arbitrary values, so that a fault of the compiler cannot pass for a result."""
@@ -129,6 +135,11 @@ class CompiledStepper(Stepper):
         if not np.allclose(*results, rtol=1e-6, atol=1e-9 * scale, equal_nan=True):
             self._kernel = None
             raise ArithmeticError(f'{self.rule.name}: the compiled rule and NumPy disagree; use engine="numpy"')
+
+
+def _form(label: str, values: np.ndarray) -> tuple[int, bool]:
+    """The links' count stays out of the form, so that networks of any size share a kernel."""
+    return 0 if label == feeds.DELIVERED else values.shape[3], values.shape[2] > 1
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:

@@ -5,8 +5,7 @@ The links from an attacker lead to its forged row, so honest messages cost nothi
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,7 @@ Visit = Callable[[Operand], None]
 class Wiring(NamedTuple):
     """What a kernel may assume of the network. All else about it is an argument, so that sweeps share a kernel."""
 
-    degree: int | None  # where all agents have the same, small one
+    degree: int | None  # where all agents hear, and tell, the same few
     scattered: bool  # whether the agents' variables outgrow the cache
     lossy: bool
     periodic: bool
@@ -40,7 +39,8 @@ class Wiring(NamedTuple):
     @classmethod
     def of(cls, network: Network, scattered: bool) -> "Wiring":
         degrees, switching = network.degrees, network.n_turns > 1
-        regular = degrees.min() == degrees.max() <= MOST_UNROLLED_LINKS and not switching
+        counts = np.append(degrees, np.bincount(network.senders, minlength=network.n_agents))
+        regular = counts.min() == counts.max() <= MOST_UNROLLED_LINKS and not switching
         gain = None
         if network.byzantine:
             gain = 0.0 if callable(network.attack) else float(network.forgery(0, 0, 1, 1)[0])
@@ -77,7 +77,7 @@ def link_tables(network: Network, mixings: Sequence[str]) -> dict[str, np.ndarra
         "senders": np.pad(row_of[network.senders[link]], (0, AHEAD)),
         "incoming starts": np.searchsorted(by_receiver, boundaries),
         "outgoing starts": np.searchsorted(by_sender[outgoing], boundaries),
-        "outgoing": outgoing,
+        "outgoing": link[outgoing],
     }
     for mixing in set(mixings).intersection(MIXINGS):
         own_weights, link_weights = zip(*(network.weights(mixing, turn=turn) for turn in turns), strict=True)
@@ -123,7 +123,7 @@ class Exchange:
         mixings = [mixing for mixing in MIXINGS if any(each.source == mixing for each in self.wanted)]
         self.own_weights = {mixing: self._table(f"{mixing} own", self.position, float) for mixing in mixings}
         if self.wiring.lossy and "pushed" in mixings:
-            self.own_weights["pushed"] = self._with_undelivered_shares(self.own_weights["pushed"])
+            self.own_weights["pushed"] = self._kept(self.own_weights["pushed"])
 
     def combine(self, wanted: Sequence[Input], place: Place) -> list[Operand]:
         """Return these members of `peers` at one place. The weighted sums share one pass over the links."""
@@ -140,26 +140,23 @@ class Exchange:
         """Return the condition that a message arrives, or None if all do."""
         if not self.wiring.lossy:
             return None
-        column = self._table("links", link) if self.wiring.switching else link
-        return self.code.is_set(self.code.look_up(self.code.at(self.locate(DELIVERED, bool, 0), column)))
+        return self.code.is_set(self._delivered(self._table("links", link) if self.wiring.switching else link))
+
+    def _delivered(self, column: Operand) -> Operand:
+        return self.code.look_up(self.code.at(self.locate(DELIVERED, bool, 0), column))
 
     def _message(self, link: Operand) -> Operand:
         return self.walker.agent(self.messages, self._table("senders", link))
 
-    @contextmanager
-    def _span(self, starts: str) -> Iterator[Operand]:
-        following = self.code.integer("add", self.position, 1)
-        with self.code.loop(self._table(starts, self.position), self._table(starts, following)) as index:
-            yield index
-
-    def _for_each_link(self, visit: Visit) -> None:
-        if self.wiring.degree is None:
-            with self._span("incoming starts") as link:
-                visit(link)
+    def _for_each_link(self, visit: Visit, starts: str = "incoming starts") -> None:
+        code, degree = self.code, self.wiring.degree
+        if degree is not None:
+            for slot in range(degree):
+                visit(code.integer("add", code.integer("mul", self.agent, degree), slot))
             return
-        first = self.code.integer("mul", self.agent, self.wiring.degree)
-        for slot in range(self.wiring.degree):
-            visit(self.code.integer("add", first, slot))
+        following = code.integer("add", self.position, 1)
+        with code.loop(self._table(starts, self.position), self._table(starts, following)) as link:
+            visit(link)
 
     def _for_each_upload(self, visit: Visit) -> None:
         with self.code.loop(0, self.code.argument("agents")) as link:
@@ -171,16 +168,17 @@ class Exchange:
             for column in range(0, self.walker.layout.padded, FETCHED):
                 self.code.prefetch(self.code.at(message, self.walker.offsets[name] + column))
 
-    def _with_undelivered_shares(self, weight: Operand) -> Operand:
+    def _kept(self, share: Operand) -> Operand:
+        """Return what is left of an agent's value when it has given up this share for each message that arrives."""
         code = self.code
-        total = code.cell(weight)
-        with self._span("outgoing starts") as index:
-            link = self._table("outgoing", index)
-            share = self._table("pushed link", link, float)
-            code.accumulate(
-                total, code.apply("multiply", share, code.apply("subtract", code.number(1.0), self._count(link)))
-            )
-        return code.read(total)
+        given = code.cell(code.whole(0))
+
+        def add_link(index: Operand) -> None:
+            delivered = code.whole(self._delivered(self._table("outgoing", index)))
+            code.write(given, code.integer("add", code.read(given), delivered))
+
+        self._for_each_link(add_link, "outgoing starts")
+        return code.apply("subtract", code.number(1.0), code.apply("multiply", share, code.as_number(code.read(given))))
 
     def _count(self, link: Operand) -> Operand:
         """Return 1 if a message arrives, and else 0."""
@@ -195,17 +193,15 @@ class Exchange:
         ]
 
         def add_link(link: Operand) -> None:
-            # A receiver that takes back the weight of a lost message has heard its own value in that message's place.
-            message = code.select(self._arrived(link), self._message(link), self.own)
             for each, total in zip(wanted, totals, strict=True):
-                value = walker.read(message, each.name, place)
+                # A lost share stays with its sender. Otherwise the receiver takes the weight back for its own value.
+                stand_in = code.argument("zeros", float) if each.source == "pushed" else self.own
+                value = walker.read(code.select(self._arrived(link), self._message(link), stand_in), each.name, place)
                 if each.source == "laplacian":
                     code.accumulate(total, value, "subtract")
-                    continue
-                weight = self._table(f"{each.source} link", link, float)
-                if each.source == "pushed":  # here the sender keeps it
-                    weight = code.apply("multiply", weight, self._count(link))
-                code.accumulate(total, code.apply("multiply", weight, value))
+                else:
+                    weight = self._table(f"{each.source} link", link, float)
+                    code.accumulate(total, code.apply("multiply", weight, value))
 
         self._for_each_link(add_link)
         return [code.read(total) for total in totals]

@@ -16,7 +16,8 @@ from learners.rules.feeds import COPY
 from learners.rules.inputs import MATRIX, PEERS, SCALAR, VECTOR
 from learners.rules.tape import Node, Tape
 
-FEED_AXES = ("seed", "step", "agent")
+#: What the code may assume of each feed, by label: the size of its values, and whether it has them for each agent.
+Forms = frozenset[tuple[str, tuple[int, bool]]]
 
 
 @dataclass
@@ -29,19 +30,17 @@ class Kernel:
 
 
 @functools.lru_cache(maxsize=64)
-def compile_kernel(tape: Tape, layout: Layout, wiring: Wiring, tables: frozenset[str], traces: Layout | None) -> Kernel:
-    """Return the kernel. `tables` are the feeds that are read by row, and `traces` what each copy keeps for itself."""
-    code = _Writer(tape, layout, wiring, tables, traces).write()
+def compile_kernel(tape: Tape, layout: Layout, wiring: Wiring, forms: Forms, traces: Layout | None) -> Kernel:
+    """Return the kernel. `traces` lays out the variables that each copy of an environment keeps for itself."""
+    code = _Writer(tape, layout, wiring, forms, traces).write()
     return Kernel(code.compile(), code.arguments)
 
 
 class _Writer:
-    def __init__(
-        self, tape: Tape, layout: Layout, wiring: Wiring, tables: frozenset[str], traces: Layout | None
-    ) -> None:
+    def __init__(self, tape: Tape, layout: Layout, wiring: Wiring, forms: Forms, traces: Layout | None) -> None:
         self.tape = tape
         self.wiring = wiring
-        self.tables = tables
+        self.forms = dict(forms)
         self.code = Code(layout.width)
         self.walker = Walker(self.code, layout)
         self.traces = traces and Walker(self.code, traces)
@@ -95,15 +94,15 @@ class _Writer:
     def locate(self, label: str, kind: type, agent: Operand | int) -> Operand:
         """Return the address of an agent's part of a feed in this step."""
         code = self.code
-        first_step = code.argument(f"{label} first")
-        if label in self.tables:
-            row = code.look_up(self.locate(f"{label} rows", int, agent))
+        size, per_agent = self.forms[label]
+        stride = code.integer("mul", code.argument("agents"), size) if per_agent else size
+        pointer = code.at(code.argument(label, kind), self.seed, code.argument(f"{label} seed stride"))
+        if f"{label} rows" in self.forms:
+            pointer = code.at(pointer, code.look_up(self.locate(f"{label} rows", int, agent)), stride)
         else:
-            row = code.integer("sub", self.step, first_step)
-        pointer = code.argument(label, kind)
-        for axis, index in zip(FEED_AXES, (self.seed, row, agent), strict=True):
-            pointer = code.at(pointer, index, code.argument(f"{label} {axis} stride"))
-        return pointer
+            step = code.integer("sub", self.step, code.argument(f"{label} first"))
+            pointer = code.at(pointer, step, code.argument(f"{label} step stride"))
+        return code.at(pointer, agent, size * per_agent)
 
     def swap_traces(self, buffer: Operand, into_store: bool) -> None:
         """Move the traces of this step's copy of the environment between their store and the agents' variables."""
@@ -164,7 +163,7 @@ class _Writer:
         total = code.cell(code.number(-0.0, lanes=True))  # adding to -0 changes nothing, so LLVM leaves it out
         with self.walker.chunks(outside) as place:
             product = code.apply("multiply", *self.evaluate(node.args, place))
-            code.accumulate(total, self.walker.fill_padding(product, place, 0.0))
+            code.accumulate(total, self.walker.fill_padding(product, place, -0.0))  # +0 gets a slow instruction
         return code.total(code.read(total))
 
     def largest(self, node: Node) -> Operand:

@@ -73,9 +73,13 @@ class Code:
         """Return the condition that a double is above a number."""
         return self._builder.fcmp_ordered(">", value, DOUBLE(number))
 
-    def as_number(self, condition: Operand) -> Operand:
-        """Return 1.0 or 0.0, in a way that LLVM does not turn into a branch."""
-        return self._builder.uitofp(condition, DOUBLE)
+    def whole(self, value: Operand | int) -> Operand:
+        """Return a count, a byte or a condition as an integer."""
+        return self._builder.zext(_integer(value), INTEGER)
+
+    def as_number(self, value: Operand) -> Operand:
+        """Return an integer or a condition as a double."""
+        return self._builder.sitofp(self.whole(value), DOUBLE)
 
     def select(self, condition: Operand | None, chosen: Operand, otherwise: Operand) -> Operand:
         """Choose without a branch. The condition None always holds."""

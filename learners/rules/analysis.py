@@ -1,4 +1,4 @@
-"""Facts that a rule's tape shows: what its messages cost, and what each of its variables depends on."""
+"""Facts that a rule's tape shows: what its messages cost, what its variables depend on, and how it scales."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,15 @@ from learners.rules.inputs import FIRST, PEERS, Input
 from learners.rules.tape import BILINEAR, COMPARISONS, OPERATIONS, Tape
 
 FLOAT_BITS = 64
+# How an operation's unit follows from its arguments', as powers of each.
+_POWERS = {
+    **dict.fromkeys(BILINEAR, (1, 1)),
+    **dict.fromkeys(("negative", "absolute", "max"), (1,)),
+    **dict.fromkeys(("top_k", "quantized"), (1, 0)),
+    "divide": (1, -1),
+    "sqrt": (0.5,),
+    "sign": (0,),
+}
 
 
 def output_bits(tape: Tape, n_features: int) -> list[int]:
@@ -53,6 +62,36 @@ def find_feature_statistics(tape: Tape, names: Sequence[str]) -> set[str]:
         if any(wanted.label == "sample.phi" for wanted in inputs)
         and not any(wanted.linear and wanted.source != "own" for wanted in inputs)
     }
+
+
+def is_scale_free(tape: Tape, names: Sequence[str]) -> bool:
+    """Whether features c times as long, with a step size c² times smaller, change nothing but the variables' units.
+
+    Each node's value then scales by some power of c, and each operation ties its power to those of its arguments.
+    """
+    power = np.eye(len(tape.nodes) + 1)  # as combinations of the unknown powers and of the number 1
+    one = power[-1]
+    of_input = {"sample.phi": one, "sample.next_phi": one, "sample.feature_norm": one, "schedule.step_size": -2 * one}
+    zeros = []
+    for own, (op, _, indices, key) in zip(power, tape.nodes, strict=False):
+        args = power[list(indices)]
+        if op == "input":
+            is_variable = key.source in ("own", *PEERS)
+            zeros.append(
+                own - (power[tape.outputs[names.index(key.name)]] if is_variable else of_input.get(key.label, 0))
+            )
+        elif op == "constant":
+            zeros.append(own * tape.constants[key].any())  # 0 fits any unit
+        elif op in _POWERS:
+            zeros.append(own - _POWERS[op] @ args)
+        elif op in ("add", "subtract", "maximum", "minimum", "where"):
+            zeros.extend(own - args[-2:])
+        elif op in COMPARISONS:
+            zeros += [own, args[0] - args[1]]
+        else:
+            zeros += [own, *args]
+    system = np.array(zeros)
+    return np.linalg.matrix_rank(system) == np.linalg.matrix_rank(system[:, :-1])
 
 
 def _dependencies(tape: Tape, at_start: bool = False) -> list[frozenset[Input]]:

@@ -110,7 +110,7 @@ class Rule:
         return found - set(self.traces)
 
     def reads(self, name: str) -> bool:
-        """Whether the rule may read this field of `sample`, or this member of `peers`."""
+        """Whether the rule may read this field of `sample`, this schedule or this member of `peers`."""
         return self.update is None or name in self._read_names
 
     def floats_sent(self, steps: int) -> float:
@@ -192,8 +192,8 @@ class Rule:
 
     @cached_property
     def _read_names(self) -> set[str]:
-        inputs = self.update.inputs("sample", *PEERS) if self.update else []
-        return {wanted.name if wanted.source == "sample" else wanted.source for wanted in inputs}
+        inputs = self.update.inputs("sample", "schedule", *PEERS) if self.update else []
+        return {wanted.source if wanted.source in PEERS else wanted.name for wanted in inputs}
 
     @cached_property
     def _bits(self) -> list[int]:

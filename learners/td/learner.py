@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from numpy.typing import ArrayLike
 
 from learners.rules import Peers, RobbinsMonro, Sample, Schedule, Value, Variables, require_positive
+from learners.rules.analysis import is_scale_free
+from learners.rules.rule import Rule
+from learners.rules.schedules import with_setting
 from learners.settings import refuse_shadowed
 from learners.td.team import TDTeam
 from mamdp_env.briefing import Briefing
@@ -115,8 +118,17 @@ class TDLearner:
         return None
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
-        """Return the steps to use if none are given: below both 1/λmax(L) and 1/max‖φ‖²."""
-        return RobbinsMonro(1 / (2 * int(briefing.network.degrees.max()) + 2 * max(1.0, feature_energy(briefing))))
+        """Return the steps to use if none are given: below both 1/λmax(L) and 1/max‖φ‖².
+
+        Features shorter than 1 get a larger step, if the tape shows that they are then learned just as long ones are.
+        """
+        energy = feature_energy(briefing)
+        start = 1 / (2 * int(briefing.network.degrees.max()) + 2 * max(1.0, energy))
+        if energy < 1 - 1e-9:
+            rule = Rule(with_setting(self, "step_size", start), briefing)
+            if rule.update and is_scale_free(rule.update, rule.names):
+                start /= energy
+        return RobbinsMonro(start)
 
     def configure(self, briefing: Briefing) -> Self:
         """Return the learner with any other settings filled in that depend on the briefing."""

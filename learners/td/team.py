@@ -21,6 +21,7 @@ from mamdp_env.briefing import Briefing, Observations
 #: Steps for which a `feature_norm` that was not stated is taken to be at least 1. The first few features may be tiny by
 #: chance, and a step to match them would throw θ far out.
 WARM_UP = 100
+SHORT = 0.1  # features this long are learned a hundred times more slowly, at the same step size
 
 
 class TDTeam:
@@ -256,13 +257,26 @@ class TDTeam:
         warming_up = stepper.step < WARM_UP and not self.briefing.feature_norm
         feature_norm = max(self._longest, 1.0) if warming_up else self._longest or 1.0
         if feature_norm != rule.feature_norm:
-            rule.set_feature_norm(feature_norm)
-            stepper.refresh()
+            self._set_feature_norm(feature_norm)
         if feeds is not self._supplied or rule.learner.centralized:  # which derives its own feeds from these
             stepper.supply(feeds)
             self._supplied = feeds
         self._estimate = None
         stepper.advance(steps)
+
+    def _set_feature_norm(self, feature_norm: float) -> None:
+        rule = self._rule
+        before, earlier_step = rule.feature_norm, rule.schedules["step_size"]
+        rule.set_feature_norm(feature_norm)
+        self._stepper.refresh()
+        adapts = rule.schedules["step_size"] != earlier_step or rule.reads("feature_norm")
+        if feature_norm < SHORT <= before and rule.learner.step_size is None and rule.reads("step_size") and not adapts:
+            warnings.warn(
+                f"The features are no longer than {feature_norm:.2g}, and {rule.name} will learn very slowly, because "
+                "its step size does more than scale the TD error; scale the features to a length near 1.",
+                LearnerWarning,
+                stacklevel=1,
+            )
 
     def _check_follows(self, current: bytes, following: bytes) -> None:
         """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""

@@ -123,22 +123,25 @@ NETWORKS = {
 }
 
 
+def network_of(kind):
+    graphs, settings = NETWORKS[kind]
+    if graphs is None:
+        return Network.server(N, **settings)
+    return Network(graphs if len(graphs) > 1 else graphs[0], **settings)
+
+
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_a_network_equals_its_recursion_on_every_engine(kind):
-    graphs, settings = NETWORKS[kind]
-    network = (
-        Network.server(N, **settings) if graphs is None else Network(graphs if graphs[1:] else graphs[0], **settings)
-    )
-    problem = problems.garnet(7, FEATURES, network)
-    expected = [by_hand(problem, graphs, settings, seed) for seed in SEEDS]
+    problem = problems.garnet(7, FEATURES, network_of(kind))
+    expected = [by_hand(problem, *NETWORKS[kind], seed) for seed in SEEDS]
 
     class Untraced(Listener):
         def update(self, own, peers, sample, alpha):
             return super().update(own, peers, sample, float(alpha))
 
-    for kind, engine in [(Listener, "numpy"), (Listener, "compiled"), (Listener, "env"), (Untraced, "numpy")]:
+    for learner, engine in [(Listener, "numpy"), (Listener, "compiled"), (Listener, "env"), (Untraced, "numpy")]:
         options = {"sampling": "markov", "engine": engine, "record": Listener.variables, "theory": False}
-        results = cooplab.run(problem, kind(step_size=ALPHA), STEPS, SEEDS, **options)
+        results = cooplab.run(problem, learner(step_size=ALPHA), STEPS, SEEDS, **options)
         found = [results[name].values[0, :, -1].reshape(len(SEEDS), N, -1) for name in Listener.variables]
         assert_allclose(np.concatenate(found, axis=-1), expected, rtol=1e-10, atol=1e-10, err_msg=engine)
 
@@ -152,7 +155,9 @@ class Robust(learners.TDLearner):
 @pytest.mark.parametrize("network", [Network(nx.complete_graph(8)), Network.server(8)])
 def test_no_extreme_message_reaches_a_trimmed_mean(network, engine):
     def honest_estimates(**attack):
-        problem = Problem.from_chain([[0.5, 0.5]] * 2, [[1, 3]] * 8, np.eye(2, 4), 0.9, dataclasses.replace(network, **attack))
+        problem = Problem.from_chain(
+            [[0.5, 0.5]] * 2, [[1, 3]] * 8, np.eye(2, 4), 0.9, dataclasses.replace(network, **attack)
+        )
         return cooplab.run(problem, Robust(step_size=0.1), 30, 1, engine=engine)["estimate"].values[0, 0, 2:]
 
     attacked = honest_estimates(byzantine=[0, 1], attack=lambda _: [np.nan, np.inf, -np.inf, 1e300])

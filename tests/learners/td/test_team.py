@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import learners
 import mamdp_env
 from learners.storage import save_arrays
-from mamdp_env import Briefing, Network, problems
+from mamdp_env import Briefing, Network, Problem, problems
 
 BRIEFING = Briefing(network=Network(nx.path_graph(3), link_failure=0.3), n_features=2, discount=0.5)
 ALONE = Briefing(network=[[0]], n_features=1, discount=0.5)
@@ -187,12 +187,28 @@ def test_a_centralised_team_averages_over_the_agents_trajectories():
     assert (team.state["theta"].shape, team.floats_sent) == ((1, 2), 0)
 
 
+@pytest.mark.parametrize("learner", [learners.ConsensusTD(), OffPolicyTraces()])
 @pytest.mark.parametrize("scale", [1e-2, 1e-4, 1e-9])
-def test_small_features_are_learned_in_ones_own_loop(scale):
-    team = learners.ConsensusTD().start(Briefing(network=nx.cycle_graph(4), n_features=1, discount=0.9))
+def test_small_features_are_learned_in_ones_own_loop(scale, learner):
+    team = learner.start(Briefing(network=nx.cycle_graph(4), n_features=1, discount=0.9))
     phi = np.full((5000, 1), scale)
     team.update(phi, np.ones((5000, 4)), phi)
     assert_allclose(team.values(phi[0]), 1 / (1 - 0.9), rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "direction", [lambda g, gap: g - gap, lambda g, gap: np.sign(g), lambda g, gap: g / (np.abs(g) + 1e-8)]
+)
+def test_a_step_that_does_more_than_scale_the_td_error_stays_small_and_says_so(direction):
+    class Other(learners.TDLearner):
+        def update(self, own, peers, sample, alpha):
+            g = learners.td_error(own.theta, sample) * sample.phi
+            return own.theta + alpha * direction(g, peers.laplacian.theta)
+
+    team = Other().start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5))
+    with pytest.warns(learners.LearnerWarning, match="scale the features"):
+        team.update(*np.split(1e-3 * np.random.default_rng(0).random((200, 7)), [2, 5], axis=1))
+    assert np.abs(team.estimate).max() < 200 / 6  # steps of at most 1/6, in a direction of at most 1
 
 
 def test_a_tiny_first_feature_does_not_throw_the_estimate_out():
@@ -296,3 +312,25 @@ def test_a_team_of_format_1_carries_on(name, learner):
 def test_importing_learners_loads_no_compiler():
     code = "import sys, learners; assert not {'llvmlite', 'numba'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("shared_state", [True, False])
+def test_the_standard_loop_on_a_vector_environment_learns_from_no_reset(shared_state, tmp_path):
+    """From state 0 the chain pays 1 and moves on, and then pays 2 and ends. A reset's row would pay 0."""
+    chain = [[0, 1, 0], [0, 0, 1], [0, 0, 1]]
+    features = np.array([[1.0, 0], [0, 1], [1, 1]])
+    problem = Problem.from_chain(chain, [[1, 2, 0]] * 3, features, 0.5, nx.path_graph(3), start=[1, 0, 0], terminal=[2])
+    envs = mamdp_env.vector_env(problem.replace(shared_state=shared_state), num_envs=4, max_cycles=5)
+    learner = learners.ConsensusTD(step_size=0.2, trace_decay=0.5)
+    team, (observations, _) = learner.start(envs.briefing), envs.reset(seed=0)
+    for step in range(120):
+        if step % 7 == 0:
+            team.save(tmp_path / "team")
+            team = learner.start(envs.briefing)
+            team.load(tmp_path / "team")
+        actions = team.act(observations)
+        following, rewards, terminations, truncations, _ = envs.step(actions)
+        team.observe(observations, actions, rewards, following, terminations, truncations)
+        observations = following
+    assert team.steps == 4 * (80 if shared_state else 100)
+    assert_allclose(team.estimate, [[1 + 0.5 * 2, 2]] * 3, rtol=1e-9)

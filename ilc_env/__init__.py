@@ -7,10 +7,24 @@ from ilc_env import oracle, plants
 from ilc_env.briefing import Briefing
 from ilc_env.environment import FleetEnv, env, parallel_env
 from ilc_env.fleet import Fleet
+from ilc_env.logs.reading import read_trials
+from ilc_env.logs.screening import screen
+from ilc_env.logs.trials import Trials
 from ilc_env.plant import Plant
-from ilc_env.trials import Trials, read_trials
 
-__all__ = ["Briefing", "Fleet", "FleetEnv", "Plant", "Trials", "env", "oracle", "parallel_env", "plants", "read_trials"]
+__all__ = [
+    "Briefing",
+    "Fleet",
+    "FleetEnv",
+    "Plant",
+    "Trials",
+    "env",
+    "oracle",
+    "parallel_env",
+    "plants",
+    "read_trials",
+    "screen",
+]
 
 pettingzoo.register("parallel", "cooplab/Fleet-v0", entry_point="ilc_env:parallel_env")
 pettingzoo.register("aec", "cooplab/Fleet-v0", entry_point="ilc_env:env")

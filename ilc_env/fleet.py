@@ -3,16 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
-from ilc_env.fitting import fit_channel, residuals
+from ilc_env.logs.fitting import as_trials, fit_variances
+from ilc_env.logs.trials import Trials
 from ilc_env.plant import Plant
-from ilc_env.trials import Trials
-from ilc_env.variances import PerChannel, per_channel
+from ilc_env.validation import PerChannel, per_channel
 
 
 @dataclass(frozen=True)
@@ -21,15 +20,24 @@ class Fleet:
 
     An output is always measured minus desired. Each variance, correlation and the similarity is one number, or one
     for each output channel. The defaults are the example of Schöllig and D'Andrea (2011).
+
+    Examples
+    --------
+    >>> fleet = Fleet(n_agents=4, similarity=0.9, measurement_variance=0.01, horizon=100)
+    >>> fleet.briefing.noise_variance
+    array([0.01])
     """
 
     n_agents: int = 10
+    """The number of machines."""
     disturbance_variance: PerChannel = 0.1
     """The variance of a sample of the repeating disturbance d⁰ + dⁱ."""
     similarity: PerChannel = 0.5
     """The share of that variance which belongs to the common part d⁰."""
     process_variance: PerChannel = 0.0
+    """The variance of the noise that moves the machine, drawn anew in each trial."""
     measurement_variance: PerChannel = 1.0
+    """The variance of the sensor's noise."""
     horizon: int = 1
     """The number of samples in a trial. A plant brings its own."""
     plant: Plant | None = None
@@ -46,26 +54,46 @@ class Fleet:
     def __post_init__(self) -> None:
         object.__setattr__(self, "horizon", self._nominal.horizon)
         plants = self.real_plants
-        if plants is not None and not (
-            isinstance(plants, Sequence) and len(plants) == self.n_agents and all(map(callable, plants))
-        ):
+        if plants is None:
+            return
+        if not isinstance(plants, Sequence) or len(plants) != self.n_agents or not all(map(callable, plants)):
             raise ValueError(f"real_plants must list a Plant or a function for each of the {self.n_agents} agents")
 
     @classmethod
     def fit(
         cls, trials: Trials | ArrayLike, plant: Plant | None = None, noise_variance: PerChannel | None = None
     ) -> "Fleet":
-        """Return the fleet that explains logged trials, or outputs `(agent, trial, time[, channel])` with no input.
+        """Return the fleet that explains logged trials, even if they were taken while learning under a wrong model.
 
-        The variances are those of y − Fu, for each channel, and runaway trials do not count. Logs cannot tell process
-        from measurement noise, so all is put down to measurement. With one trial a machine, state `noise_variance`.
+        Faulty samples and runaway trials do not count. Logs cannot tell process from measurement noise, so all is put
+        down to measurement. Where the reference changes, the disturbance is that of the present task.
+
+        Parameters
+        ----------
+        trials
+            What `read_trials` returned, or outputs `(agent, trial, time[, channel])` that were taken with no input.
+        plant
+            The model F. It is needed if the trials hold inputs.
+        noise_variance
+            The noise, for all channels or for each. It is needed until a machine has run twice.
+
+        Returns
+        -------
+        Fleet
+            With the variances and the correlations of y − Fu, one for each channel.
+
+        Examples
+        --------
+        >>> rng = np.random.default_rng(0)
+        >>> outputs = rng.normal(0, 3, (5, 1, 2000)) + rng.normal(0, 1, (5, 4, 2000))
+        >>> fleet = Fleet.fit(outputs)
+        >>> fleet.disturbance_variance.round(), fleet.measurement_variance.round(1)
+        (array([9.]), array([1.]))
         """
-        errors = residuals(trials, plant)
-        n_agents, _, horizon, n_channels = errors.shape
-        stated = None if noise_variance is None else per_channel("noise_variance", noise_variance, n_channels)
-        fits = [fit_channel(errors[..., k], None if stated is None else stated[k]) for k in range(n_channels)]
-        fields: dict[str, Any] = {name: np.array([fit[name] for fit in fits]) for name in fits[0]}
-        return cls(n_agents, horizon=horizon, plant=plant, **fields)
+        trials = as_trials(trials)
+        fits = fit_variances(trials, plant, noise_variance)
+        fields = dict(zip(fits[0]._fields, np.transpose(fits), strict=True))
+        return cls(len(trials.agents), horizon=trials.outputs.shape[2], plant=plant, **fields)
 
     @cached_property
     def briefing(self) -> Briefing:
@@ -77,16 +105,29 @@ class Fleet:
         return replace(nominal, disturbance_variance=nominal.disturbance_variance + np.mean(errors**2, axis=0))
 
     def respond(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the real plants' outputs `(agents, lifted outputs)`, before disturbances and noise."""
+        """Return the real plants' outputs, before disturbances and noise.
+
+        Parameters
+        ----------
+        inputs
+            `(agents, lifted inputs)`.
+
+        Returns
+        -------
+        ndarray
+            `(agents, lifted outputs)`.
+        """
+        nominal = self._nominal
         if self.real_plants is None:
-            return self._nominal.response(inputs)
-        outputs = np.empty((self.n_agents, self._nominal.lifted_outputs))
+            return nominal.response(inputs)
+        shape = nominal.lifted_outputs, nominal.lifted_inputs
+        outputs = np.empty((self.n_agents, nominal.lifted_outputs))
         for agent, plant in enumerate(self.real_plants):
-            if isinstance(plant, Plant) and plant.matrix.shape != (shape := (outputs.shape[1], inputs.shape[1])):
-                raise ValueError(f"real_plants[{agent}] has the shape {plant.matrix.shape}, and the model {shape}")
+            if isinstance(plant, Plant) and plant.shape != shape:
+                raise ValueError(f"real_plants[{agent}] has the shape {plant.shape}, and the model {shape}")
             output = np.asarray(plant(inputs[agent].copy()), dtype=float)
-            if output.shape not in ((outputs.shape[1],), (self.horizon, self._nominal.n_outputs)):
-                raise ValueError(f"real_plants[{agent}] returned the shape {output.shape}, not {outputs.shape[1:]}")
+            if output.shape not in (shape[:1], (self.horizon, nominal.n_outputs)):
+                raise ValueError(f"real_plants[{agent}] returned the shape {output.shape}, not {shape[:1]}")
             if not np.isfinite(output).all():
                 raise ValueError(f"real_plants[{agent}] returned NaN or infinity")
             outputs[agent] = output.ravel()

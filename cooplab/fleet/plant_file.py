@@ -9,7 +9,7 @@ import numpy as np
 
 from cooplab.messages import unknown
 from ilc_env import Plant, plants
-from ilc_env.systems import transfer_function
+from ilc_env.conversion import transfer_function
 
 KINDS = {"servo": ("load", "horizon", "inject"), "precision_stage": ("sensor_height", "horizon")}
 LIFTED = ("matrix", "n_inputs", "n_outputs", "dt")
@@ -18,26 +18,35 @@ LOOP = ("horizon", "dt", "delay", "inject", "controller")
 NEXT_INPUT = ("input_limits", "rate_limit", "input_penalty", "change_penalty", "output_weights")
 
 
+def read_plant_file(path: Path, horizon: int) -> tuple[Plant, dict[str, Any]]:
+    """Return a file's plant, over `horizon` samples unless it says otherwise, and its `[next_input]` table."""
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+        settings = table.pop("next_input", {})
+        _check_keys("next_input", settings, NEXT_INPUT)
+        if misplaced := {*table} & {*NEXT_INPUT}:
+            raise ValueError(f"{misplaced.pop()} belongs under the heading [next_input]")
+        if "matrix" not in table:
+            table.setdefault("horizon", horizon)
+        return plant_from_table(table, path.parent), settings
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
 def plant_from_table(table: Mapping[str, Any], folder: Path) -> Plant:
     """Return the plant that a plant file's table describes. A file that it names is looked for in `folder`."""
     settings = dict(table)
     if "kind" in table:
-        if (kind := str(settings.pop("kind"))) not in KINDS:
+        kind = str(settings.pop("kind"))
+        if kind not in KINDS:
             raise unknown("plant: the kind", kind, KINDS)
         _check_keys("plant", settings, KINDS[kind])
         return getattr(plants, kind)(**settings)
     if "matrix" in table:
         _check_keys("plant", table, LIFTED)
-        matrix = table["matrix"]
-        try:
-            if isinstance(matrix, str) and matrix.endswith(".npy"):
-                matrix = np.lib.format.open_memmap(folder / matrix, mode="r")
-            elif isinstance(matrix, str):
-                matrix = np.loadtxt(folder / matrix, delimiter=",", ndmin=2, encoding="utf-8-sig")
-            settings["matrix"] = np.asarray(matrix)
-        except ValueError as error:
-            raise ValueError(f"matrix must be rows of numbers, or a .npy or .csv file of them: {error}") from None
-        return Plant(**settings)
+        return Plant(_matrix(settings.pop("matrix"), folder), **settings)
 
     _check_keys("plant", table, (*SYSTEM, *LOOP, "kind", "matrix"))
     if "horizon" not in table:
@@ -50,24 +59,21 @@ def plant_from_table(table: Mapping[str, Any], folder: Path) -> Plant:
     return Plant.from_system(_system("plant", table, table.get("dt")), **loop)
 
 
-def read_plant_file(path: Path, horizon: int) -> tuple[Plant, dict[str, Any]]:
-    """Return a file's plant, over `horizon` samples unless it says otherwise, and its `[next_input]` table."""
+def _matrix(given: str | list[list[float]], folder: Path) -> np.ndarray:
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-        settings = table.pop("next_input", {})
-        _check_keys("next_input", settings, NEXT_INPUT)
-        if stray := {*table} & {*NEXT_INPUT}:
-            raise ValueError(f"{stray.pop()} belongs under the heading [next_input]")
-        return plant_from_table(table if "matrix" in table else {"horizon": horizon, **table}, path.parent), settings
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
+        if not isinstance(given, str):
+            return np.asarray(given)
+        if given.endswith(".npy"):
+            return np.lib.format.open_memmap(folder / given, mode="r")  # its size is checked before it is read
+        return np.loadtxt(folder / given, delimiter=",", ndmin=2, encoding="utf-8-sig")
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"matrix must be rows of numbers, or a .npy or .csv file of them: {error}") from None
 
 
 def _system(name: str, table: Mapping[str, Any], dt: float | None) -> tuple:
     """Return `(A, B, C, D, period)`, with a period of 0 in continuous time."""
-    given, discrete = {*table} & {*SYSTEM} - {"discrete"}, table.get("discrete", False)
+    given = {*table} & {*SYSTEM} - {"discrete"}
+    discrete = table.get("discrete", False)
     if not isinstance(discrete, bool):
         raise ValueError(f"{name}: discrete must be true or false, without quotes")
     if given == {"numerator", "denominator"}:
@@ -85,5 +91,5 @@ def _system(name: str, table: Mapping[str, Any], dt: float | None) -> tuple:
 def _check_keys(where: str, table: object, known: Collection[str]) -> None:
     if not isinstance(table, Mapping):
         raise ValueError(f"{where} must be a table, under the heading [{where}]")
-    for name in table.keys() - known:
-        raise unknown(f"{where}: the key", name, known)
+    if unexpected := sorted(table.keys() - known):
+        raise unknown(f"{where}: the key", unexpected[0], known)

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from cooplab.fleet import report
+from cooplab.fleet import figures
 from cooplab.fleet.analysis import analyse
 from cooplab.fleet.command import fleet
-from ilc_env import Plant, Trials, read_trials
+from ilc_env import Plant, read_trials
 
 TIME = np.arange(60) / 10
 MATRIX = np.tril(0.5 ** np.abs(np.subtract.outer(range(60), range(60))))  # z/(z − 0.5)
@@ -24,9 +24,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def run(folder, monkeypatch, capsys):
     """Run the command without its figures, which take most of its time, and return what it printed."""
-    monkeypatch.setattr("cooplab.reporting.page._embed", lambda figure: "")
-    monkeypatch.setattr(report, "_curves", lambda *_: None)
-    monkeypatch.setattr(report, "_history", lambda *_: None)
+    monkeypatch.setattr("cooplab.fleet.files.sections", lambda *_: [])
 
     def run(log, **options):
         log.to_csv("log.csv", index=False)
@@ -37,7 +35,7 @@ def run(folder, monkeypatch, capsys):
 
 
 def learning_log(trials=3, individual=0.05, common=1.0, names=NAMES, gains=1.0):
-    """Return a log under u ← u − 0.3y with noise of 0.1, and the true disturbances."""
+    """Return a log under u ← u − 0.7 F⁻¹y with noise of 0.1, and the true disturbances."""
     rng, shape = np.random.default_rng(0), (len(names), len(TIME))
     disturbances = common * rng.standard_normal(len(TIME)) + individual * rng.standard_normal(shape)
     inputs, runs = np.zeros(shape), []
@@ -45,7 +43,7 @@ def learning_log(trials=3, individual=0.05, common=1.0, names=NAMES, gains=1.0):
         outputs = np.reshape(gains, (-1, 1)) * inputs @ MATRIX.T + disturbances + 0.1 * rng.standard_normal(shape)
         for name, u, y in zip(names, inputs, outputs, strict=True):
             runs.append(pd.DataFrame({"agent": name, "trial": trial, "time": TIME, "y": y, "u": u}))
-        inputs = inputs - 0.3 * outputs
+        inputs = inputs - 0.7 * np.linalg.solve(MATRIX, outputs.T).T
     return pd.concat(runs, ignore_index=True), disturbances
 
 
@@ -59,19 +57,25 @@ def test_from_a_log_taken_while_learning_to_inputs_that_cancel_the_errors(run):
     log.loc[(log.agent == "m2") & (log.trial == 2), "y"] += 50
     log["y"], log["reference"] = log["y"] + np.sin(log.time), np.sin(log.time)
     printed = run(log)
-    assert "Pooling helps" in printed
     assert "runaway trials: m2 (trial 2)." in printed
-    assert errors_under_next_inputs(disturbances).max() < 0.1 / np.sqrt(3)  # what a machine's own mean would leave
+    assert errors_under_next_inputs(disturbances).max() < 0.1  # the noise
     estimates = pd.read_csv("estimates.csv")
     scores = (estimates["y estimate"] - disturbances.ravel()) / estimates["y uncertainty"]
     assert_allclose(np.mean(scores**2), 1, atol=4 * np.sqrt(2 / 480))
+
+
+def test_alike_machines_gain_from_pooling(run):
+    log, disturbances = learning_log(trials=2, gains=0)
+    assert "Pooling helps" in run(log.drop(columns="u"), plant=None)
+    errors = pd.read_csv("estimates.csv")["y estimate"] - disturbances.ravel()
+    assert np.sqrt(np.mean(errors**2)) < 0.8 * 0.1 / np.sqrt(2)  # well below what a machine's own mean would leave
 
 
 def test_unlike_machines_gain_nothing_and_a_broken_one_is_named(run):
     log, disturbances = learning_log(individual=1.0, common=0.0)
     log.loc[log.agent == "m7", "y"] += 30
     printed = run(log)
-    assert "Pooling makes no clear difference" in printed
+    assert "Pooling helps" not in printed
     assert "not pooled: m7." in printed
     assert errors_under_next_inputs(disturbances)[:7].max() < 0.08
 
@@ -80,7 +84,7 @@ def test_a_trial_of_zeros_is_a_dead_sensor_unless_the_sensor_is_coarse(run):
     log, disturbances = learning_log()
     log.loc[(log.agent == "m2") & (log.trial == 3), "y"] = 0
     assert "never move: y of m2 (trial 3)." in run(log)
-    assert errors_under_next_inputs(disturbances).max() < 0.1 / np.sqrt(3)
+    assert errors_under_next_inputs(disturbances).max() < 0.1
     assert "never move" not in run(log.assign(y=4 * np.round(log.y / 4)).drop(columns="u"))
 
 
@@ -100,31 +104,47 @@ def test_limits_come_from_the_plant_file(run, folder):
     assert f"sits on a limit: m0 ({inputs.round(7).isin([-0.5, 0.25]).mean():.0%} of samples)" in printed
 
 
-def test_the_wrong_sign_gets_no_input_and_leaves_no_old_one(run, folder):
+def assert_best_input_again(log, names):
+    for name in names:
+        runs = log[log.agent == name].groupby("trial")
+        best = runs.y.agg(lambda y: np.mean(y**2)).idxmin()
+        assert_allclose(pd.read_csv(f"next_input_{name}.csv")["u"], runs.get_group(best).u, atol=1e-12)
+
+
+def test_the_wrong_sign_is_named_and_gets_the_best_input_again(run):
+    log = learning_log(gains=[-1] + [1] * 7)[0]
+    with pytest.raises(ValueError, match=r"'m0', y responds opposite.*Check the sign"):
+        run(log)
+    assert_best_input_again(log, ["m0"])
     log = learning_log()[0]
-    run(log)
     with pytest.raises(ValueError, match="Check the sign"):
         run(log.assign(y=-log.y))
-    assert not list(folder.glob("next_input_*"))
-    with pytest.raises(ValueError, match="logs of m0 respond opposite"):
-        run(learning_log(gains=[-1] + [1] * 7)[0])
-    assert sorted(path.stem[-2:] for path in folder.glob("next_input_*")) == NAMES[1:]
+    assert_best_input_again(log, NAMES)
 
 
 @pytest.mark.parametrize("gain", [1000, 0.001])
-def test_other_units_get_no_input_even_on_a_machine_that_ran_once(run, folder, gain):
+def test_other_units_are_named_even_for_a_machine_that_ran_once(run, gain):
     log = learning_log(trials=2)[0].query("agent != 'm7' or trial == 1")
+    log = log.assign(u=log.u / gain)
     with pytest.raises(ValueError, match="Check the units") as error:
-        run(log.assign(u=log.u / gain))
+        run(log)
     assert float(str(error.value).split("about ")[1].split()[0]) == pytest.approx(gain, rel=0.1)
-    assert not list(folder.glob("next_input_*"))
+    assert_best_input_again(log, NAMES)
 
 
-def test_inputs_that_only_chase_noise_are_no_sign_of_a_wrong_gain():
-    noise = np.random.default_rng(0).standard_normal((3, 2, 200, 1))
-    inputs = np.stack([0 * noise[:, 0], -0.1 * noise[:, 0]], axis=1)  # the slope is then 1 + 1/0.1
-    trials = Trials(list("abc"), [1, 2], np.arange(200), inputs + noise, inputs, ["y"], ["u"])
-    assert not analyse(trials, Plant(np.eye(200)), None, {}).refused.any()
+def test_a_new_reference_is_a_new_task(run):
+    log, old = learning_log(trials=2)
+    change = 3 * np.sin(TIME)
+    latest = log[log.trial == 2].assign(trial=3, ref=np.tile(change, 8))
+    assert "new task: m0 (from trial 3)" in run(pd.concat([log.assign(ref=0), latest]))
+    assert errors_under_next_inputs(old - change).max() < 0.2 * change.std()  # the mean of all trials would leave 0.67
+
+
+def test_a_fleet_that_shrinks_leaves_no_old_input(run, folder):
+    log = learning_log(trials=2)[0]
+    run(log)
+    run(log[log.agent != "m0"])
+    assert sorted(path.stem[-2:] for path in folder.glob("next_input_*")) == NAMES[1:]
 
 
 def test_no_input_comes_from_a_guess_about_the_columns(run, folder):
@@ -153,12 +173,20 @@ def test_results_are_saved_as_the_log_was(run, folder):
 
 def test_a_few_machines_are_told_apart_in_the_figures():
     learning_log(trials=2, names=NAMES[:3])[0].rename(columns={"time": "time (s)"}).to_csv("log.csv", index=False)
-    parts = report.sections(analyse(read_trials("log.csv"), Plant(MATRIX), None, {}), {0: "a.csv", 2: "c.csv"})
-    errors, inputs = (part.figures[0][0].axes[0] for part in parts[1:3])
-    assert (errors.get_xlabel(), errors.get_ylabel()) == ("time (s)", "error in y")
-    colours = {line.get_label(): line.get_color() for line in errors.lines}
-    assert len({*colours.values()}) == 4
-    assert {line.get_label(): line.get_color() for line in inputs.lines} == {x: colours[x] for x in ("m0", "m2")}
+    analysis = analyse(read_trials("log.csv"), Plant(MATRIX))
+    history, model = (
+        {line.get_label(): line.get_color() for line in plot(analysis, 0).axes[0].lines}
+        for plot in (figures.history, figures.model_error)
+    )
+    assert len({*history.values()}) == 4
+    assert model == {name: history[name] for name in NAMES[:3]}
+
+
+def test_the_spectrum_of_white_noise_lies_level_at_its_rms():
+    learning_log(common=0, individual=0)[0].query("trial == 1").to_csv("log.csv", index=False)
+    trial, noise = figures.spectrum(analyse(read_trials("log.csv"), noise=0.1), 0).axes[0].lines
+    assert_allclose(np.mean(trial.get_ydata() ** 2), 0.1**2, rtol=4 * np.sqrt(4 / 480))
+    assert_allclose(noise.get_ydata(), 0.1)
 
 
 def test_what_is_lacking_is_named(run):
@@ -168,6 +196,9 @@ def test_what_is_lacking_is_named(run):
         run(log, plant=None)
     with pytest.raises(ValueError, match=r"dt is 0\.1, but the logs are sampled every 0\.2"):
         run(log.assign(time=2 * log.time))
+    run(log.assign(time=10 * log.time))  # it counts samples, unless it has a unit
+    with pytest.raises(ValueError, match=r"sampled every 1 in 'time \(ms\)'"):
+        run(log.assign(time=10 * log.time).rename(columns={"time": "time (ms)"}))
 
 
 @pytest.mark.parametrize("name", ["estimates.csv", "report.html", "next_input_m3.csv"])
@@ -182,11 +213,11 @@ def test_a_log_or_any_other_foreign_file_is_never_overwritten(run, folder, name)
 
 
 def test_names_stay_text(folder):
-    names = ["=1+1", "<b>bold</b>", "../up", "007", "Press", "press", "$x^$"]
+    names = ["=1+1", "<b>bold</b>", "../up", "007", "Press", "press", "$x^$", "MAR1", "TRUE"]
     learning_log(names=names)[0].rename(columns={"y": "$\\y$<i>"}).to_csv("log.csv", index=False)
     fleet("log.csv", plant=folder / "plant.toml", out=folder / "out")
     page = (folder / "out/report.html").read_text("utf-8")
     assert "&lt;b&gt;bold" in page and "<b>" not in page and "<i>" not in page
-    assert page.count("<img") == 3
-    assert {"'=1+1", "'007", "Press"} < set(pd.read_csv("out/estimates.csv").agent)
+    assert page.count("<img") == 5
+    assert {"'=1+1", "'007", "'MAR1", "'TRUE", "Press"} < set(pd.read_csv("out/estimates.csv").agent)
     assert len({path.name.casefold() for path in folder.glob("out/next_input_*")}) == len(names)

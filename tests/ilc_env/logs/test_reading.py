@@ -1,6 +1,10 @@
+import gzip
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import io
 
 from ilc_env import read_trials
 
@@ -38,6 +42,12 @@ FORMS = {
     "remarks": CLEAN.replace("\n", ",see 2\n").replace("u,see 2", "u,remark"),
     "odd spaces": CLEAN.replace("NA,10", "NA\xa0,10"),
     "repeated rows that agree": CLEAN + ROWS[3],
+    "spaces": CLEAN.replace(HEADER, "# agent trial time (s)  y [mm] u").replace(",", "  "),
+    "spaces and units": CLEAN.replace(HEADER, f"{HEADER}\ns mm N").replace(",", " "),
+    "a row of units": CLEAN.replace(HEADER, f"{HEADER}\n,-,[s],µm,N").encode("cp1252"),
+    "joined files": f"title\n{CLEAN}title\n\ufeff{CLEAN}# the end",
+    "an empty column": CLEAN.replace("\n", ",\n").replace("u,\n", "u,Comment\n"),
+    "a wall clock": CLEAN.replace("\n", ",2026-03-02 09:15:00\n").replace("u,2026-03-02 09:15:00", "u,logged"),
     "a little jitter": CLEAN.replace("007,9,0.1,", "007,9,0.104,"),
 }
 
@@ -96,7 +106,7 @@ def test_a_file_for_each_run(tmp_path):
     assert_array_equal(trials.outputs, EXPECTED)
     assert_array_equal(trials.inputs, EXPECTED / 4)
     (tmp_path / "[logs]/press 10/run10.csv").write_text("t,goal,pos\n0,1,1")  # the first file, by name
-    with pytest.raises(ValueError, match="has no column 'volts', as"):
+    with pytest.raises(ValueError, match="csv has no column 'volts'"):
         read_trials(pattern, time="t", reference=[])
     with pytest.raises(ValueError, match="is a folder; name its files"):
         read_trials(tmp_path)
@@ -110,7 +120,11 @@ def test_a_file_for_each_run(tmp_path):
         (CLEAN + "007,9,0.1,99,1", "row 3: it has the same agent, trial and time as .*row 14"),
         ("title\n\n" + CLEAN.replace(",11.5,", ",oops,"), "row 8, column 'y': 'oops' is not a number"),
         (CLEAN.replace(",11.5,", ",inf,"), "row 6, column 'y': 'inf' is not a finite"),
-        (CLEAN.replace("NA,10,0.1", "NA,10,0.15"), "row 12: its time is off the clock"),
+        (CLEAN + "NA,10,0.02,1,1\nNA,10,0.04,1,1", "its time is off the clock"),
+        (CLEAN + "Total,114,1.2,672,168", "row 14: no other row names this machine"),
+        ("time,run1,run2,run3\n0,1,2,3", "a column for each run"),
+        (CLEAN.replace(",", " ").replace(" 11.5 ", "  "), "row 6 has too few cells"),
+        ("agent,trial,time,y\na,1,02/03/2026 09:15,1", "row 2, column 'time'.*no ISO date"),
         (CLEAN.replace("NA,10,0.0", "NA,10,0.3"), "row 11: its time is off the clock"),  # one sample late
         (CLEAN.replace("NA,10,0.2", "NA,10,2e11"), "row 13: its time is off the clock"),
         (CLEAN.replace("NA,10,0.2", ",10,0.2"), "row 13: the agent is empty"),
@@ -119,8 +133,9 @@ def test_a_file_for_each_run(tmp_path):
         (CLEAN.replace(",11.5,", ',"1,500",'), "row 6.*decimal comma or a thousands separator"),
         (CLEAN.replace("agent", "machine"), "no column 'agent';.*'machine'.*with --agent NAME.$"),
         (CLEAN.replace(",u", ",Y"), "have the same name"),
-        (CLEAN.replace("NA", "Süd").encode("cp1252"), "save it as 'CSV UTF-8'"),
+        (bytes(range(256)), "save it as 'CSV UTF-8'"),
         (HEADER, "no measurements"),
+        (CLEAN.replace(",11.5,", ",11.5,1,2,3,"), "in line 6.*separators"),
         ("", "--agent NAME, --trial NAME, --time NAME"),
         ("agent,trial,time,y,z,ref\na,1,0,1,2,3", r"\['y', 'z'\].*\['ref'\].*--reference and --inputs"),
         ("agent,trial,time,y (mm),target (m)\na,1,0,1,2", "has another unit"),
@@ -151,7 +166,7 @@ def test_files_in_different_units_are_not_merged(tmp_path):
     assert read_trials(tmp_path / "{agent}-{trial}.csv").agents == ["a", "b"]
     for name, unit in (("a", "m"), ("b", "mm")):
         (tmp_path / f"{name}-1.csv").write_text(f"time,error ({unit})\n0,1\n1,2")
-    with pytest.raises(ValueError, match=r"b-1.csv has 'error \(mm\)' where .* has 'error \(m\)'"):
+    with pytest.raises(ValueError, match=r"'error' is m in .*a-1.csv and mm in .*b-1.csv"):
         read_trials(tmp_path / "{agent}-{trial}.csv")
 
 
@@ -176,3 +191,94 @@ def test_names_that_differ_in_case_are_one_machine_unless_both_ran_the_same_tria
     trials = read_trials(tmp_path / "log.csv")
     assert trials.agents == ["B", "b", "press"]
     assert trials.outputs[2].ravel().tolist() == [1, 2, 3]
+
+
+VALUES = np.random.default_rng(0).normal(size=(2, 3, 60)).round(4)
+LOG = pd.DataFrame(
+    [(["Süd", "West"][i], j + 1, k / 50, VALUES[i, j, k]) for i, j, k in np.ndindex(VALUES.shape)],
+    columns=["agent", "trial", "time", "error"],
+)
+RUNNING = LOG.time + 47.313 * (LOG.index // 60)
+STAMPS = pd.Timestamp("2026-03-02 09:15") + pd.to_timedelta(RUNNING, "s")
+
+
+def sheet_for_each_machine(path):
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="notes")
+        for name, rows in LOG.groupby("agent"):
+            rows.to_excel(book, sheet_name=name, index=False, startrow=2)
+
+
+FILES = {
+    "windows.csv": lambda path: LOG.to_csv(path, index=False, encoding="cp1252"),
+    "packed.csv.gz": lambda path: path.write_bytes(gzip.compress(LOG.to_csv().encode())),
+    "book.xlsx": sheet_for_each_machine,
+    "dates.xlsx": lambda path: LOG.assign(time=STAMPS).to_excel(path, index=False),
+    "table.parquet": lambda path: LOG.assign(time=STAMPS).set_index(["agent", "trial"]).to_parquet(path),
+    "running.csv": lambda path: LOG.assign(time=RUNNING).to_csv(path),
+    "epoch.csv": lambda path: LOG.assign(time=1772442900 + RUNNING).to_csv(path),
+    "nanoseconds.csv": lambda path: LOG.assign(time=STAMPS.dt.as_unit("ns").astype("int64")).to_csv(path),
+    "dates.csv": lambda path: LOG.assign(time=STAMPS.dt.strftime("%Y-%m-%dT%H:%M:%S.%f+01:00")).to_csv(path),
+    "times of day.csv": lambda path: LOG.assign(time=STAMPS.dt.time).to_csv(path),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_format_and_clock(tmp_path, name):
+    FILES[name](tmp_path / name)
+    trials = read_trials(tmp_path / name)
+    assert (trials.agents, trials.numbers) == (["Süd", "West"], [1, 2, 3])
+    assert_allclose(trials.time, np.arange(60) / 50)
+    assert_allclose(trials.outputs[..., 0], VALUES)
+
+
+def test_a_matlab_file_for_each_run(tmp_path):
+    for i, j in np.ndindex(2, 3):
+        columns = {"time": np.arange(60)[:, None] / 50, "error": VALUES[i, j], "Ts": 0.02}
+        io.savemat(tmp_path / f"m{i}_{j}.mat", {"log": columns} if i else columns)
+    assert_allclose(read_trials(tmp_path / "m{agent}_{trial}.mat").outputs, VALUES[..., None])
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".parquet", ".mat", ".gz"])
+def test_a_damaged_file_is_named(tmp_path, suffix):
+    (tmp_path / f"log{suffix}").write_text(CLEAN)
+    with pytest.raises(ValueError, match=f"log{suffix} is damaged"):
+        read_trials(tmp_path / f"log{suffix}")
+
+
+def test_an_absent_extra_names_the_command(tmp_path, monkeypatch):
+    monkeypatch.setattr("ilc_env.logs.formats.find_spec", lambda library: None)
+    (tmp_path / "log.xlsx").touch()
+    with pytest.raises(ImportError, match=r"needs openpyxl.*pip install .*\[excel\]"):
+        read_trials(tmp_path / "log.xlsx")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("clock", [LOG.time, RUNNING], ids=["restarting", "running"])
+@pytest.mark.parametrize(("jitter", "lost"), [(0.5, []), (0.4, [70, 200, 201]), (0.3, range(20, 360, 60))])
+def test_jitter_of_up_to_half_a_sample_moves_no_sample(read, clock, jitter, lost, seed):
+    times = clock + np.random.default_rng(seed).uniform(-jitter, jitter, len(LOG)) / 50
+    trials = read(LOG.assign(time=times).drop(lost).to_csv())
+    assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(lost)))
+    assert_allclose(trials.time, np.arange(60) / 50)
+
+
+@pytest.mark.parametrize(("first", "second"), [("1,200.5", "1,300"), ("1.200,5", "1.300")])
+def test_thousands_are_read_where_a_number_shows_which_mark_is_which(read, first, second):
+    assert read(f"agent;trial;time;y\na;1;0;{first}\na;1;1;{second}").outputs.ravel().tolist() == [1200.5, 1300]
+
+
+def test_a_task_ends_where_a_machines_own_reference_changes(read):
+    noise = np.random.default_rng(1).normal(0, 0.01, len(LOG))
+    longer = np.where((LOG.agent == "Süd") & (LOG.trial == 3), 1.2, 1)
+    trials = read(LOG.rename(columns={"error": "y"}).assign(ref=longer * np.sin(3 * LOG.time) + noise).to_csv())
+    assert trials.tasks.tolist() == [[-1, -1, 0], [0, 0, 0]]
+    old, new = trials.by_task()
+    assert (old.numbers, old.ran.tolist()) == ([1, 2], [[True, True], [False, False]])
+    assert new.ran.tolist() == [[False, False, True], [True, True, True]]
+
+
+def test_text_far_down_a_long_column_of_decimal_commas(read):
+    rows = [f"a;1;{k};0,25" for k in range(150_000)]
+    with pytest.raises(ValueError, match="row 150002, column 'y': 'oops'"):
+        read("\n".join(["agent;trial;time;y", *rows, "a;1;150000;oops"]))

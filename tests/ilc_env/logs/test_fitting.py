@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import ndimage, signal
 
 import ilc_env
 from ilc_env import Fleet, Plant, Trials
@@ -81,3 +82,52 @@ def test_degenerate_logs():
     assert Fleet.fit(np.tile([[1.0], [-1.0]], (6, 1, 1))).disturbance_variance > 0  # too small to see, yet not 0
     with pytest.raises(ValueError, match="output 0 has no sample"):
         Fleet.fit(np.full((2, 2, 5), np.nan))
+
+
+def test_without_drift_the_noise_is_the_pooled_variance_within_machines():
+    runs = np.random.default_rng(1).normal(size=(5, 5, 1, 1)) + np.arange(5)[:, None, None, None]
+    assert_allclose(Fleet.fit(runs).measurement_variance, runs.var(axis=1, ddof=1).mean())
+
+
+def learned_with(real, n_trials, noise_correlation=0.0):
+    """Four machines `real` that learn half of their smoothed error, which is up to 1,000 times the noise of 1."""
+    rng, time = np.random.default_rng(0), np.arange(1000)
+    disturbances = 1000 * np.sin(time / 50) ** 3 * np.ones((4, 1))
+    inputs, outputs = [0 * disturbances], []
+    for _ in range(n_trials):
+        white = rng.standard_normal(disturbances.shape) * np.sqrt(1 - noise_correlation**2)
+        outputs.append(real(inputs[-1]) + disturbances + signal.lfilter([1], [1, -noise_correlation], white))
+        inputs.append(inputs[-1] - ndimage.gaussian_filter1d(outputs[-1], 2) / 2)
+    y, u = (np.stack(x[:n_trials], axis=1)[..., None] for x in (outputs, inputs))
+    return Trials(list("abcd"), list(range(n_trials)), time, y, u, ["y"], ["u"]), np.mean(disturbances**2)
+
+
+@pytest.mark.parametrize("n_trials", [2, 3, 8])
+@pytest.mark.parametrize(
+    "real",
+    [
+        lambda u: 3 * u,
+        lambda u: signal.lfilter([0, 0, 1], [1], u),
+        lambda u: signal.lfilter([0.09], [1, -1.88, 0.97], u),
+        lambda u: 2000 * np.tanh(u / 2000),
+    ],
+    ids=["gain", "dead time", "resonance", "saturation"],
+)
+def test_a_wrong_model_is_taken_for_neither_noise_nor_disturbance(real, n_trials):
+    log, variance = learned_with(real, n_trials)
+    fit = Fleet.fit(log, Plant.identity(1000))
+    assert_allclose(np.sqrt(fit.measurement_variance), 1, rtol=0.2)
+    assert_allclose(fit.disturbance_variance, variance, rtol=0.01)
+    assert fit.drift_variance < 0.5
+
+
+def test_correlated_noise_is_found_while_learning():
+    fit = Fleet.fit(learned_with(lambda u: u, 6, noise_correlation=0.8)[0], Plant.identity(1000))
+    assert_allclose([fit.measurement_variance[0], fit.noise_correlation[0]], [1, 0.8], rtol=0.1)
+
+
+def test_long_trials():
+    rng = np.random.default_rng(0)
+    disturbances = signal.lfilter([np.sqrt(1 - 0.99**2)], [1, -0.99], rng.standard_normal((3, 1, 100_000)))
+    fit = Fleet.fit(disturbances + rng.standard_normal((3, 2, 100_000)))
+    assert_allclose(fit.disturbance_correlation, 0.99, atol=0.002)

@@ -1,0 +1,122 @@
+"""The figures of a fleet's report."""
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+from scipy import fft
+
+from cooplab.fleet.analysis import Analysis
+from cooplab.reporting.canvas import COLOURS, literal, new_axes
+from ilc_env import Trials
+from ilc_env.logs.roles import ERROR
+from ilc_env.statistics import mean
+
+MAX_CURVES, MAX_SPECTRA, MAX_POINTS, FREQUENCIES = 40, 6, 1000, 120
+MAX_NAMED, MAX_LABEL = 6, 24  # machines with a colour of their own, and letters of a name in a legend
+
+
+def error_label(output: str) -> str:
+    """Return the label of an axis that shows this output's error."""
+    return literal(output if ERROR.search(output.casefold()) else f"error in {output}")
+
+
+def history(analysis: Analysis, output: int) -> Figure:
+    """Plot each machine's RMS error by trial, against the noise."""
+    trials = analysis.trials
+    figure, axes = new_axes("trial", f"{error_label(trials.output_names[output])}, RMS")
+    errors = np.sqrt(mean(trials.outputs[..., output] ** 2, axis=2))
+    _plot_machines(axes, trials, np.array(trials.numbers), errors, ".")
+    agent, trial = np.nonzero(analysis.learned.runaway)
+    if len(agent):
+        axes.plot(np.take(trials.numbers, trial), errors[agent, trial], "kx", label="left out")
+    noise = np.sqrt(np.asarray(analysis.fleet.briefing.noise_variance)[output])
+    axes.axhline(noise, color="k", linestyle="--", linewidth=1.2, label="noise")
+    if np.nanmax(errors) > 10 * noise > 0:
+        axes.set_yscale("log")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return _with_legend(figure)
+
+
+def spectrum(analysis: Analysis, output: int) -> Figure:
+    """Plot the error's spectrum in some of the trials, averaged over the machines, against the noise's."""
+    trials, briefing = analysis.trials, analysis.fleet.briefing
+    period, label = _period(analysis)
+    figure, axes = new_axes(label, f"{error_label(trials.output_names[output])}, spectrum")
+    hertz = fft.rfftfreq(len(trials.time), period)
+    bands = np.unique(np.geomspace(1, len(hertz) - 1, FREQUENCIES).astype(int))
+    widths = np.diff(bands, append=len(hertz))
+    centres = np.add.reduceat(hertz, bands) / widths
+
+    window = np.hanning(len(trials.time) + 2)[1:-1]
+    ran = np.flatnonzero(~np.isnan(trials.outputs[..., output]).all(axis=(0, 2)))
+    shown = ran[np.unique(np.geomspace(1, len(ran), MAX_SPECTRA).round().astype(int)) - 1]
+    for trial, colour in zip(shown, colormaps["viridis"](np.linspace(0.85, 0, len(shown))), strict=True):
+        errors = trials.outputs[:, trial, :, output]
+        power = np.sum(np.abs(fft.rfft(np.nan_to_num(errors) * window)) ** 2, axis=0)
+        power /= np.sum(~np.isnan(errors) @ window**2)
+        level = np.sqrt(np.add.reduceat(power, bands) / widths)
+        axes.plot(centres, level, color=colour, linewidth=1.2, label=f"trial {trials.numbers[trial]}")
+
+    variance, rho = (np.asarray(x)[output] for x in (briefing.noise_variance, briefing.noise_correlation))
+    noise = variance * (1 - rho**2) / (1 + rho**2 - 2 * rho * np.cos(2 * np.pi * period * centres))
+    axes.plot(centres, np.sqrt(noise), "k--", linewidth=1.2, label="noise")
+    axes.set(xscale="log", yscale="log" if variance else "linear")
+    return _with_legend(figure)
+
+
+def model_error(analysis: Analysis, output: int) -> Figure:
+    """Plot by how much each machine's response is learned to differ from the model's."""
+    period, label = _period(analysis)
+    figure, axes = new_axes(label, "model error, |real / model − 1|")
+    hertz = np.geomspace(1 / len(analysis.trials.time), 0.5, FREQUENCIES) / period
+    sizes = np.linalg.norm(analysis.learned.team.model_error(hertz)[:, :, output], axis=-1)
+    _plot_machines(axes, analysis.trials, hertz, sizes, "")
+    axes.set(xscale="log", ylim=(0, None))
+    return _with_legend(figure)
+
+
+def curves(trials: Trials, signals: np.ndarray, label: str, common: np.ndarray | None = None) -> Figure:
+    """Plot a signal `(agent, time)` of each machine, and perhaps their common part."""
+    figure, axes = new_axes(literal(trials.time_name), label)
+    marker = "o" if len(trials.time) == 1 else ""
+    _plot_machines(axes, trials, trials.time, signals, marker)
+    if common is not None:
+        axes.plot(*_thinned(trials.time, common), "k--", marker=marker, linewidth=1.2, label="their common part")
+    return _with_legend(figure)
+
+
+def _period(analysis: Analysis) -> tuple[float, str]:
+    plant = analysis.fleet.plant
+    return (plant.dt, "frequency (Hz)") if plant and plant.dt else (1.0, "frequency (cycles a sample)")
+
+
+def _plot_machines(axes: Axes, trials: Trials, x: np.ndarray, rows: np.ndarray, marker: str) -> None:
+    """Draw a row for each machine. In a small fleet each has its name, and always one colour."""
+    for agent, row in enumerate(rows[:MAX_CURVES]):
+        [line] = axes.plot(*_thinned(x, row), marker=marker, color=COLOURS[0], alpha=0.4, linewidth=0.8)
+        if len(rows) <= MAX_NAMED:
+            name = trials.agents[agent]
+            label = name if len(name) <= MAX_LABEL else f"{name[: MAX_LABEL // 2]}…{name[1 - MAX_LABEL // 2 :]}"
+            line.set(color=COLOURS[agent], alpha=1, linewidth=1.2, label=literal(label))
+    if len(rows) > MAX_NAMED:
+        line.set_label("machines" if len(rows) <= MAX_CURVES else f"the first {MAX_CURVES} machines")
+
+
+def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the lowest and the highest value of each short stretch, which looks the same and draws much faster."""
+    if len(x) <= MAX_POINTS:
+        return x, y
+    starts = np.linspace(0, len(x), MAX_POINTS // 2, endpoint=False).astype(int)
+    extremes = np.column_stack([np.fmin.reduceat(y, starts), np.fmax.reduceat(y, starts)])
+    return np.repeat(x[starts], 2), extremes.ravel()
+
+
+def _with_legend(figure: Figure) -> Figure:
+    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    for axis in (figure.axes[0].xaxis, figure.axes[0].yaxis):
+        low, high = axis.get_view_interval()
+        if axis.get_scale() == "log" and high > 20 * low:  # minor ticks would take most of the time to draw
+            axis.set_minor_locator(NullLocator())
+    return figure

@@ -1,0 +1,108 @@
+"""Keeps an input that is expected to do harm from a machine, which then gets its best trial's input again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cooplab.fleet.gain import MAX_GAIN, wrong_gains
+from cooplab.fleet.history import NEAR_NOISE, chance_factor, expected_errors, run_errors
+from cooplab.fleet.replay import Replay
+from cooplab.fleet.slack import within_limits
+from ilc_env import Fleet, Trials
+from ilc_env.statistics import mean
+from learners.ilc.limits import Limits
+
+
+class Hold(NamedTuple):
+    """A machine's return to its best trial."""
+
+    trial: int
+    """That trial's index."""
+    inputs: np.ndarray
+    """Its input, `(time, input)`."""
+    reason: str
+    misfit: bool
+    """Whether the sign or the units are the cause, so that more trials will not help."""
+
+
+def find_holds(trials: Trials, fleet: Fleet, learned: Replay, limits: Limits) -> dict[int, Hold]:
+    """Return the machines that must not get the team's next input."""
+    # Outputs may have different units, so each counts in proportion to its size before learning.
+    weights = 1 / (np.asarray(fleet.briefing.disturbance_variance) + fleet.briefing.noise_variance + 1e-100)
+    errors = np.sqrt(run_errors(trials) ** 2 @ weights)
+    expected = np.sqrt(expected_errors(fleet, learned) ** 2 @ weights)
+    chance = chance_factor(fleet).max()
+    harmless = NEAR_NOISE * np.sqrt(weights @ fleet.briefing.noise_variance)
+    gains = wrong_gains(trials, fleet)
+    applied = trials.inputs
+    if applied is None or not trials.driven:
+        applied = np.zeros((*trials.ran.shape, fleet.horizon, fleet.briefing.n_inputs))
+
+    holds = {}
+    for agent, inputs in enumerate(applied):
+        runs = _comparable_runs(errors[agent], inputs, learned.restarted[agent], max(2, chance))
+        misfit = _misfit(gains[agent], trials.output_names)
+        allowed = (run for run in runs[np.argsort(errors[agent, runs])] if within_limits(inputs[run], limits))
+        best = next(allowed, None)
+        if best is None:
+            if misfit:
+                raise ValueError(f"{trials.agents[agent]} has no logged input to return to, and {misfit}")
+            continue
+
+        last, least = runs[-1], errors[agent, best]
+        if misfit:
+            reason = misfit
+        elif errors[agent, last] > max(2, chance) * least and not _explained(
+            trials, learned, applied, agent, best, last
+        ):
+            growth = errors[agent, last] / least
+            reason = f"its error has grown {growth:.3g}-fold, and the model cannot say why. Check the machine."
+        elif expected[agent] > max(chance * least, harmless):
+            reason = f"a new input is predicted to leave {expected[agent] / least:.3g} times that trial's error."
+        else:
+            continue
+        holds[agent] = Hold(int(best), np.clip(inputs[best], limits.low, limits.high), reason, bool(misfit))
+    return holds
+
+
+def _comparable_runs(errors: np.ndarray, inputs: np.ndarray, restarted: np.ndarray, growth: float) -> np.ndarray:
+    """Return the runs that still tell how a machine does. A good one that could not be repeated no longer does."""
+    runs = np.flatnonzero(~np.isnan(errors))
+    runs = runs[runs >= restarted.argmax()]
+    sketches = inputs[:, :: 1 + inputs.shape[1] // 500]
+    kept: list[int] = []
+    for run in runs.tolist():
+        # The same input, but for a log's rounding.
+        same = np.abs(sketches - sketches[run]).max(axis=(1, 2)) <= 1e-5 * np.abs(sketches[run]).max()
+        repeated = [earlier for earlier in kept if same[earlier]]
+        if repeated and errors[kept[-1]] > growth * errors[kept].min() < errors[run]:
+            kept = [kept[-1]]  # going back did not help, so the machine has changed
+        elif repeated and errors[run] <= growth * errors[repeated].min():
+            kept = [earlier for earlier in kept if earlier not in repeated]
+        kept.append(run)
+    return np.array(kept, dtype=int)
+
+
+def _explained(trials: Trials, learned: Replay, applied: np.ndarray, agent: int, best: int, last: int) -> bool:
+    """Tell whether the corrected model accounts for most of the change from a machine's best run to its last."""
+    moved = (trials.outputs[agent, last] - trials.outputs[agent, best]).ravel()
+    before, after = (
+        learned.team.predict(np.nan_to_num(applied[:, run]).reshape(len(applied), -1))[agent] for run in (best, last)
+    )
+    return mean((moved - (after - before)) ** 2, axis=0) < mean(moved**2, axis=0) / 4
+
+
+def _misfit(gains: np.ndarray, outputs: list[str]) -> str:
+    """Return what is wrong with a machine's sign or units, or an empty string."""
+    for gain, name in zip(gains, outputs, strict=True):
+        size = f"{name} responds about {abs(gain):.3g} times as much as in the model"
+        if abs(gain) < 1 / MAX_GAIN:
+            return f"{size}. Check the units of the model and the log, and that the logged input was applied."
+        if abs(gain) > MAX_GAIN:
+            return f"{size}. Check the units of the model and the log{', and the sign' if gain < 0 else ''}."
+        if gain < 0:
+            return (
+                f"{name} responds opposite to the model. Check the sign: an output is measured minus desired, "
+                "and an input must act in the model's direction."
+            )
+    return ""

@@ -1,0 +1,167 @@
+"""The judge of logged samples: which of them would mislead the fit and the filters.
+
+A sensor's fault is a stretch of readings that does not join on to the rest of its run. A glitch is the shortest such
+stretch, and a dead sensor the longest. Whole runs that went astray are a matter for `ilc_env.logs.outliers`.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ilc_env.logs.trials import Trials
+from ilc_env.plant import Plant
+from ilc_env.statistics import mean
+
+LEAST_SAMPLES = 21  # with fewer, a run does not show what an ordinary step is
+JUMP = 5  # times the largest ordinary step between samples
+LONGEST_GLITCH = 3  # samples; a longer stretch is a fault only if it reads one value
+MAX_GAP_EFFECT = 0.25  # of a run's RMS error
+
+
+def screen(trials: Trials, plant: Plant | None = None) -> Trials:
+    """Leave out the samples of faulty sensors and, given a model, fill the gaps in the inputs.
+
+    `read_trials`, `Fleet.fit` and `cooplab fleet` all call it. Screening twice changes nothing.
+
+    Parameters
+    ----------
+    trials
+        The logged trials.
+    plant
+        The model. It tells which outputs a missing input could have moved, so that the others can be kept.
+
+    Returns
+    -------
+    Trials
+        A copy with NaN for each faulty output, and in `faults` a mask for each of ``"dead sensor"``, ``"glitch"``
+        and, if there were any to fill, ``"input gap"``.
+
+    Examples
+    --------
+    >>> errors = np.sin(np.arange(100) / 10).reshape(1, 1, 100, 1)
+    >>> errors[0, 0, 40] = 99
+    >>> trials = screen(Trials(["a"], [1], np.arange(100), errors, None, ["y"], []))
+    >>> np.flatnonzero(trials.faults["glitch"])
+    array([40])
+    """
+    if not trials.faults:
+        measured = trials.outputs if trials.measured is None else trials.measured
+        dead = _dead_sensors(trials, measured)
+        glitches = _glitches(trials.outputs, measured) & ~dead
+        trials = replace(trials.without(dead | glitches), faults={"dead sensor": dead, "glitch": glitches})
+    if plant is None or trials.inputs is None or not trials.driven or not np.isnan(trials.inputs).any():
+        return trials
+
+    trials.check_sizes(plant)
+    inputs, margins = _fill_gaps(trials.inputs)
+    effect = np.zeros(trials.outputs.shape)
+    for channel in np.eye(plant.n_inputs):
+        effect += np.abs(replace(trials, inputs=margins * channel).response(plant))
+    size = np.sqrt(mean(trials.outputs**2, axis=2))[:, :, None]
+    unknown = np.isnan(replace(trials, inputs=inputs).response(plant))
+    lost = ~np.isnan(trials.outputs) & (unknown | (effect > MAX_GAP_EFFECT * size))
+    faults = {**trials.faults, "input gap": lost | trials.faults.get("input gap", False)}
+    return replace(trials.without(lost), inputs=inputs, faults=faults)
+
+
+def constant_readings(trials: Trials) -> np.ndarray:
+    """Return where a sensor reads one value in a whole run although the reference moves, `(agent, trial, channel)`."""
+    if trials.measured is None:
+        return np.zeros_like(trials.outputs[:, :, 0], dtype=bool)
+    return (_share_moving(trials.measured) == 0) & (_share_moving(trials.outputs) > 0)
+
+
+def _share_moving(signals: np.ndarray) -> np.ndarray:
+    """Return the share of each run's steps that are not 0, and NaN for a run that is too short to tell."""
+    steps = np.diff(signals, axis=2)
+    count = np.sum(~np.isnan(steps), axis=2)
+    return np.sum(np.abs(steps) > 0, axis=2) / np.where(count >= LEAST_SAMPLES - 1, count, np.nan)
+
+
+def _dead_sensors(trials: Trials, measured: np.ndarray) -> np.ndarray:
+    """Return the samples of runs that read one value. They would pass for a perfect run, or for a huge error."""
+    moving = _share_moving(measured)
+    dead = moving == 0
+    if dead.any():
+        # A coarse sensor may rest in a sound run, and so does a machine with neither feedback nor input.
+        driven = np.zeros_like(trials.ran) if trials.inputs is None else np.any(np.abs(trials.inputs) > 0, axis=(2, 3))
+        usual = np.zeros(moving.shape)
+        for alike in (driven, ~driven):
+            if alike.any():
+                usual[alike] = _upper_median(moving[alike])
+        dead &= (usual > 0.5) | (constant_readings(trials) & (driven[..., None] | (usual > 0)))
+    return dead[:, :, None] & ~np.isnan(trials.outputs)
+
+
+def _glitches(errors: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """Return the samples that jumps cut off from their run, unless they repeat and so belong to the task."""
+    cut_off = np.zeros(errors.shape, dtype=bool)
+    if errors.shape[2] < LEAST_SAMPLES:
+        return cut_off
+    for agent, trial, channel in np.ndindex(*errors.shape[:2], errors.shape[3]):
+        run = np.s_[agent, trial, :, channel]
+        present = ~np.isnan(errors[run])
+        if present.sum() >= LEAST_SAMPLES:
+            cut_off[run][present] = _cut_off(errors[run][present], measured[run][present])
+
+    zero = measured == 0  # what a logger writes when it has no reading, however often it does so
+    if cut_off.any():
+        on_this_machine = cut_off.sum(axis=1, keepdims=True) > 1
+        on_most_machines = cut_off.any(axis=1).sum(axis=0) > max(1, len(errors) / 2)
+        cut_off &= zero | ~(on_this_machine | on_most_machines)
+
+    # A zero that ends every run may be too near the truth for a jump. But a sensor's noise would not repeat it.
+    ended = ~np.isnan(errors[:, :, -1])
+    padded = np.all(zero[:, :, -1] | ~ended, axis=1) & (zero.sum(axis=(1, 2)) < 0.05 * ended.sum(1) * errors.shape[2])
+    cut_off[:, :, -1] |= ended & padded[:, None] & (np.sum(ended & padded[:, None], axis=(0, 1)) > 1)
+    return cut_off
+
+
+def _cut_off(errors: np.ndarray, readings: np.ndarray) -> np.ndarray:
+    """Return the stretches of one run that lie between jumps or its ends, and are very short or read one value."""
+    steps = np.abs(np.diff(errors))
+    rank = int(0.9 * len(steps))
+    ordinary = np.partition(steps, rank)[rank]
+    mask = np.zeros(len(errors), dtype=bool)
+    if ordinary == 0 or steps.max() <= JUMP * ordinary:
+        return mask
+    # A step in the reference is a jump in the error alone.
+    sizes = np.minimum(steps, np.abs(np.diff(readings)))
+    edges = np.r_[0, np.flatnonzero(sizes > JUMP * ordinary) + 1, len(errors)]
+    starts, ends = edges[:-1], edges[1:]
+    constant = np.minimum.reduceat(readings, starts) == np.maximum.reduceat(readings, starts)
+
+    # A fast move is a row of large steps too. A fault leaves from where the run is quiet, and comes back to it.
+    padded = np.r_[0, 0, steps, 0, 0]
+    entry, leave = padded[starts + 1], padded[ends + 1]
+    beside = JUMP * np.maximum(padded[starts], padded[ends + 2])
+    abrupt = ((starts == 0) | (entry > beside)) & ((ends == len(errors)) | (leave > beside))
+    rises = np.r_[0, np.diff(errors), 0]
+    returns = rises[starts] * rises[ends] <= 0
+    faulty = abrupt & (constant | (ends - starts <= LONGEST_GLITCH)) & (returns | (constant & (ends - starts > 1)))
+    return np.repeat(faulty & (ends - starts < len(errors)), ends - starts)
+
+
+def _fill_gaps(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Interpolate each run up to its last known input. Return also by how much each filled sample may be off."""
+    filled, margins = inputs.copy(), np.zeros(inputs.shape)
+    missing = np.isnan(inputs)
+    steps = np.sqrt(mean(np.diff(inputs, axis=2) ** 2, axis=2))
+    # Any run that bends sharply at some moment, as at a pulse, shows that a straight line may be far off there.
+    bends = np.abs(np.diff(inputs, 2, axis=2, prepend=inputs[:, :, :1], append=inputs[:, :, -1:]))
+    bends = np.fmax.reduce(bends, axis=(0, 1)) / 2
+    for agent, trial, channel in np.argwhere(missing.any(axis=2) & ~np.isnan(steps)):
+        run = np.s_[agent, trial, :, channel]
+        known = np.flatnonzero(~missing[run])
+        gaps = np.flatnonzero(missing[run][: known[-1]])
+        filled[run][gaps] = np.interp(gaps, known, inputs[run][known])
+        following = np.searchsorted(known, gaps)
+        distance = np.minimum(known[following] - gaps, np.abs(gaps - known[following - 1]))
+        margins[run][gaps] = distance * np.fmax(steps[agent, trial, channel], bends[gaps, channel])
+    return filled, margins
+
+
+def _upper_median(values: np.ndarray) -> np.ndarray:
+    """Return the median of the numbers in each column, and the upper one of two."""
+    rank = np.sum(~np.isnan(values), axis=0, keepdims=True) // 2
+    return np.take_along_axis(np.sort(values, axis=0), rank, axis=0)

@@ -1,0 +1,153 @@
+"""Day after day, from the log alone: what is said of the learning, and which inputs are held back."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import signal
+
+from cooplab.fleet.analysis import analyse
+from cooplab.fleet.pooling import similarity_interval
+from cooplab.fleet.summary import for_terminal
+from ilc_env import Fleet, Plant, Trials, screen
+from learners import JointKalman
+
+TIME = 0.02 * np.arange(100)
+NOISE = 0.002
+CONTROLLER = ([12, 100], [0.02, 1])
+MODEL = Plant.from_system(([1], [1, 4, 0]), 100, 0.02, CONTROLLER)
+REFERENCE = 0.25 * (1 - np.cos(np.pi * TIME))
+
+
+def belt(mass=1.0, delay=0):
+    """Return a belt axis, as a function from its input to its true error."""
+    force, follow = (
+        Plant.from_system(([1], [mass, 4, 0]), 100, 0.02, CONTROLLER, way, delay) for way in ("input", "reference")
+    )
+    return lambda u: force(u) + follow(REFERENCE) - REFERENCE
+
+
+class Log:
+    def __init__(self, machines):
+        self.machines, self.inputs, self.outputs = list(machines), [], []
+        self.rng = np.random.default_rng(0)
+
+    def run(self, inputs):
+        errors = np.array([machine(u) for machine, u in zip(self.machines, inputs, strict=True)])
+        self.inputs.append(np.array(inputs))
+        self.outputs.append(errors + self.rng.normal(0, NOISE, errors.shape))
+        return np.sqrt(np.mean(errors**2, axis=1))
+
+    @property
+    def trials(self):
+        y, u = (np.stack(x, axis=1)[..., None] for x in (self.outputs, self.inputs))
+        return Trials(list("abcd"[: len(y)]), list(range(1, y.shape[1] + 1)), TIME, y, u, ["y"], ["u"])
+
+    def learn(self, days, **settings):
+        """Return the last day's analysis, and the true errors of all days."""
+        errors = []
+        for _ in range(days):
+            errors.append(self.run(self.next_inputs if self.inputs else np.zeros((len(self.machines), 100))))
+            analysis = analyse(self.trials, MODEL, NOISE if len(self.inputs) == 1 else None, settings)
+            self.next_inputs = analysis.next_inputs[..., 0]
+        return analysis, np.array(errors)
+
+
+def test_belts_with_dead_time_reach_the_noise_and_stay_there():
+    log = Log(belt(mass, delay=2) for mass in (0.8, 1.05, 1.2))
+    first, _ = log.learn(1)
+    assert {row.state for row in first.progress} == {"converging"}
+    last, errors = log.learn(11)
+    assert errors[5:].max() < NOISE
+    assert for_terminal(last).startswith("Of 3 machine(s): 3 at the noise.")
+    logged = np.sqrt(np.mean(np.array(log.outputs)[:, 0] ** 2, axis=1))
+    assert_allclose(last.progress[0][2:5], [logged[0], logged.min(), logged[-1]])
+    assert_allclose(last.progress[0].noise, NOISE, rtol=0.1)
+    assert NOISE < last.progress[0].predicted < 1.5 * NOISE
+    assert not last.holds
+
+
+def test_the_python_steps_give_the_same_input_from_a_faulty_log():
+    log = Log([belt(0.9), belt(1.1)])
+    log.learn(3)
+    log.outputs[1][0] = 0
+    log.outputs[2][1, 50] = 9
+    log.inputs[2][0, 30] = np.nan
+    trials = screen(log.trials, MODEL)
+    team = JointKalman().start(Fleet.fit(trials, MODEL).briefing)
+    for trial in range(3):
+        team.record(trials.inputs[:, trial], trials.outputs[:, trial])
+    assert_array_equal(analyse(log.trials, MODEL).next_inputs[..., 0], team.next_inputs())
+
+
+def test_a_zero_as_every_runs_last_sample_does_not_move_the_input():
+    log = Log([lambda u: belt()(u) + 0.05] * 3)
+    clean, _ = log.learn(1)
+    log.outputs[0][:, -1] = 0
+    moved = analyse(log.trials, MODEL, NOISE).next_inputs - clean.next_inputs
+    assert np.abs(MODEL(moved[..., 0])).max() < 3 * NOISE
+
+
+@pytest.mark.parametrize(
+    ("extra", "settings", "cause"),
+    [
+        (0, {"input_limits": (-1, 1)}, "the limit input_limits"),
+        (0, {"rate_limit": 0.02}, "the limit rate_limit"),
+        (0.02 * np.sin(2 * np.pi * 22 * TIME), {"input_penalty": 1e-7}, "22 Hz, a frequency that the plant does not"),
+    ],
+)
+def test_a_stall_names_its_cause(extra, settings, cause):
+    analysis, _ = Log([lambda u: belt()(u) + extra]).learn(5, **settings)
+    assert analysis.progress[0].state == "stalled"
+    assert cause in analysis.progress[0].cause
+
+
+def test_an_unexplained_rise_brings_back_the_best_input_and_a_lasting_one_is_learned():
+    log = Log([belt(), belt(1.1)])
+    log.learn(3)
+    log.machines[0] = lambda u: belt()(u) + 0.03 * np.sin(2 * np.pi * TIME)
+    analysis, _ = log.learn(1)
+    best = np.argmin([np.mean(y[0] ** 2) for y in log.outputs])
+    assert [row.state for row in analysis.progress] == ["getting worse", "at the noise"]
+    assert list(analysis.holds) == [0]
+    assert "cannot say why" in analysis.holds[0].reason
+    assert_array_equal(log.next_inputs[0], log.inputs[best][0])
+    assert log.learn(3)[1][-1].max() < 1.5 * NOISE
+
+
+def test_an_input_that_is_predicted_to_be_worse_is_not_written():
+    log = Log([belt()])
+    log.learn(3)
+    analysis = analyse(log.trials, MODEL, settings={"input_penalty": 1.0})
+    assert "predicted" in analysis.holds[0].reason
+    assert_array_equal(analysis.next_inputs[0, :, 0], log.inputs[analysis.holds[0].trial][0])
+    # An old input that breaks today's limits is no way out.
+    assert np.abs(analyse(log.trials, MODEL, settings={"input_limits": (-1, 1)}).next_inputs).max() <= 1
+
+
+def test_divergence_from_dead_time_is_not_blamed_on_the_sign_or_the_units():
+    log, matrix = Log([belt(delay=2)] * 2), MODEL.matrix
+    gain = np.linalg.solve(matrix.T @ matrix + 1e-8 * np.eye(100), matrix.T)
+    errors = [log.run(np.zeros((2, 100)))]
+    for _ in range(12):
+        errors.append(log.run(log.inputs[-1] - log.outputs[-1] @ gain.T))
+    assert errors[-1].min() > 10 * errors[0].max()
+    analysis = analyse(log.trials, MODEL)
+    assert {row.state for row in analysis.progress} == {"getting worse"}
+    assert not any(hold.misfit for hold in analysis.holds.values())
+    assert np.all(log.run(analysis.next_inputs[..., 0]) < 1.1 * np.min(errors, axis=0))
+
+
+def test_inputs_that_only_chase_noise_are_no_sign_of_a_wrong_gain():
+    noise = np.random.default_rng(0).standard_normal((3, 2, 200, 1))
+    inputs = np.stack([0 * noise[:, 0], -0.1 * noise[:, 0]], axis=1)  # the slope is then 1 + 1/0.1
+    trials = Trials(list("abc"), [1, 2], np.arange(200), inputs + noise, inputs, ["y"], ["u"])
+    assert not any(hold.misfit for hold in analyse(trials, Plant(np.eye(200))).holds.values())
+
+
+@pytest.mark.parametrize("smoothness", [0, 0.95])
+def test_the_interval_of_two_identical_machines_reaches_1(smoothness):
+    rng = np.random.default_rng(0)
+    errors = signal.lfilter([1], [1, -smoothness], rng.normal(size=100)) + rng.normal(0, 0.1, (2, 3, 100))
+    analysis = analyse(Trials(["a", "b"], [1, 2, 3], TIME, errors[..., None], None, ["y"], []))
+    low, high = similarity_interval(analysis.learned, 0)
+    assert low > 0.5 and high == 1

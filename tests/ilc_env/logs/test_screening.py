@@ -1,0 +1,99 @@
+"""Faults in a log are found, and sound samples are kept."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from ilc_env import Fleet, Plant, Trials, read_trials, screen
+
+TIME = np.arange(200)
+PLANT = Plant.from_system(([0.2, 0], [1, -0.8]), len(TIME))
+
+
+def log(machines="ab"):
+    """Two smooth runs a machine, the second with half of the error learned away."""
+    rng, runs, reference = np.random.default_rng(0), [], 50 * np.sin(TIME / 30)
+    for number, name in enumerate(machines):
+        error = (1 + number / 10) * np.sin(TIME / 10) * (TIME / 100) ** 2
+        for trial, u in enumerate([0 * error, -error / 2], start=1):
+            y = reference + error + PLANT(u) + 0.003 * rng.standard_normal(len(TIME))
+            runs.append(pd.DataFrame({"agent": name, "trial": trial, "time": TIME, "y": y, "ref": reference, "u": u}))
+    return pd.concat(runs, ignore_index=True)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(table):
+        table.to_csv(tmp_path / "log.csv", index=False)
+        return read_trials(tmp_path / "log.csv")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("rows", "value", "fault"),
+    [
+        (range(200, 400), 0, "dead sensor"),
+        ([300], 99, "glitch"),
+        ([0], 99, "glitch"),
+        ([199], -99, "glitch"),
+        (range(240, 260), 0, "glitch"),
+        (range(350, 400), 0, "glitch"),
+        (range(199, 800, 200), 0, "glitch"),
+    ],
+)
+def test_just_the_faulty_samples_are_left_out(read, rows, value, fault):
+    table = log()
+    table.loc[rows, "y"] = value
+    trials = read(table)
+    assert_array_equal(np.flatnonzero(trials.faults[fault]), rows)
+    assert_array_equal(np.flatnonzero(np.isnan(screen(trials, PLANT).outputs)), rows)
+
+
+def test_a_zero_that_ends_every_run_is_padding_even_within_the_noise():
+    errors = np.random.default_rng(0).normal(1, 1, (3, 2, 100, 1))
+    errors[:, :, -1] = 0
+    trials = screen(Trials(list("abc"), [1, 2], np.arange(100), errors, None, ["y"], []))
+    assert_array_equal(np.isnan(trials.outputs), errors == 0)
+
+
+def test_a_sensor_that_never_follows_its_input_is_named_but_a_machine_may_rest_without_one(read):
+    with pytest.raises(ValueError, match="'y' reads one value"):
+        Fleet.fit(read(log().query("trial == 2").assign(y=3.0)), PLANT)
+    assert not np.isnan(read(log().query("trial == 1").assign(y=0.0)).outputs).any()
+
+
+def test_an_axis_that_mostly_holds_still_is_not_dead(read):
+    table = log("abc").assign(y=lambda x: (x.index < 200) * (x.index % 2), ref=0)
+    assert not np.isnan(read(table).outputs).any()
+
+
+def test_noise_a_step_and_a_spike_that_repeats_are_no_glitches(read):
+    table = log()
+    for repeating in (table.agent == "a", table.trial == 1, (table.trial == 1) == (table.agent == "a")):
+        assert not np.isnan(read(table.assign(y=table.y + 20 * (repeating & (table.time == 90)))).outputs).any()
+    assert not np.isnan(read(table.assign(y=table.y + 20 * table.index.isin(range(90, 200)))).outputs).any()
+    noise = np.random.default_rng(0).standard_normal((50, 10, 200, 1))
+    assert not screen(Trials([""] * 50, list(range(10)), TIME, noise, None, ["y"], [])).faults["glitch"].any()
+
+
+def test_a_lost_pulse_is_not_filled_in_where_another_run_shows_it(read):
+    table = log().assign(u=lambda x: 50.0 * (x.time == 40))
+    assert screen(read(table.drop(640)), PLANT).faults["input gap"][1, 1, 41]
+
+
+def test_a_short_gap_in_the_input_is_filled_and_a_long_one_loses_only_what_it_reaches(read):
+    table = log("a").assign(u=lambda x: (x.trial - 1) * x.time / 2)
+    trials = screen(read(table[(table.time != 20) & ~table.time.between(60, 119)]), PLANT)
+    assert_allclose(trials.inputs[0, 1, :, 0], TIME / 2)
+    lost = np.flatnonzero(trials.faults["input gap"][0, 1])
+    assert lost[0] == 120
+    assert lost[-1] < 140  # by then the plant's pole at 0.8 has forgotten all but 1%
+
+
+def test_quiet_fragments_do_not_make_outliers_of_the_whole_runs(read):
+    table = log("abcd").assign(y=lambda x: x.y - PLANT(x.u.to_numpy().reshape(8, -1)).ravel(), u=0)
+    fragments = [table.query("trial == 2 and time < 12").assign(trial=trial) for trial in (2, 3)]
+    fitted = Fleet.fit(read(pd.concat([table.query("trial == 1"), *fragments])), noise_variance=1e-5)
+    assert_allclose(fitted.disturbance_variance, np.mean((table.y - table.ref) ** 2), rtol=0.01)

@@ -17,8 +17,9 @@ from learners.rules import (
     top_k,
 )
 from learners.settings import require_count
-from learners.td.learner import TDLearner, feature_energy
+from learners.td.learner import TDLearner
 from learners.td.ode import ODE
+from learners.td.steps import averaging_step
 from mamdp_env.briefing import Briefing
 
 
@@ -51,7 +52,6 @@ class CompressedTD(TDLearner):
 
     variables = ("theta", "message", "public", "pull")
     ode = ODE("centralized")
-    tolerates = ("period", "delay", "own_trajectories", "unlike_chains")
 
     bits: int = 4
     keep: int | None = None
@@ -65,6 +65,11 @@ class CompressedTD(TDLearner):
             require_count("keep", self.keep)
         if self.gain is not None:
             require_positive("gain", self.gain)
+
+    @property
+    def tolerates(self) -> tuple[str, ...]:
+        # With both a period and a delay, the message that arrives is not the one that its sender added to p.
+        return ("period" if self._period > 1 else "delay", "own_trajectories", "unlike_chains")
 
     def configure(self, briefing: Briefing) -> Self:
         fidelity = self.keep / briefing.n_features if self.keep else max(2**self.bits - 1, 2) / 10
@@ -89,4 +94,4 @@ class CompressedTD(TDLearner):
         return signs * (dot(signs, x) / len(x))
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
-        return RobbinsMonro(briefing.network.mixing_margin / (4 * feature_energy(briefing)))
+        return averaging_step(briefing)

@@ -6,8 +6,9 @@ from numbers import Real
 import numpy as np
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
-from learners.td.learner import Target, TDLearner, feature_energy
+from learners.td.learner import Target, TDLearner
 from learners.td.ode import ODE
+from learners.td.steps import averaging_step
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -59,4 +60,4 @@ class ConsensusTD(TDLearner):
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
         trace_length = 1 / max(1 - briefing.discount * self.trace_decay, 0.01)
-        return RobbinsMonro(briefing.network.mixing_margin / (4 * trace_length * feature_energy(briefing)))
+        return averaging_step(briefing, trace_length)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, dot, td_error
-from learners.td.learner import TDLearner, feature_energy
+from learners.td.learner import TDLearner
+from learners.td.steps import averaging_step
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -37,4 +38,4 @@ class ConsensusGTD(TDLearner):
         return theta, w
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
-        return RobbinsMonro(briefing.network.mixing_margin / (4 * feature_energy(briefing)))
+        return averaging_step(briefing)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Self
 
@@ -14,12 +14,8 @@ from learners.td.centralized_lstd import LSTD
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
-#: For each statistic, the variables that hold its average over the team and that average's last change by mixing.
-TRACKERS = {
-    "moment": ("tracker", "flow"),
-    "matrix": ("matrix_tracker", "matrix_flow"),
-    "energy": ("energy_tracker", "energy_flow"),
-}
+#: For each statistic, what the names of the variables that average it begin with.
+PREFIXES = {"moment": "", "matrix": "matrix_", "energy": "energy_"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +48,7 @@ class ConsensusLSTD(LSTD):
 
     momentum: float | None = None
     pooled: bool | None = None
+    _delay: int = field(default=0, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,37 +64,51 @@ class ConsensusLSTD(LSTD):
         if momentum is None:
             has_hub = network.is_server or network.degrees.max() > 4 * network.degrees.mean()
             momentum = 0.0 if flaws or has_hub or network.mixing is not None else 0.8
-        return dataclasses.replace(self, momentum=momentum, pooled=self.pooled or not briefing.shared_state)
+        pooled = self.pooled or not briefing.shared_state
+        return dataclasses.replace(self, momentum=momentum, pooled=pooled, _delay=network.delay)
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return (*LSTD.variables, *(name for pair in self._trackers.values() for name in pair), "weight")
+        """A tracker z goes with its last change by mixing, for the momentum, or under delay with b⁺ − b."""
+        pair = ("tracker", "increment" if self._delay else "flow")
+        return (*LSTD.variables, *(prefix + name for prefix in self._tracked.values() for name in pair), "weight")
 
     def initial(self, n_features: int) -> Mapping[str, ArrayLike]:
         local = super().initial(n_features)
+        matrices = {name: local["matrix"] for name in self.variables if name.startswith(PREFIXES["matrix"])}
         # The weight starts at 0, or a delayed link would deliver it once for each step of the delay.
-        return {**local, **dict.fromkeys(self._trackers.get("matrix", ()), local["matrix"]), "weight": 0.0}
+        return {**local, **matrices, "weight": 0.0}
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         local = dict(zip(LSTD.variables, super().update(own, peers, sample, alpha), strict=True))
         received = peers.mixed if self.momentum else peers.pushed
+        # Under delay the statistics are let in over 1 + delay steps, or they would circle the network as one pulse.
+        before, after = (np.minimum(1.0, (sample.step + more) / (1 + self._delay)) for more in (0, 1))
         tracked: list[Value] = []
-        for statistic, (tracker_name, flow_name) in self._trackers.items():
-            tracker = getattr(own, tracker_name)
-            flow = self.momentum * getattr(own, flow_name) + getattr(received, tracker_name) - tracker
+        for statistic, prefix in self._tracked.items():
+            old, new = before * getattr(own, statistic), after * local[statistic]
+            tracker = getattr(own, prefix + "tracker")
+            flow = getattr(received, prefix + "tracker") - tracker
+            if self.momentum:
+                flow = flow + self.momentum * getattr(own, prefix + "flow")
             # The tracking error is forgotten as the samples are, or it would swamp a feature that is no longer seen.
-            error = self.forgetting * (tracker + flow - getattr(own, statistic))
-            tracked += [local[statistic] + error, self.forgetting * flow]
+            tracked.append(new + self.forgetting * (tracker + flow - old))
+            tracked.append(new - old if self._delay else self.forgetting * flow)
         # Push-sum's weight tracks the constant 1 in the same way.
         mixed_weight = own.weight if self.momentum else received.weight
-        weight = 1 + self.forgetting * (mixed_weight - (sample.step > 0))
+        weight = after + self.forgetting * (mixed_weight - before)
         return *local.values(), *tracked, weight
 
     def estimate(self, own: Variables) -> Value:
         weight = np.where(own.weight > 0, own.weight, 1.0)
-        averages = {statistic: getattr(own, tracker) / weight for statistic, (tracker, _) in self._trackers.items()}
+        averages = {}
+        for statistic, prefix in self._tracked.items():
+            tracker = getattr(own, prefix + "tracker")
+            if self._delay:  # most of the weight is under way, so dividing by the rest would magnify the last sample
+                tracker = tracker - (1 - weight) * getattr(own, prefix + "increment")
+            averages[statistic] = tracker / weight
         return super().estimate(own._replace(**averages))
 
     @property
-    def _trackers(self) -> dict[str, tuple[str, str]]:
-        return TRACKERS if self.pooled else {"moment": TRACKERS["moment"]}
+    def _tracked(self) -> dict[str, str]:
+        return PREFIXES if self.pooled else {"moment": ""}

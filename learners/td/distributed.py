@@ -34,7 +34,8 @@ class DistributedTD(TDLearner):
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
         coupling = self.coupling(0) if callable(self.coupling) else self.coupling
-        stiffness = coupling * int(briefing.network.degrees.max()) + max(1.0, feature_energy(briefing))
+        network = briefing.network
+        stiffness = coupling * int(network.degrees.max()) * (1 + network.delay) + max(1.0, feature_energy(briefing))
         return RobbinsMonro(1 / (2 * stiffness))
 
     @property

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, require_positive, td_error
-from learners.td.learner import TDLearner, feature_energy
+from learners.td.learner import TDLearner
 from learners.td.ode import ODE
+from learners.td.steps import averaging_step
 from mamdp_env.briefing import Briefing
 
 
@@ -55,4 +56,4 @@ class ScaffoldTD(TDLearner):
         return theta, own.control + gain * (peers.mixed.theta - own.theta)
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
-        return RobbinsMonro(briefing.network.mixing_margin / (4 * feature_energy(briefing)))
+        return averaging_step(briefing)

@@ -3,15 +3,20 @@
 from learners.rules import RobbinsMonro
 from learners.td.learner import feature_energy
 from mamdp_env.briefing import Briefing
+from mamdp_env.network import Network
 
-LEAST_MARGIN = 1e-3  # so that given weights with an empty diagonal still leave a step
+LEAST_MARGIN = 1e-3  # given weights may leave none, and then no step is stable
+
+
+def step_margin(network: Network) -> float:
+    """Return how far a TD step may lower the eigenvalues of the mixing before one passes −1."""
+    margin = network.mixing_margin
+    if network.delay and not network.is_server:  # late messages arrive in any phase, and only the own weight damps them
+        own_weight = min(network.matrix("mixed", turn).diagonal().min() for turn in range(network.n_turns))
+        margin = min(margin, 2 * float(own_weight))
+    return max(margin, LEAST_MARGIN)
 
 
 def averaging_step(briefing: Briefing, trace_length: float = 1.0) -> RobbinsMonro:
-    """Return steps at which θ⁺ = Wθ + αρδφ is stable: a TD step must not push an eigenvalue of W below −1."""
-    network = briefing.network
-    margin = network.mixing_margin
-    if network.delay:  # late messages can arrive in any phase, and only an agent's own weight damps them
-        own_weight = min(network.matrix("mixed", turn).diagonal().min() for turn in range(network.n_turns))
-        margin = min(margin, max(2 * own_weight, LEAST_MARGIN))
-    return RobbinsMonro(margin / (4 * trace_length * feature_energy(briefing)))
+    """Return steps at which θ⁺ = Wθ + αρδφ is stable."""
+    return RobbinsMonro(step_margin(briefing.network) / (4 * trace_length * feature_energy(briefing)))

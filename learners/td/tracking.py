@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
 from learners.td.learner import TDLearner, feature_energy
 from learners.td.ode import ODE
+from learners.td.steps import step_margin
 from mamdp_env.briefing import Briefing
 
 
@@ -37,4 +38,4 @@ class TrackingTD(TDLearner):
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
         # A mode of W with eigenvalue w is stable while 2α‖A‖ < (1 + w)², and ‖A‖ is at most 2 max‖φ‖².
-        return RobbinsMonro(briefing.network.mixing_margin**2 / (8 * feature_energy(briefing)))
+        return RobbinsMonro(step_margin(briefing.network) ** 2 / (8 * feature_energy(briefing)))

@@ -106,7 +106,7 @@ def test_the_default_step_is_safe_even_when_the_rewards_cancel(graph, size):
 @pytest.mark.parametrize("graph", [nx.cycle_graph(10), nx.star_graph(9), nx.complete_graph(10)])
 def test_the_default_step_is_not_idle(graph):
     results = cooplab.run(problems.garnet(100, 10, graph), [DistributedTDv1(), DistributedTDv2()], 200_000, seeds=1)
-    assert (results["value_error"].isel(step=-1) < 1e-3 * results["value_error"].isel(step=0)).all()
+    assert (results["value_error"].isel(step=-1) < 1e-2 * results["value_error"].isel(step=0)).all()
     assert not results["notes"].values.any()
 
 

@@ -1,0 +1,110 @@
+"""The field's results on own trajectories, unlike chains and off-policy samples, against derivations made here."""
+
+import networkx as nx
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import cooplab
+import learners
+from learners import ConsensusGTD, ConsensusTD, ScaffoldTD
+from mamdp_env import Network, Problem, problems
+
+pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
+
+RNG = np.random.default_rng(0)
+CHAINS, REWARDS = RNG.dirichlet(np.full(4, 0.5), (3, 4)), RNG.uniform(0, 4, (3, 4))
+PHI = np.array([[1, 0], [0.7, 0.7], [0, 1], [0.5, -0.5]])
+WEIGHTS = np.linalg.matrix_power(CHAINS, 4096)[:, 0]
+A = PHI.T * WEIGHTS[:, None] @ (0.8 * CHAINS @ PHI - PHI)
+B = WEIGHTS * REWARDS @ PHI
+TARGET = np.linalg.solve(A.mean(axis=0), -B.mean(axis=0))
+
+
+def unlike(period):
+    return Problem.from_chain(CHAINS, REWARDS, PHI, 0.8, Network.server(3, period=period))
+
+
+def federated_mean(period, alpha, steps, scaffold=False):
+    """Return every agent's E[θ]: local steps on Aθ + b, of which each round's last starts from the server's mean."""
+    theta, control = np.zeros((2, 3, 2))
+    for step in range(1, steps + 1):
+        mixed = theta if step % period else theta.mean(axis=0)
+        drift = np.einsum("iab,ib->ia", A, theta) + B + control
+        theta, control = mixed + alpha * drift, control + scaffold * (mixed - theta) / (2 * alpha * period)
+    return theta
+
+
+def value_error(theta):
+    return np.mean(((theta - TARGET) @ PHI.T) ** 2 @ WEIGHTS.mean(axis=0))
+
+
+@pytest.mark.parametrize("n_agents", [1, 4, 16, 64])
+def test_with_identical_agents_the_error_falls_as_one_over_their_number(n_agents):
+    # Two equally likely states pay ±1, and φ = 1. Then δ = r − (1 − γ)θ, and the agents' mean is an AR(1) process of
+    # variance α² / (1 − (1 − α(1 − γ))²) / N. Each agent's own last step lies on top of that, as `consensus_error`.
+    alpha, seeds, network = 0.02, 400, Network.server(n_agents)
+    problem = Problem.from_chain(np.full((2, 2), 0.5), [[1, -1]] * n_agents, np.ones((2, 1)), 0.5, network)
+    results = cooplab.run(problem.replace(shared_state=False), ConsensusTD(step_size=alpha), 500, seeds)
+    errors = (results["value_error"] - results["consensus_error"])[0, :, -1]
+    expected = alpha**2 / (1 - (1 - alpha / 2) ** 2) / n_agents
+    assert abs(errors.mean() - expected) < 4 * errors.std() / seeds**0.5
+
+
+@pytest.mark.parametrize("period", [1, 10, 100, 1000])
+@pytest.mark.parametrize("kind", [ConsensusTD, ScaffoldTD])
+def test_the_mean_of_federated_td_equals_its_exact_recursion(kind, period):
+    estimates = cooplab.run(unlike(period), kind(step_size=0.02), 3000, seeds=200)["estimate"][0]
+    miss = estimates.mean("seed") - federated_mean(period, 0.02, 3000, kind is ScaffoldTD)
+    assert (abs(miss) < 4 * estimates.std("seed") / 200**0.5).all()
+
+
+def test_its_bias_grows_with_the_period_and_scaffold_tds_does_not():
+    biases = []
+    for period in (1, 10, 100, 1000):
+        biases.append(value_error(federated_mean(period, 0.02, 15_000)))
+        assert cooplab.analyze(unlike(period), ConsensusTD(step_size=0.02)).bias == pytest.approx(biases[-1], rel=1e-4)
+        assert cooplab.analyze(unlike(period), ScaffoldTD(step_size=0.02)).bias < 1e-15
+    assert biases == sorted(biases)
+    assert biases[-1] > 100 * biases[0]
+
+
+def test_version_2_is_biased_on_unlike_chains_and_the_run_says_so():
+    problem = Problem.from_chain(CHAINS, REWARDS, PHI, 0.8, nx.path_graph(3))
+    system = np.block([[A[i] * (i == j) for j in range(3)] for i in range(3)])
+    system -= np.kron(nx.laplacian_matrix(nx.path_graph(3)).toarray(), np.eye(2))
+    limit = np.linalg.solve(system, -B.ravel()).reshape(3, 2).mean(axis=0)
+    assert cooplab.analyze(problem, learners.DistributedTDv2()).bias == pytest.approx(value_error(limit))
+    assert cooplab.analyze(problem, learners.DistributedTDv1()).bias < 1e-15
+    first, second = cooplab.run(problem, [learners.DistributedTDv1(), learners.DistributedTDv2()], 5000, 1)["notes"]
+    assert first == ""
+    assert "ConsensusLSTD" in second.item()
+
+
+def test_on_bairds_problem_td_diverges_and_gradient_td_brings_the_mspbe_to_zero():
+    # Baird's star: the policy always moves to the last of 7 states, and the behaviour visits all alike.
+    problem = problems.baird(nx.cycle_graph(4))
+    phi = problem.features
+    a = phi.T @ (0.99 * phi[-1] - phi) / 7
+    b = phi.T @ problem.rewards.mean(axis=0) / 7
+    assert np.linalg.eigvals(a).real.max() > 0.01
+
+    def mspbe(theta):
+        return (a @ theta + b) @ np.linalg.pinv(phi.T @ phi / 7) @ (a @ theta + b) / 2
+
+    results = cooplab.run(problem, [ConsensusTD(), ConsensusGTD()], 200_000, seeds=2)
+    assert results["diverged"].values.tolist() == [[True, True], [False, False]]
+    assert "ConsensusGTD" in results["notes"][0].item()
+    final = [mspbe(theta) for theta in results["estimate"][1, 0].values]
+    assert_allclose(results["mspbe"][1, 0, -1], np.mean(final), rtol=1e-6)
+    assert max(final) < 1e-5 * mspbe(np.zeros(8))
+    assert cooplab.analyze(problem, ConsensusTD()).rate < 0
+    assert cooplab.analyze(problem, ConsensusGTD()).bias < 1e-9
+
+
+@pytest.mark.parametrize("name", [name for name in learners.td.__all__ if name not in ("ODE", "IndependentTD")])
+def test_every_built_in_evaluates_the_policy_and_not_the_behaviour(name):
+    # One state. The policy's action pays 1, so its value is 1 / (1 − γ) = 2; the behaviour's value is 1.
+    rewards, graph = np.tile([[[1.0, 0.0]]], (4, 1, 1)), nx.complete_graph(4)
+    problem = Problem.from_mdp(np.ones((1, 2, 1)), rewards, [[1, 0]], [[1.0]], 0.5, graph, behavior=[[0.5, 0.5]])
+    assert_allclose(cooplab.run(problem, getattr(learners, name)(), 5000, seeds=1)["estimate"], 2, rtol=1e-3)

@@ -1,7 +1,7 @@
 """The parts from which errors are worded."""
 
 import difflib
-import site
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -10,10 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 PACKAGES = [Path(__file__).parents[1] / name for name in ("cooplab", "ilc_env", "learners", "mamdp_env")]
-_INSTALLED = [
-    *PACKAGES,
-    *map(Path, [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]),
-]
+MOST_OPTIONS = 30
 
 
 class Failure(Exception):
@@ -21,44 +18,56 @@ class Failure(Exception):
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> ValueError:
-    """Return the error for a name that is not among the known ones, with the nearest of them."""
-    names = {option.lower(): option for option in known}
-    close = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
-    hint = f"did you mean {names[close[0]]!r}?" if close else f"choose from {', '.join(list(names.values())[:30])}"
-    return ValueError(f"{what} {name!r} is unknown; {hint}")
+    """Return the error for a name that is not among the known ones, with the nearest of them.
 
-
-def is_users(file: str | Path) -> bool:
-    """Tell a user's source file from an installed one."""
-    nowhere = str(file).startswith("<") or str(file).endswith(".pyx")  # Cython names its sources without their folder
-    return not nowhere and not any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
+    >>> unknown("engine", "numba", ["numpy", "env"])
+    ValueError("engine 'numba' is unknown; did you mean 'numpy'?")
+    """
+    options = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), options, n=1, cutoff=0.5)
+    if nearest:
+        return ValueError(f"{what} {name!r} is unknown; did you mean {options[nearest[0]]!r}?")
+    return ValueError(f"{what} {name!r} is unknown; choose from {', '.join(list(options.values())[:MOST_OPTIONS])}")
 
 
 def raised_by_user(error: BaseException) -> bool:
     """Tell a fault in the user's code from bad input, which cooplab's own checks raise."""
-    return bool(_users_places(error))
+    return _users_line(error) is not None
 
 
 def located(error: BaseException) -> str:
     """Return an error as one line, with the last place in the user's own code that led to it."""
-    place = "".join(f"{file}, line {line}: " for file, line in _users_places(error)[-1:])
-    return f"{place}{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
-
-
-def _users_places(error: BaseException) -> list[tuple[str, int | None]]:
-    places: list[tuple[str, int | None]] = []
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        file = frame.f_code.co_filename
-        # Code that came from another process knows its file only through its module.
-        places.append((frame.f_globals.get("__file__", file) if file == "<dynamic-code>" else file, line))
-    if isinstance(error, SyntaxError) and error.filename:
-        places.append((error.filename, error.lineno))
-    return [place for place in places if is_users(place[0])]
+    text = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+    place = _users_line(error)
+    return f"{place}: {text}" if place else text
 
 
 def optional(module: str, extra: str) -> ModuleType:
-    """Import a module that comes with one of cooplab's extras."""
+    """Import a module that comes with one of cooplab's extras, or say how to install it."""
     try:
         return import_module(module)
     except ImportError as error:
         raise ImportError(f'{module} is not installed; in cooplab\'s folder, run: pip install ".[{extra}]"') from error
+
+
+def _users_line(error: BaseException) -> str | None:
+    places: list[tuple[str, int | None]] = []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename
+        if file == "<dynamic-code>":  # code that came from another process knows its file only through its module
+            file = frame.f_globals.get("__file__", file)
+        places.append((file, line))
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+    return next((f"{file}, line {line}" for file, line in reversed(places) if _is_users(file)), None)
+
+
+def _is_users(file: str) -> bool:
+    """Whether a file is neither ours, nor Python's, nor a library's. Any installer leaves metadata beside a library."""
+    if file.startswith("<") or file.endswith(".pyx"):  # Cython names its sources without their folder
+        return False
+    path = Path(file)
+    if any(path.is_relative_to(folder) for folder in (*PACKAGES, sysconfig.get_path("stdlib"))):
+        return False
+    roots = (Path(root) for root in sys.path if path.is_relative_to(Path(root).absolute()))
+    return not any(next(root.glob("*.dist-info"), None) for root in roots)

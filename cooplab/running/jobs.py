@@ -97,7 +97,9 @@ class Job:
         if self.engine == "mpi":
             return mpi.lead(self, progress)
         kind = CompiledStepper if self.engine == "compiled" else Stepper
-        stepper = kind(Rule(self.learner, self.task.briefing), self.seeds)
+        rule = self.task.rule(self.learner)
+        assert rule is not None
+        stepper = kind(rule, self.seeds)
         return step_rule(stepper, self.task.sampler(self.seeds), self.checkpoints, self.record, progress)
 
     def _for_each_agent(self, estimate: np.ndarray) -> np.ndarray:

@@ -76,7 +76,8 @@ def _rescaled(problem: Problem, declared: ODE) -> tuple[Problem, float]:
     if not 0 < problem.feature_norm < declared.least_feature_norm:
         return problem, 1.0
     gain = declared.least_feature_norm / problem.feature_norm
-    return problem.replace(features=gain * problem.features), gain
+    definition = problem.definition()
+    return Problem(**definition | {"features": gain * definition["features"]}), gain
 
 
 def _ode_times(rule: Rule, checkpoints: Sequence[int]) -> np.ndarray:
@@ -109,7 +110,8 @@ def _equilibrium(problem: Problem, declared: ODE) -> dict[str, np.ndarray] | Non
     network = problem.network
     if callable(declared.coupling) or network.n_turns > 1:
         return None
-    steady = problem.replace(network=Network(network.graph if network.is_server else network.incoming))
+    graph = network.graph if network.is_server else network.incoming
+    steady = Problem(**problem.definition() | {"network": graph})
     try:
         return NETWORKED_ODES[declared.name](steady, declared.coupling * _delivery_rate(network)).equilibrium()
     except ValueError:  # the team is too large

@@ -1,5 +1,7 @@
 """What all tasks of policy evaluation share."""
 
+from functools import cached_property
+
 import numpy as np
 
 from cooplab.tasks.task import Task
@@ -31,9 +33,23 @@ class EvaluationTask(Task):
         return estimates[:, network.honest] if network.byzantine else estimates
 
     def rule(self, learner: Learner) -> Rule | None:
-        # A subclass that overrides `start` steps in a way of its own.
-        is_rule = isinstance(learner, TDLearner) and type(learner).start is TDLearner.start
-        return Rule(learner, self.briefing) if is_rule else None
+        if not isinstance(learner, TDLearner) or type(learner).start is not TDLearner.start:
+            return None  # it steps in a way of its own
+        if id(learner) in self._rules:
+            return self._rules[id(learner)][1]
+        rule = Rule(learner, self.briefing)
+        if rule.update:  # without a tape, a rule finds out as it runs what it sends
+            self._rules[id(learner)] = learner, rule
+        return rule
+
+    @cached_property
+    def _rules(self) -> dict[int, tuple[Learner, Rule]]:
+        """Each learner is traced once, so its key, its jobs and its notes all see one tape. It is kept for its id."""
+        return {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """A job travels without the other learners."""
+        return {**self.__dict__, "_rules": {}}
 
 
 def declared_target(learner: Learner) -> Target:

@@ -19,7 +19,7 @@ class ExactDiffusion(learners.TDLearner):
 
     def update(self, own, peers, sample, alpha):
         theta = (own.corrected + peers.mixed.corrected) / 2
-        adapted = theta + alpha * td_error(theta, sample) * sample.phi
+        adapted = theta + alpha * sample.ratio * td_error(theta, sample) * sample.phi
         return adapted + theta - own.adapted, adapted, theta
 
     def estimate(self, own):
@@ -36,7 +36,7 @@ class AdamTD(learners.TDLearner):
 
     def update(self, own, peers, sample, alpha):
         (first, second), count = self.betas, sample.step + 1
-        g = td_error(own.theta, sample) * sample.phi
+        g = sample.ratio * td_error(own.theta, sample) * sample.phi
         mean, square = first * own.mean + (1 - first) * g, second * peers.mixed.square + (1 - second) * g**2
         direction = mean / (1 - first**count) / (np.sqrt(square / (1 - second**count)) + 1e-8)
         return peers.mixed.theta + alpha * direction, mean, square
@@ -51,8 +51,8 @@ class GTD2(learners.TDLearner):
 
     def update(self, own, peers, sample, alpha):
         guess = dot(sample.phi, own.helper)
-        theta = peers.mixed.theta + alpha * guess * (sample.phi - sample.discount * sample.next_phi)
-        return theta, peers.mixed.helper + self.beta * (td_error(own.theta, sample) - guess) * sample.phi
+        theta = peers.mixed.theta + alpha * sample.ratio * guess * (sample.phi - sample.discount * sample.next_phi)
+        return theta, peers.mixed.helper + self.beta * (sample.ratio * td_error(own.theta, sample) - guess) * sample.phi
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class LearnerWarning(UserWarning):
@@ -13,7 +14,23 @@ class LearnerWarning(UserWarning):
 
 @runtime_checkable
 class Team(Protocol):
-    """The agents at work: what they have learned so far. The dicts are keyed by agent, as in PettingZoo."""
+    """The agents at work: what they have learned so far. The dicts are keyed by agent, as in PettingZoo.
+
+    In place of `estimate`, a critic may have `values(phi)`, and a control learner's team `policy`. A team may also
+    count `floats_sent` and `bits_sent`, for an average agent.
+
+    Examples
+    --------
+    >>> import learners, mamdp_env
+    >>> env = mamdp_env.parallel_env(mamdp_env.problems.boyan_chain([[0, 1], [1, 0]]))
+    >>> team = learners.ConsensusTD().start(env.briefing)
+    >>> observations, _ = env.reset(seed=0)
+    >>> actions = team.act(observations)
+    >>> following, rewards, terminations, truncations, _ = env.step(actions)
+    >>> team.observe(observations, actions, rewards, following, terminations, truncations)
+    >>> team.estimate.shape
+    (2, 4)
+    """
 
     @property
     def estimate(self) -> np.ndarray:
@@ -23,15 +40,15 @@ class Team(Protocol):
     def state(self) -> dict[str, np.ndarray]:
         """A copy of the learner's variables, by name."""
 
-    def act(self, observations: Mapping[str, Any]) -> dict[str, Any]:
+    def act(self, observations: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """Choose every agent's action."""
 
     def observe(
         self,
-        observations: Mapping[str, Any],
-        actions: Mapping[str, Any],
+        observations: Mapping[str, np.ndarray],
+        actions: Mapping[str, ArrayLike],
         rewards: Mapping[str, float],
-        next_observations: Mapping[str, Any],
+        next_observations: Mapping[str, np.ndarray],
         terminations: Mapping[str, bool],
         truncations: Mapping[str, bool],
     ) -> None:
@@ -46,7 +63,24 @@ class Team(Protocol):
 
 @runtime_checkable
 class Learner(Protocol):
-    """An immutable record of settings, from which any number of teams can be started."""
+    """An immutable record of settings, from which any number of teams can be started.
 
-    def start(self, briefing: Any, seed: int = 0, state: Mapping[str, Any] | None = None) -> Team:
-        """Return a new team that knows only the `briefing`. `state` sets the initial values of its variables."""
+    Examples
+    --------
+    >>> import learners
+    >>> isinstance(learners.ConsensusTD(step_size=0.1), Learner)
+    True
+    """
+
+    def start(self, briefing: Any, seed: int = 0, state: Mapping[str, ArrayLike] | None = None) -> Team:
+        """Return a new team that knows only the briefing.
+
+        Parameters
+        ----------
+        briefing : mamdp_env.Briefing or ilc_env.Briefing
+            An environment's `briefing`.
+        seed : int
+            It sets all the team's random choices.
+        state : dict of arrays, optional
+            Starting values of its variables, by name.
+        """

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from cooplab.tasks import Snapshot
+from cooplab.tasks.task import Sampler
 from learners.rules.feeds import sample_feeds
 from learners.rules.stepper import Stepper
-from mamdp_env.sampling import Sampler
 
 #: Called with each batch of steps, over all seeds.
 Progress = Callable[[int], None]

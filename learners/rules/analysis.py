@@ -50,18 +50,21 @@ def find_traces(tape: Tape) -> set[str]:
     }
 
 
-def find_feature_statistics(tape: Tape, names: Sequence[str]) -> set[str]:
-    """Return the variables that depend on the features, but never on a reward or a neighbour."""
+def find_separated(tape: Tape, names: Sequence[str]) -> set[str]:
+    """Return the variables that hold features but no reward and stay local, or rewards but no features and are sent."""
     reached = dict(zip(names, _dependencies(tape), strict=True))
     for _ in names:  # follow chains of variables, which are no longer than this
         for name, inputs in reached.items():
-            reached[name] = inputs.union(*(reached[wanted.name] for wanted in inputs if wanted.source == "own"))
-    return {
-        name
-        for name, inputs in reached.items()
-        if any(wanted.label == "sample.phi" for wanted in inputs)
-        and not any(wanted.linear and wanted.source != "own" for wanted in inputs)
-    }
+            reached[name] = inputs.union(*(reached[each.name] for each in inputs if each.source in ("own", *PEERS)))
+    sent = {wanted.name for wanted in tape.inputs(*PEERS)}
+    found = set()
+    for name, inputs in reached.items():
+        labels = {wanted.label for wanted in inputs}
+        is_local = not any(wanted.source in PEERS for wanted in inputs)
+        features, rewards = "sample.phi" in labels, "sample.reward" in labels
+        if (features and not rewards and is_local) or (rewards and not features and name in sent):
+            found.add(name)
+    return found
 
 
 def is_scale_free(tape: Tape, names: Sequence[str]) -> bool:

@@ -1,6 +1,6 @@
 """What a learner declares about itself, and whether a network meets it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,6 @@ from mamdp_env.network import FLAWS, Network
 
 #: What `tolerates` may name besides the network's flaws.
 DATA_FLAWS = ("own_trajectories", "unlike_chains", "client_drift", "off_policy")
-#: The built-in learners to suggest. A test holds this table to what they declare.
-COPING = {
-    **dict.fromkeys(FLAWS, ("PushSumTD", "ConsensusLSTD")),
-    "delay": ("ConsensusTD", "ConsensusLSTD"),
-    "byzantine": ("TrimmedTD",),
-}
 
 
 def check_declarations(learner: Any) -> None:
@@ -31,28 +25,15 @@ def check_declarations(learner: Any) -> None:
         raise ValueError(f"{name}.tolerates: expected a tuple of some of {known}, got {learner.tolerates!r}")
 
 
-def check_network(learner: Any, network: Network, mixings: Sequence[str]) -> tuple[set[str], str | None]:
-    """Refuse a graph on which the learner cannot work. Return the other flaws that it may not survive, and a caveat."""
-    name = type(learner).__name__
-    flaws = set(network.flaws_for(mixings)) - set(learner.tolerates) if mixings else set()
-    if "pushed" in mixings and network.delay and not network.steady and not network.is_server:
-        flaws.add("delay")  # a share is taken off in one exchange and added in another, whose links differ
-    if "directed" in flaws:
-        raise ValueError(
-            f"network: it is directed, and {name} needs links that work both ways; {_coping(['directed'])}"
-        )
-    if "disconnected" in flaws:
-        raise ValueError(
-            f"network: it is disconnected, so {name} cannot learn the whole team's mean; "
-            "add links until a path leads from every agent to every other"
-        )
-    if not flaws:
-        return flaws, None
-    listed = sorted(flaws)
-    return flaws, (
-        f"{name}'s assumptions do not hold under {' and '.join(listed)}, so it may settle on a wrong value; "
-        f"{_coping(listed, but=name)}."
-    )
+def untolerated(tolerates: Collection[str], network: Network, mixings: Sequence[str]) -> set[str]:
+    """Return the network's flaws that a rule does not cope with, given how it combines its neighbours."""
+    flaws = set(network.flaws_for(mixings)) - set(tolerates) if mixings else set()
+    # Two delays defeat any declaration. A server's late mean overwrites all that was learned meanwhile, and a pushed
+    # share that leaves in one exchange is not the one that arrives in another, whose links differ.
+    overwritten = network.is_server and set(mixings) - {"laplacian"}
+    if network.delay and (overwritten or ("pushed" in mixings and not network.steady)):
+        flaws.add("delay")
+    return flaws
 
 
 def check_trim(network: Network, trim: int) -> None:
@@ -65,9 +46,15 @@ def check_trim(network: Network, trim: int) -> None:
         )
 
 
-def _coping(flaws: Sequence[str], but: str = "") -> str:
-    """Name the learners that cope with all these flaws, or else those for each."""
-    names = [name for name in COPING[flaws[0]] if name != but and all(name in COPING[flaw] for flaw in flaws)]
-    if names:
-        return f"{' and '.join(names)} cope{'s' * (len(names) == 1)}"
-    return ", and ".join(f"{COPING[flaw][0]} copes with {flaw}" for flaw in flaws)
+def built_ins(learner: object) -> list[type]:
+    """Return the algorithms that come with this package, found from the base class that they share with `learner`."""
+
+    def is_ours(kind: type) -> bool:
+        return kind.__module__.startswith("learners.td.")
+
+    def leaves(kind: type) -> list[type]:
+        children: list[type] = kind.__subclasses__()
+        return [leaf for child in children if is_ours(child) for leaf in leaves(child)] or [kind]
+
+    base = next(filter(is_ours, reversed(type(learner).__mro__)))
+    return sorted(set(leaves(base)), key=lambda kind: kind.__name__)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
 from learners.rules.inputs import Input
-from mamdp_env.network import Network, Weights
+from mamdp_env.network import Mixing, Network, Weights
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -52,7 +53,7 @@ class Channel:
             return self._through_server(wanted, own, messages, delivered)
         if wanted.source == "trimmed":
             return self._trimmed(wanted.trim, own, messages, delivered, turn)
-        weights = self._weights(wanted.source, delivered, turn)
+        weights = self._weights(cast(Mixing, wanted.source), delivered, turn)
         matrix = self._matrix
         matrix.data.reshape(len(own), -1)[:] = weights.link[..., self._links]
         if self.network.byzantine:  # a lost NaN must not arrive as 0 × NaN
@@ -71,7 +72,7 @@ class Channel:
         """Every seed's links, whose weights are filled in before each use."""
         return sparse.block_diag([self.network.incoming[self.agents]] * len(self.seeds), "csr", np.float64)
 
-    def _weights(self, mixing: str, delivered: np.ndarray | None, turn: int) -> Weights:
+    def _weights(self, mixing: Mixing, delivered: np.ndarray | None, turn: int) -> Weights:
         if delivered is not None:
             return self.network.weights(mixing, delivered, turn)
         if (mixing, turn) not in self._steady_weights:
@@ -97,6 +98,8 @@ class Channel:
         if delivered is None:
             delivered = np.ones((1, 2 * self.network.n_agents), bool)
         uploaded, downloaded = np.split(delivered, 2, axis=1)
+        if wanted.source == "pushed":  # the total is kept if only those take part whose messages pass both ways
+            uploaded = downloaded = uploaded & downloaded
         total, count = _trimmed_sum(messages[:, None], uploaded[:, None], wanted.trim)
         mean = np.where(downloaded[:, self.agents, None, None] & (count > 0), total / np.maximum(count, 1), own)
         return own - mean if wanted.source == "laplacian" else mean

@@ -7,7 +7,7 @@ import numpy as np
 
 from learners.rules import feeds
 from learners.rules.channel import Arrays
-from learners.rules.compiler.exchange import Wiring, link_tables
+from learners.rules.compiler.exchange import Mean, Wiring, link_tables
 from learners.rules.compiler.kernel import Kernel, compile_kernel
 from learners.rules.compiler.layout import Layout
 from learners.rules.inputs import PEERS
@@ -41,8 +41,8 @@ class CompiledStepper(Stepper):
     def _allocate(self, purpose: str, names: Iterable[str], batch: tuple[int, ...]) -> Arrays:
         rule, n_agents = self.rule, batch[-1]
         layout = Layout.of({name: rule.ranks[name] for name in names}, rule.n_features)
-        trims = {wanted.trim for wanted in self._tape.inputs(*PEERS)}
-        spare_rows = len(rule.network.byzantine) + len(trims) * rule.network.is_server
+        means = set(map(Mean.of, self._tape.inputs(*PEERS)))
+        spare_rows = len(rule.network.byzantine) + len(means) * rule.network.is_server
         buffer = _aligned((*batch[:-1], n_agents + spare_rows, layout.size))
         self._layouts[purpose], self._buffers[purpose] = layout, buffer
         self._kernel = None
@@ -80,6 +80,7 @@ class CompiledStepper(Stepper):
         with _COMPILING:
             kernel = compile_kernel(self._tape, layout, wiring, forms, traces)
 
+        self._tables["scratch"] = _aligned((kernel.scratch_size,))
         numbers = {
             "seeds": len(self.seeds),
             "agents": network.n_agents,
@@ -131,8 +132,9 @@ class CompiledStepper(Stepper):
             self.step = step
             for name, buffer in self._buffers.items():
                 buffer[:] = kept[name]
-        scale = np.abs(results[0]).max(initial=1, where=np.isfinite(results[0]))
-        if not np.allclose(*results, rtol=1e-6, atol=1e-9 * scale, equal_nan=True):
+        expected, found = results
+        scale = np.abs(expected).max(initial=1, where=np.isfinite(expected))
+        if not np.allclose(found, expected, rtol=1e-6, atol=1e-9 * scale, equal_nan=True):
             self._kernel = None
             raise ArithmeticError(f'{self.rule.name}: the compiled rule and NumPy disagree; use engine="numpy"')
 

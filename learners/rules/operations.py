@@ -111,7 +111,10 @@ def quantize(x: Value, bits: int, uniform: Value | float) -> Value:
     if require_count("bits", bits) > 32:
         raise ValueError(f"bits: expected at most 32, got {bits}")
     top_level = 2 ** int(bits) - 1
-    scale = np.max(np.abs(x))
+    # Rounded up to single precision, the scale ignores rounding errors in x, which error feedback would amplify.
+    largest = np.max(np.abs(x))
+    unit = np.exp2(np.floor(np.log2(np.maximum(largest, 1e-290))) - 23)
+    scale = np.ceil(largest / unit) * unit
     spacing = 2 * scale / top_level
     position = (x + scale) / np.where(spacing > 0, spacing, 1.0)
     level = np.minimum(np.floor(position + uniform), top_level)

@@ -1,5 +1,6 @@
 """A learner applied to one briefing: its settings resolved, and its methods traced."""
 
+import contextlib
 import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -51,7 +52,7 @@ class Rule:
     traces : tuple of str
         The variables that belong to one episode, such as an eligibility trace.
     untolerated : set of str
-        The network's flaws that the learner does not cope with. `caveat` says so in a sentence.
+        The network's flaws that the learner does not cope with.
     """
 
     def __init__(self, learner: Any, briefing: Briefing, traced: bool = True) -> None:
@@ -88,15 +89,26 @@ class Rule:
         self.shared: set[str] = set()
         if traced:
             self._trace()
-        self.untolerated, self.caveat = assumptions.check_network(learner, self.network, self.mixings)
+        self.untolerated = assumptions.untolerated(learner.tolerates, self.network, self.mixings)
+        self._refuse_graph()
 
     def __repr__(self) -> str:
         return f"Rule({self.learner!r}, {self.network.n_agents} agents, {self.n_features} features)"
 
     @property
-    def mixings(self) -> list[Any]:
+    def mixings(self) -> list[str]:
         """The ways in which the rule may combine its neighbours."""
         return [way for way in (PEERS if self.update else MIXINGS) if self.reads(way)]
+
+    @cached_property
+    def caveat(self) -> str | None:
+        """A sentence on the network's flaws that the learner may not survive, which names learners that do."""
+        if not self.untolerated:
+            return None
+        flaws = " and ".join(sorted(self.untolerated))
+        return (
+            f"{self.name}'s assumptions do not hold under {flaws}, so it may settle on a wrong value. {self._advice()}."
+        )
 
     @property
     def compiles(self) -> bool:
@@ -105,8 +117,8 @@ class Rule:
 
     @property
     def local_statistics(self) -> set[str]:
-        """The variables that depend on features alone, and so agree among agents only if they share a trajectory."""
-        found = analysis.find_feature_statistics(self.update, self.names) if self.update else set()
+        """The variables that keep features and rewards apart, which is sound only if agents share a trajectory."""
+        found = analysis.find_separated(self.update, self.names) if self.update else set()
         return found - set(self.traces)
 
     def reads(self, name: str) -> bool:
@@ -205,6 +217,33 @@ class Rule:
         message = sum(cost for name, cost in zip(self.names, costs, strict=True) if name in self.shared)
         return 0.0 if self.learner.centralized else message * self.network.messages_sent(steps)
 
+    def _refuse_graph(self) -> None:
+        if "directed" in self.untolerated:
+            raise ValueError(
+                f"network: it is directed, and {self.name} needs links that work both ways. {self._advice()}"
+            )
+        if "disconnected" in self.untolerated:
+            raise ValueError(
+                f"network: it is disconnected, so {self.name} cannot learn the whole team's mean; "
+                "add links until a path leads from every agent to every other"
+            )
+
+    def _advice(self) -> str:
+        """Name the built-in learners that cope with this network, or else one for each of its flaws."""
+        coping = []
+        declared: dict[str, str] = {}
+        for kind in assumptions.built_ins(self.learner):
+            declared = dict.fromkeys(kind().tolerates, kind.__name__) | declared
+            with contextlib.suppress(ValueError):  # it cannot run here at all
+                rule = _Candidate(kind(), self.briefing)
+                if rule.mixings and not (rule.untolerated or rule.learner.centralized):
+                    coping.append(rule)
+        names = [rule.name for rule in coping if not rule.learner.needs_equal_samples] or [rule.name for rule in coping]
+        if names:
+            return f"Built-in learners that cope: {', '.join(names)}"
+        each = [f"; for {flaw} alone, see {declared[flaw]}" for flaw in sorted(self.untolerated) if flaw in declared]
+        return f"No built-in learner copes with this very network{''.join(each)}"
+
     def _trace(self) -> None:
         self.readout, _ = trace(self.call_estimate, self.n_features)
         self.update, self.obstacle = trace(self.call_update, self.n_features)
@@ -249,3 +288,10 @@ class Rule:
                 )
             initial[name] = np.asarray(value, dtype=np.float64)
         return initial
+
+
+class _Candidate(Rule):
+    """A rule that is only asked whether it would cope."""
+
+    def _refuse_graph(self) -> None:
+        pass

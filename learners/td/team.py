@@ -183,7 +183,7 @@ class TDTeam:
     def observe(
         self,
         observations: Observations | np.ndarray,
-        actions: Mapping[str, Any] | np.ndarray,
+        actions: Mapping[str, ArrayLike] | np.ndarray,
         rewards: Mapping[str, float] | np.ndarray,
         next_observations: Observations | np.ndarray,
         terminations: Mapping[str, bool] | np.ndarray,
@@ -197,12 +197,12 @@ class TDTeam:
         actions, rewards : dict by agent, or (envs, agents)
         terminations, truncations : dict by agent, or (envs,)
         """
-        step = observations, rewards, next_observations, terminations, truncations
+        step: tuple = observations, rewards, next_observations, terminations, truncations
         if isinstance(observations, np.ndarray):
             resetting = self._resetting if len(self._resetting) == len(observations) else None
-            transition = self.briefing.transition(*step, resetting)
-            self.update(*(None if part is None else np.asarray(part)[None] for part in transition))
-            self._resetting = np.logical_or(terminations, truncations)
+            parts = self.briefing.transition(*step, ended=resetting)._asdict()
+            self.update(**{name: np.asarray(x)[None] for name, x in parts.items() if x is not None})
+            self._resetting = np.logical_or(step[3], step[4])
             return
         transition = self.briefing.transition(*step)
         following = np.asarray(transition.next_phi).tobytes()
@@ -305,7 +305,8 @@ class TDTeam:
         rule, stepper = self._rule, self._stepper
         progress = json.loads(str(arrays["__progress__"]))
         stepper.step, first, self._longest, self._seeds[0], self._rng.bit_generator.state = progress
-        self._first = np.array(first, bool, ndmin=2) | np.zeros(self._first.shape[1], bool)
+        first = np.array(first, bool, ndmin=2)
+        self._first = np.resize(first.T, (self._first.shape[1], len(first))).T.copy()  # `shared_state` may differ
         self._resetting = arrays.get("__resetting__", np.zeros(0, bool))
         self._estimate, self._following = None, (None, b"")
         if rule.update is None:

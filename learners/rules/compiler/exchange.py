@@ -6,7 +6,7 @@ The links from an attacker lead to its forged row, so honest messages cost nothi
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from learners.rules.compiler.lanes import Operand
 from learners.rules.compiler.layout import MOST_UNROLLED, Place, Walker
 from learners.rules.feeds import DELIVERED, FORGED
 from learners.rules.inputs import MIXINGS, Input
-from mamdp_env.network import Network
+from mamdp_env.network import Mixing, Network
 
 MOST_UNROLLED_LINKS = 6
 AHEAD = 8  # links
@@ -56,6 +56,17 @@ class Wiring(NamedTuple):
         )
 
 
+class Mean(NamedTuple):
+    """One of the means that a server takes."""
+
+    trim: int
+    acknowledged: bool  # whether only those take part whose messages pass both ways, which keeps the total
+
+    @classmethod
+    def of(cls, wanted: Input) -> "Mean":
+        return cls(wanted.trim, wanted.source == "pushed")
+
+
 def link_tables(network: Network, mixings: Sequence[str]) -> dict[str, np.ndarray]:
     """Return the arrays that the code reads. The links of all turns stand end to end, each turn's by receiver."""
     n_agents = network.n_agents
@@ -79,7 +90,7 @@ def link_tables(network: Network, mixings: Sequence[str]) -> dict[str, np.ndarra
         "outgoing starts": np.searchsorted(by_sender[outgoing], boundaries),
         "outgoing": link[outgoing],
     }
-    for mixing in set(mixings).intersection(MIXINGS):
+    for mixing in set(get_args(Mixing)).intersection(mixings):
         own_weights, link_weights = zip(*(network.weights(mixing, turn=turn) for turn in turns), strict=True)
         tables[f"{mixing} own"] = np.array(own_weights, np.float64)
         tables[f"{mixing} link"] = np.array(link_weights, np.float64)[turn, link]
@@ -96,7 +107,7 @@ class Exchange:
         self.wanted = wanted
         self.locate = locate
         self.names = [name for name in walker.ranks if any(each.name == name for each in wanted)]
-        self.trims = sorted({each.trim for each in wanted})
+        self.means = sorted(set(map(Mean.of, wanted)))
 
     def send(self, step: Operand, messages: Operand) -> None:
         """Prepare what all agents will hear, given the buffer that holds the variables whose messages are due."""
@@ -180,10 +191,13 @@ class Exchange:
         self._for_each_link(add_link, "outgoing starts")
         return code.apply("subtract", code.number(1.0), code.apply("multiply", share, code.as_number(code.read(given))))
 
-    def _count(self, link: Operand) -> Operand:
-        """Return 1 if a message arrives, and else 0."""
-        arrived = self._arrived(link)
-        return self.code.number(1.0) if arrived is None else self.code.as_number(arrived)
+    def _count(self, link: Operand, both_ways: bool = False) -> Operand:
+        """Return 1 if a message arrives, and else 0. For an upload, the download may have to arrive as well."""
+        code, arrived = self.code, self._arrived(link)
+        if arrived is None:
+            return code.number(1.0)
+        back = self._arrived(code.integer("add", code.argument("agents"), link)) if both_ways else None
+        return code.select(back, code.as_number(arrived), code.number(0.0))
 
     def _weighted_sums(self, wanted: Sequence[Input], place: Place) -> list[Operand]:
         code, walker = self.code, self.walker
@@ -208,19 +222,19 @@ class Exchange:
 
     def _trimmed_mean(self, wanted: Input, place: Place) -> Operand:
         code = self.code
-        total, count = self._trimmed_sum(wanted.name, wanted.trim, place, self._for_each_link)
+        total, count = self._trimmed_sum(wanted.name, Mean.of(wanted), place, self._for_each_link)
         total = code.apply("add", self.walker.read(self.own, wanted.name, place), total)
         return code.apply("divide", total, code.apply("add", count, code.number(1.0)))
 
     def _trimmed_sum(
-        self, name: str, trim: int, place: Place, for_each: Callable[[Visit], None]
+        self, name: str, mean: Mean, place: Place, for_each: Callable[[Visit], None]
     ) -> tuple[Operand, Operand]:
         """Return the sum and the count of the values that are left.
 
         Each value passes a sorted list of the largest so far, then one of the smallest, and what drops out of both is
         added. So an extreme value never enters the sum, where it would swamp the others even if subtracted again.
         """
-        code, lanes = self.code, bool(self.walker.ranks[name])
+        code, trim, lanes = self.code, mean.trim, bool(self.walker.ranks[name])
         zero, infinity, minus_infinity = (code.number(number, lanes) for number in (0.0, math.inf, -math.inf))
         largest = [code.cell(minus_infinity) for _ in range(trim)]
         smallest = [code.cell(infinity) for _ in range(trim)]
@@ -230,8 +244,9 @@ class Exchange:
             value = self.walker.read(self._message(link), name, place)
             if trim:
                 value = code.apply("where", code.apply("equal", value, value), value, infinity)
-            code.accumulate(count, self._count(link))
-            rank = code.apply("multiply", code.read(count), self._count(link))  # 0 for a lost message
+            arrived = self._count(link, mean.acknowledged)
+            code.accumulate(count, arrived)
+            rank = code.apply("multiply", code.read(count), arrived)  # 0 for a lost message
             value = code.select(code.exceeds(rank, 0), value, minus_infinity)
             for cell in largest:
                 value, kept = code.ordered(value, code.read(cell))
@@ -262,26 +277,26 @@ class Exchange:
                     walker.write(forged, name, place, message)
                 offsets = code.at(offsets, walker.layout.n_features**rank)
 
-    def _server_row(self, trim: int) -> Operand:
+    def _server_row(self, mean: Mean) -> Operand:
         first = self.code.integer("add", self.code.argument("agents"), self.code.argument("n_attackers"))
-        return self.walker.agent(self.messages, self.code.integer("add", first, self.trims.index(trim)))
+        return self.walker.agent(self.messages, self.code.integer("add", first, self.means.index(mean)))
 
     def _serve(self) -> None:
         code = self.code
-        self.averaged = {trim: code.cell(code.number(0.0)) for trim in self.trims}  # how many uploads each mean holds
-        for name, trim in sorted({(each.name, each.trim) for each in self.wanted}):
+        self.averaged = {mean: code.cell(code.number(0.0)) for mean in self.means}  # how many uploads each holds
+        for name, mean in sorted({(each.name, Mean.of(each)) for each in self.wanted}):
             with self.walker.entries(self.walker.ranks[name], Place()) as place:
-                total, count = self._trimmed_sum(name, trim, place, self._for_each_upload)
-                self.walker.write(self._server_row(trim), name, place, code.apply("divide", total, count))
-                code.write(self.averaged[trim], count)
+                total, count = self._trimmed_sum(name, mean, place, self._for_each_upload)
+                self.walker.write(self._server_row(mean), name, place, code.apply("divide", total, count))
+                code.write(self.averaged[mean], count)
 
     def _download(self, wanted: Input, place: Place) -> Operand:
-        code = self.code
-        source = code.select(
-            code.exceeds(code.read(self.averaged[wanted.trim]), 0), self._server_row(wanted.trim), self.own
-        )
-        source = code.select(self._arrived(code.integer("add", code.argument("agents"), self.agent)), source, self.own)
-        mean = self.walker.read(source, wanted.name, place)
+        code, mean = self.code, Mean.of(wanted)
+        download = code.integer("add", code.argument("agents"), self.agent)
+        arrived = self._count(self.agent, both_ways=True) if mean.acknowledged else self._count(download)
+        uploads = code.apply("multiply", code.read(self.averaged[mean]), arrived)
+        source = code.select(code.exceeds(uploads, 0), self._server_row(mean), self.own)
+        value = self.walker.read(source, wanted.name, place)
         if wanted.source == "laplacian":
-            return code.apply("subtract", self.walker.read(self.own, wanted.name, place), mean)
-        return mean
+            return code.apply("subtract", self.walker.read(self.own, wanted.name, place), value)
+        return value

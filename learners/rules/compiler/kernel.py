@@ -26,6 +26,7 @@ class Kernel:
 
     run: Callable[[int], None]
     arguments: list[str]
+    scratch_size: int
     checked: bool = False
 
 
@@ -33,7 +34,7 @@ class Kernel:
 def compile_kernel(tape: Tape, layout: Layout, wiring: Wiring, forms: Forms, traces: Layout | None) -> Kernel:
     """Return the kernel. `traces` lays out the variables that each copy of an environment keeps for itself."""
     code = _Writer(tape, layout, wiring, forms, traces).write()
-    return Kernel(code.compile(), code.arguments)
+    return Kernel(code.compile(), code.arguments, code.scratch_size)
 
 
 class _Writer:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from llvmlite import binding, ir
 
@@ -19,7 +20,9 @@ _INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide"
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "=="}
 _INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs", **{name: name for name in ("floor", "ceil", "trunc", "rint")}}
 
-Operand = ir.Value  # an integer, a double, lanes of doubles, a condition or a pointer
+MOST_ON_STACK = 1024  # doubles in one piece of scratch memory
+
+Operand: TypeAlias = ir.Value  # an integer, a double, lanes of doubles, a condition or a pointer
 
 
 class Code:
@@ -34,6 +37,8 @@ class Code:
         self._builder = ir.IRBuilder(self._body)
         #: The names of the arguments that the code reads, in order.
         self.arguments: list[str] = []
+        #: How many doubles the argument "scratch" must point to.
+        self.scratch_size = 0
 
     def argument(self, name: str, points_to: type | None = None) -> Operand:
         """Return an integer argument, or a pointer to `float`, `int` or `bool` values."""
@@ -46,7 +51,10 @@ class Code:
         return self._entry.inttoptr(value, _TYPES[points_to].as_pointer())
 
     def scratch(self, doubles: int) -> Operand:
-        """Return a pointer to memory on the stack."""
+        """Return a pointer to memory of the code's own. A piece that could overflow the stack lies in "scratch"."""
+        if doubles > MOST_ON_STACK:
+            self.scratch_size += doubles
+            return self.at(self.argument("scratch", float), self.scratch_size - doubles)
         memory = self._entry.alloca(DOUBLE, doubles)
         memory.align = 8 * self.width
         return memory

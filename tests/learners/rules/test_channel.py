@@ -65,6 +65,8 @@ def on_a_graph(way, own, heard, graph, arrives, mixing):
 
 
 def on_a_server(way, own, heard, delivered):
+    if way == "pushed":
+        delivered = np.tile(delivered[:N] & delivered[N:], 2)
     uploads = heard[delivered[:N]]
     uploads = middle(uploads) if way == "trimmed" else list(uploads)
     mean = np.array([np.mean(uploads, axis=0) if uploads and delivered[N + i] else x for i, x in enumerate(own)])
@@ -220,3 +222,29 @@ def test_uniforms_differ_by_seed_agent_and_step_but_not_by_engine():
     assert all(np.array_equal(first, other) for other in others)
     assert len(np.unique(first)) == first.size
     assert abs(first.mean() - 0.5) < 4 / math.sqrt(12 * first.size)
+
+
+@pytest.mark.parametrize(
+    ("network", "advice"),
+    [
+        (Network(COMPLETE, byzantine=[0]), "cope: TrimmedTD."),
+        (Network.server(N, delay=2), "cope: DistributedTDv1, DistributedTDv2."),
+        (Network(ONE_WAY, delay=2, message_loss=0.1), "this very network; for delay alone, see "),
+    ],
+)
+def test_a_caveat_names_the_learners_that_cope_with_the_whole_network(network, advice):
+    with pytest.warns(learners.LearnerWarning, match=advice):
+        learners.PushSumTD().start(Briefing(network=network, n_features=2, discount=0.9))
+
+
+def test_pushing_through_a_lossy_server_keeps_the_total():
+    briefing = Briefing(network=Network.server(N, message_loss=0.4), n_features=1, discount=0.9)
+    team = learners.PushSumTD().start(briefing, state={"mass": np.arange(N)[:, None]})
+    team.update(np.zeros((60, 1)), np.zeros((60, N)), np.zeros((60, 1)))
+    assert_allclose(team.estimate, 2.5, rtol=1e-6)
+
+
+def test_the_engines_do_not_part_under_error_feedback():
+    problem = problems.garnet(20, 8, RING)
+    runs = [cooplab.run(problem, learners.CompressedTD(), 400, 1, engine=engine) for engine in ("numpy", "compiled")]
+    assert_allclose(*(results["estimate"] for results in runs), rtol=1e-10)

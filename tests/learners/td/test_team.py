@@ -99,7 +99,7 @@ def test_files_that_do_not_fit_are_refused(tmp_path, monkeypatch):
 
 def test_a_team_warns_when_its_assumptions_do_not_hold():
     lossy = Briefing(network=Network(nx.path_graph(3), message_loss=0.1), n_features=2, discount=0.5)
-    with pytest.warns(learners.LearnerWarning, match="PushSumTD and ConsensusLSTD cope"):
+    with pytest.warns(learners.LearnerWarning, match="under message_loss.*cope: .*ConsensusLSTD.*PushSumTD"):
         learners.TrackingTD().start(lossy)
 
 
@@ -334,3 +334,12 @@ def test_the_standard_loop_on_a_vector_environment_learns_from_no_reset(shared_s
         observations = following
     assert team.steps == 4 * (80 if shared_state else 100)
     assert_allclose(team.estimate, [[1 + 0.5 * 2, 2]] * 3, rtol=1e-9)
+
+
+def test_a_million_features_do_not_overflow_the_stack():
+    team = learners.IndependentTD(step_size=0.5).start(Briefing(network=[[0]], n_features=2**20 + 1, discount=0.5))
+    phi = np.zeros(2**20 + 1)
+    phi[-1] = 1
+    for _ in range(2):
+        team.update(phi, [1.0], phi)
+    assert team.values(phi) == 0.5 + 0.5 * (1 - 0.25)

@@ -292,9 +292,7 @@ class Network:
             The graph, where several take turns.
         """
         link = self._shares[mixing][turn] if delivered is None else self._shares[mixing][turn] * delivered
-        giver = self.senders if mixing == "pushed" else self.receivers
-        links = np.arange(len(giver))
-        by_giver = sparse.csr_array((np.ones(len(giver)), (giver, links)), (self.n_agents, len(giver)))
+        by_giver = self._by_sender if mixing == "pushed" else self._by_receiver
         total = 0.0 if mixing == "laplacian" else 1.0
         return Weights(np.subtract(total, (by_giver @ link.T).T, order="C"), link)
 
@@ -346,6 +344,15 @@ class Network:
         if not len(self.senders):
             return np.zeros((len(matrices), 0))
         return np.array([matrix[self.receivers, self.senders] for matrix in matrices])
+
+    @cached_property
+    def _by_sender(self) -> sparse.csr_array:
+        """The matrix `(agents, links)` that sums over each agent's outgoing links."""
+        return sparse.csr_array(sparse.eye_array(self.n_agents, format="csc")[:, self.senders])
+
+    @cached_property
+    def _by_receiver(self) -> sparse.csr_array:
+        return sparse.csr_array(sparse.eye_array(self.n_agents, format="csc")[:, self.receivers])
 
     @cached_property
     def _present(self) -> np.ndarray:

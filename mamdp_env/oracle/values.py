@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import linalg
 
 from mamdp_env import validation
 from mamdp_env.chains import Chain
@@ -103,11 +104,11 @@ def msbe_minimizer(problem: Process) -> np.ndarray:
     """
     _, unwhiten, phi = Coordinates.of(problem.features, problem.visit_frequencies, problem.feature_precision)
     rank = phi.shape[1]
-    triangle: np.ndarray = np.zeros((0, rank + 1))  # all the chains' equations so far, compressed by QR
+    triangle = np.zeros((0, rank + 1))  # all the chains' equations so far, compressed by QR
     for chain, rewards in _walked_chains(problem):
         slopes = phi - problem.discount * (chain.transitions @ phi)
         equations = np.sqrt(chain.visit_frequencies[:, None]) * np.column_stack([slopes, rewards])
-        triangle = np.linalg.qr(np.vstack([triangle, equations]), mode="r")
+        triangle = linalg.qr(np.vstack([triangle, equations]), mode="r")[0][: rank + 1]
     return np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank]) @ unwhiten
 
 

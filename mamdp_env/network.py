@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
 
-from mamdp_env import faults, validation
+from mamdp_env import hashing, validation
 from mamdp_env.graphs import Graph, Server, Topology, is_connected, is_stochastic, is_symmetric
 from mamdp_env.streams import network_keys
 from mamdp_env.validation import Table
@@ -253,7 +253,7 @@ class Network:
 
     def delivered_at(self, keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Return `delivered` for any steps `(rows,)`, given the `network_keys` of their seeds `(rows or 1, 3)`."""
-        return faults.deliveries(keys, steps, self._turns_at(steps), self._present, self._coins, self._thresholds)
+        return hashing.deliveries(keys, steps, self._turns_at(steps), self._present, self._coins, self._thresholds)
 
     def forgery(self, seed: int, first_step: int, steps: int, size: int) -> tuple[float, np.ndarray]:
         """Return a built-in attack as `message = gain * value + offset`, with offsets `(steps, attackers, size)`."""
@@ -334,7 +334,7 @@ class Network:
     def _forgery_at(self, keys: np.ndarray, steps: np.ndarray, size: int) -> tuple[float, np.ndarray]:
         shape = (len(steps), len(self.byzantine), size)
         if self.attack == "noise":
-            return 0.0, self.attack_scale * faults.gaussians(keys, steps, shape[1] * size).reshape(shape)
+            return 0.0, self.attack_scale * hashing.gaussians(keys, steps, shape[1] * size).reshape(shape)
         if self.attack == "constant":
             return 0.0, np.full(shape, self.attack_scale)
         return -1.0, np.zeros(shape)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from mamdp_env.briefing import Samples
-from mamdp_env.compiling import compiled
+from mamdp_env.compiling import Bound
 from mamdp_env.process import Process
-from mamdp_env.streams import ACTIONS, TRANSITIONS, stream
-from mamdp_env.transitions import HELPERS, Behavior, Dynamics, Path, walk
+from mamdp_env.streams import ACTIONS, stream, transition_stream
+from mamdp_env.transitions import HELPERS, Behavior, Dynamics, walk
 
 
 class Sampler:
@@ -23,38 +23,60 @@ class Sampler:
     """
 
     def __init__(self, problem: Process, seeds: Sequence[int], independent: bool) -> None:
-        self._problem = problem
-        self._dynamics = Dynamics.of(problem, problem.stationary_start() if independent else problem.start)
-        self._behavior = Behavior.of(problem)
-        self._streams = [(stream(seed, TRANSITIONS), stream(seed, ACTIONS)) for seed in seeds]
+        self._problem, model = problem, problem.model
+        dynamics = Dynamics.of(problem, problem.stationary_start() if independent else problem.start)
+        self._walk = Bound(walk, HELPERS, dynamics, Behavior.of(problem))
+        self._streams = [(transition_stream(seed, problem.shared_state), stream(seed, ACTIONS)) for seed in seeds]
         self._n_walkers = 1 if problem.shared_state else problem.n_agents
-        self._n_choosers = problem.n_agents if problem.model.n_summaries > 1 else 0
-        self._states = None if independent else np.full((len(seeds), self._n_walkers), -1)
+        self._n_choosers = problem.n_agents if model.n_summaries > 1 else 0
+        self._current = None if independent else np.full((len(seeds), self._n_walkers), -1)
+        self._paid_by_state = np.array_equal(model.reward_row, model.state)
+        self._discounts = problem.discount * ~problem.terminal
+        self._episodic = problem.terminal.any()
 
     @property
     def floats_a_step(self) -> int:
         """The memory that one seed's sample takes."""
-        return 8 * self._n_walkers + 2 * self._n_choosers
+        return 2 + (7 if self._episodic else 4) * self._n_walkers + 2 * self._n_choosers
 
     def draw(self, steps: int) -> Samples:
-        """Return every seed's next transitions."""
+        """Return every seed's next transitions. What is the same for all agents may be a broadcast view."""
         problem, n_seeds = self._problem, len(self._streams)
-        size = steps * self._n_walkers
-        paths = Path(*np.empty((3, n_seeds, size), np.int64), *np.empty((2, n_seeds, size)))
-        ratios = np.empty((n_seeds, size)) if problem.off_policy else None
+        shape = (n_seeds, steps, self._n_walkers)
+        states, next_states = np.empty((2, *shape), np.int64)
+        reward_rows = None if self._paid_by_state else np.empty(shape, np.int64)
+        ratios = np.empty(shape) if problem.off_policy else None
         paid = None if problem.model.action_rewards is None else np.empty((n_seeds, steps, problem.n_agents))
+        starting = None if self._current is None else self._current < 0
 
-        follow = compiled(walk, *HELPERS)
+        uniforms = np.empty((steps, self._n_walkers, 2))
         for seed, (transitions, actions) in enumerate(self._streams):
-            uniforms = transitions.random((steps, self._n_walkers, 2))
+            transitions.random(out=uniforms)
             choices = actions.random((steps, self._n_choosers)) if self._n_choosers else None
-            path = Path(*(part[seed] for part in paths))
-            states, ratio, rewards = (None if part is None else part[seed] for part in (self._states, ratios, paid))
-            follow(self._dynamics, self._behavior, problem.discount, uniforms, path, states, choices, ratio, rewards)
+            path = [
+                None if x is None else x[seed] for x in (states, next_states, reward_rows, self._current, ratios, paid)
+            ]
+            self._walk(uniforms, choices, *path)
 
-        table = problem.model.rewards
+        rewards, reward_rows = problem.model.rewards, states if reward_rows is None else reward_rows
         if paid is not None:  # every sample then has a row of its own
-            table, paths = paid.reshape(-1, problem.n_agents), paths._replace(reward_row=np.arange(n_seeds * steps))
-        shape = (n_seeds, steps) if problem.shared_state else (n_seeds, steps, problem.n_agents)
-        parts = [part.reshape(shape) for part in (*paths, ratios) if part is not None]
-        return Samples(problem.features, table, *parts)
+            rewards, reward_rows = paid.reshape(-1, problem.n_agents), np.arange(states.size).reshape(shape)
+        parts = [states, next_states, reward_rows, *self._episodes(next_states, starting), ratios]
+        if problem.shared_state:
+            parts = [None if part is None else part[..., 0] for part in parts]
+        return Samples(problem.features, rewards, *parts)
+
+    def _episodes(self, next_states: np.ndarray, starting: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return each sample's discount, and whether it begins an episode, given which walkers' first samples do."""
+        shape = next_states.shape
+        first = np.full(shape if self._episodic else (*shape[:2], 1), float(starting is None))
+        discount = self._discounts.take(next_states) if self._episodic else np.full_like(first, self._problem.discount)
+        if starting is not None:
+            first[:, :1] = starting[:, None, : first.shape[2]]
+            if self._episodic:
+                first[:, 1:] = self._problem.terminal.take(next_states[:, :-1])
+        return (
+            (discount, first)
+            if first.shape == shape
+            else (np.broadcast_to(discount, shape), np.broadcast_to(first, shape))
+        )

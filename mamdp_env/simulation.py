@@ -15,7 +15,7 @@ from mamdp_env.compiling import Bound
 from mamdp_env.mail import Mail
 from mamdp_env.observations import Heard, Layout, Parts
 from mamdp_env.problem import Problem
-from mamdp_env.streams import TRANSITIONS, network_keys, stream
+from mamdp_env.streams import network_keys, transition_stream
 from mamdp_env.transitions import HELPERS, Copies, Dynamics, play, restart
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Simulation:
         dynamics = Dynamics.of(problem, problem.start)
         self._restart = Bound(restart, HELPERS, dynamics, self.copies)
         self._play = Bound(play, HELPERS, dynamics, self.copies, problem.shared_state, problem.model.n_actions)
-        self._streams: dict[int, np.random.Generator] = {}  # made at the first reset, so that unseeded copies differ
+        self._streams: dict = {}  # by copy; made at the first reset, so that unseeded copies differ
         self._keys = np.zeros((n_copies, 3), np.uint64)
         self._rows_left = 0  # that every copy is sure to have
         self._actions = np.zeros((n_copies, problem.n_agents), np.int64)
@@ -173,7 +173,7 @@ class Simulation:
 
     def _seed(self, copy: int, seed: int | None) -> None:
         seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
-        self._streams[copy] = stream(seed, TRANSITIONS)
+        self._streams[copy] = transition_stream(seed, self.problem.shared_state)
         self._streams[copy].random(out=self.copies.uniforms[copy])
         if not self.problem.network.steady or self.problem.network.byzantine:
             self._keys[copy] = network_keys(seed)

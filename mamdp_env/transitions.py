@@ -33,7 +33,7 @@ class Lottery(NamedTuple):
         """Take each entry's running total and row."""
         n_rows = int(row[-1]) + 1
         width = len(row) / n_rows
-        n_cells = 2 ** math.ceil(math.log2(np.clip(CACHED_CELLS / n_rows, width, 8 * width)))
+        n_cells = 2 ** math.ceil(math.log2(np.clip(CACHED_CELLS / n_rows, width, 16 * width)))
         first_cell_after = row * n_cells + np.ceil(cumulative * n_cells).astype(np.int64)
         return cls(cumulative, np.cumsum(np.bincount(first_cell_after), dtype=np.uint32), n_cells)
 
@@ -101,16 +101,6 @@ class Behavior(NamedTuple):
         )
 
 
-class Path(NamedTuple):
-    """What `walk` fills in, each as `(steps * walkers,)`."""
-
-    state: np.ndarray
-    next_state: np.ndarray
-    reward_row: np.ndarray
-    discount: np.ndarray
-    first: np.ndarray
-
-
 class Copies(NamedTuple):
     """Where each copy of an environment stands. `play` and `restart` change it in place."""
 
@@ -170,11 +160,12 @@ def pay(dynamics: Dynamics, state: int, actions: np.ndarray, reward_row: int, re
 def walk(
     dynamics: Dynamics,
     behavior: Behavior,
-    discount: float,
     uniforms: np.ndarray,
-    path: Path,
-    states: np.ndarray | None,
     choices: np.ndarray | None,
+    states: np.ndarray,
+    next_states: np.ndarray,
+    reward_rows: np.ndarray | None,
+    current: np.ndarray | None,
     ratios: np.ndarray | None,
     rewards: np.ndarray | None,
 ) -> None:
@@ -182,20 +173,20 @@ def walk(
 
     Parameters
     ----------
-    states : (walkers,), or None for independent samples
-        Where to go on from, or -1 for a new episode. It is kept up to date.
+    states, next_states, reward_rows : (steps, walkers)
+        They are filled in. The last is None where it would equal the first.
+    current : (walkers,), or None for independent samples
+        The states to go on from, or -1 for a new episode. It is kept up to date.
     choices : (steps, agents), or None if no agent has a choice
         Uniforms, each of which is replaced by the action that it draws.
-    ratios : (steps * walkers,), or None on policy
+    ratios : (steps, walkers), or None on policy
     rewards : (steps, agents), or None unless the actions themselves pay
         Both are filled in.
     """
     n_steps, n_walkers, _ = uniforms.shape
     for step in range(n_steps):
         for walker in range(n_walkers):  # the walkers' steps are independent, so the processor overlaps them
-            place = index(step * n_walkers + walker)
-            state = -1 if states is None else states[walker]
-            path.first[place] = state < 0
+            state = -1 if current is None else current[walker]
             if state < 0:
                 state = starting_state(dynamics, walker, uniforms[step, walker, START])
             summary = 0
@@ -206,15 +197,15 @@ def walk(
                     choices[step, index(agent)] = action = chosen - row * behavior.n_actions
                     summary += action * dynamics.strides[index(agent)]
                     if ratios is not None:
-                        ratios[place] = behavior.ratios[index(chosen)]
+                        ratios[step, walker] = behavior.ratios[index(chosen)]
             following, reward_row = transition(dynamics, walker, state, summary, uniforms[step, walker, OUTCOME])
             if rewards is not None and choices is not None:
                 pay(dynamics, state, choices[step], reward_row, rewards[step])
-            ends = dynamics.terminal[index(following)]
-            path.state[place], path.next_state[place], path.reward_row[place] = state, following, reward_row
-            path.discount[place] = 0.0 if ends else discount
-            if states is not None:
-                states[walker] = -1 if ends else following
+            states[step, walker], next_states[step, walker] = state, following
+            if reward_rows is not None:
+                reward_rows[step, walker] = reward_row
+            if current is not None:
+                current[walker] = -1 if dynamics.terminal[index(following)] else following
 
 
 def restart(dynamics: Dynamics, copies: Copies, copy: int) -> None:

@@ -1,9 +1,21 @@
-"""A network's random draws. Each is a hash of a key and a counter, so any step of any seed can be drawn alone."""
+"""Random draws as hashes of a key and a counter. Any can be drawn alone, and many at once in SIMD lanes."""
 
 import numpy as np
 from scipy.special import ndtri
 
 from mamdp_env.compiling import compiled
+
+
+class HashedUniforms:
+    """A stream of uniforms with the `random(out=)` of a NumPy generator, and several times its speed."""
+
+    def __init__(self, key: np.uint64) -> None:
+        self._key, self._drawn = key, 0
+
+    def random(self, *, out: np.ndarray) -> None:
+        """Fill a contiguous array with the next uniforms."""
+        compiled(_fill, splitmix)(self._key, self._drawn, out.reshape(-1))
+        self._drawn += out.size
 
 
 def splitmix(key: np.ndarray, counter: np.ndarray | np.uint64) -> np.ndarray:
@@ -47,6 +59,11 @@ def gaussians(keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
     step_keys = splitmix(keys[:, 2], steps.astype(np.uint64))
     bits = splitmix(step_keys[:, None], np.arange(size, dtype=np.uint64))
     return ndtri(((bits >> np.uint64(12)) + 0.5) / 2**52)
+
+
+def _fill(key: np.ndarray, first: int, uniforms: np.ndarray) -> None:
+    for place in range(len(uniforms)):
+        uniforms[place] = np.int64(splitmix(key, np.uint64(first + place)) >> np.uint64(11)) * 2.0**-53
 
 
 def _toss(

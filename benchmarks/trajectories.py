@@ -73,8 +73,8 @@ def compare(n_agents, n_features, n_states, sampling):
     target = own.features @ oracle.fixed_point(own)
     miss = own.features @ np.mean(scans[0](steps), axis=0) - target
     assert miss @ miss < 0.1 * target @ target, "the scan did not learn the target"
-    cost = ours[0] / steps / n_agents * 1e9
-    return f"| {n_agents} × {n_features} | {sampling} | {cost:.1f} ns | {ours[0] / ours[1]:.2f}× | {theirs / ours[0]:.1f}× |"
+    figures = f"{ours[0] / steps / n_agents * 1e9:.1f} ns | {ours[0] / ours[1]:.1f}× | {theirs / ours[0]:.1f}×"
+    return f"| {n_agents} × {n_features} | {sampling} | {figures} |"
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ def stream(seed: int, purpose: int, skip: int = 0) -> np.random.Generator:
 
 
 def transition_stream(seed: int, shared_state: bool) -> np.random.Generator | HashedUniforms:
-    """Return the seed's uniforms for starts and outcomes. A trajectory for each agent takes many, so they are hashed."""
+    """Return the seed's uniforms for starts and outcomes. Own trajectories take many, so theirs are hashed."""
     return stream(seed, TRANSITIONS) if shared_state else HashedUniforms(_key(seed, TRANSITIONS))
 
 

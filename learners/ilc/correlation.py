@@ -38,7 +38,7 @@ def sample_variances(variances: np.ndarray) -> np.ndarray:
 
 
 def bridge(signals: np.ndarray, correlation: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return `signals` with each NaN replaced by its conditional mean, and the share of its variance that this explains.
+    """Return `signals` with each NaN replaced by its conditional mean, and the share of variance that this explains.
 
     The signal is Markov, so only the nearest known sample on each side counts.
     """

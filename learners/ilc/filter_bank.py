@@ -49,7 +49,7 @@ class FilterBank:
         return responses
 
     def regressors(self, signals: np.ndarray) -> np.ndarray:
-        """Return the responses to each channel of `(agents, time, channels)`, as `(agents, channels × filters, time)`."""
+        """Return the responses to `(agents, time, channels)`, as `(agents, channels × filters, time)`."""
         return self(signals.swapaxes(1, 2)).reshape(len(signals), -1, signals.shape[1])
 
     def spectra(self, frequencies: np.ndarray) -> np.ndarray:

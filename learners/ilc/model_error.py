@@ -16,7 +16,10 @@ from learners.ilc.blocks import agent_blocks
 from learners.ilc.filter_bank import FilterBank
 from learners.ilc.regression import Regression, times
 
-LEAST_SCALE = 0.02  # of the bank's prior: the error that a model is suspected of while the trials show none
+FIRST_SCALE = 0.02  # of the bank's prior: the error that a model is suspected of before any trial shows one
+FIRST_COUNT = 0.03  # the number of weights that this suspicion counts for
+RANGE_FILTERS = 10  # neighbours in frequency, which share a scale
+DISCOUNT = 0.5  # on a range's own scale, so that chance alone does not sustain it
 MAX_ITERATIONS = 20
 
 
@@ -49,7 +52,7 @@ class ModelError:
     def empty(cls, bank: FilterBank, units: np.ndarray, pooled: bool, n_agents: int) -> Self:
         """Return the evidence before any trial."""
         shape = n_agents, len(units), len(units) * len(bank)
-        priors = np.tile(LEAST_SCALE * bank.prior, (2, len(units), len(units)))
+        priors = np.tile(FIRST_SCALE * bank.prior, (2, len(units), len(units)))
         return cls(bank, units, pooled, np.zeros((*shape, shape[-1])), np.zeros(shape), priors)
 
     def updated(self, regression: Regression, noise: np.ndarray) -> Self:
@@ -97,7 +100,7 @@ class ModelError:
         return np.maximum(variance, 0)
 
     def variance_spectrum(self, agents: slice, output_weights: np.ndarray) -> np.ndarray:
-        """Return the weighted variance of Δv as a quadratic form in v, `(agents, bank's frequencies, outputs, outputs)`."""
+        """Return the weighted variance of Δv as a quadratic form in v, `(agents, bands, outputs, outputs)`."""
         spectra = self.bank.band_spectra
         covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self.posterior.covariance[agents])
         n_outputs, n_filters = len(self.units), len(self.bank)
@@ -142,17 +145,20 @@ class ModelError:
         determined = determined.reshape(by_path)
         gain = np.maximum(np.mean(self.gains**2, axis=0), 1e-8)[:, None, None]  # errors are relative to it
 
-        def scale(filters: slice) -> np.ndarray:
+        def scale(filters: slice, suspicion: float) -> np.ndarray:
             """MacKay's update: the weights' squares over the number of them that the trials determine."""
-            total, count = (x[..., filters].sum(axis=-1, keepdims=True) for x in (squares, determined))
-            return np.maximum((total + LEAST_SCALE * gain) / (count + 1), LEAST_SCALE * gain)
+            total = squares[..., filters].sum(axis=-1, keepdims=True) + FIRST_COUNT * suspicion * gain
+            return total / (determined[..., filters].sum(axis=-1, keepdims=True) + FIRST_COUNT)
 
-        static, dynamic = scale(slice(1)), scale(slice(1, None))
+        static = scale(slice(1), FIRST_SCALE) * self.bank.prior[0]
+        # Above a range of frequencies that is clearly worse than the rest, the model is no better either.
+        dynamic = np.repeat(scale(slice(1, None), FIRST_SCALE), len(self.bank) - 1, axis=-1)
+        for start in range(0, len(self.bank) - 1, RANGE_FILTERS):
+            worse = DISCOUNT * scale(slice(1 + start, 1 + start + RANGE_FILTERS), 0)
+            dynamic[..., start:] = np.maximum(dynamic[..., start:], worse)
         # Friction can pass for any amount of dynamics, and to expect those everywhere would hold back every step.
-        dynamic = np.minimum(dynamic, np.maximum(gain, self.bank.prior[0] * static.sum(axis=0)))
-        return np.concatenate([static * self.bank.prior[0], dynamic * self.bank.prior[1:]], axis=-1).reshape(
-            self.priors.shape
-        )
+        dynamic = np.minimum(dynamic, np.maximum(gain, static.sum(axis=0))) * self.bank.prior[1:]
+        return np.concatenate([static, dynamic], axis=-1).reshape(self.priors.shape)
 
     @cached_property
     def _weights(self) -> np.ndarray:

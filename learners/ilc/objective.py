@@ -68,8 +68,10 @@ class Objective:
         return self._pull_back(self._corrected(response), doubt)
 
     def spectrum(self, size: int) -> np.ndarray:
-        """Return what `hessian` would be on a circle of `size` samples, `(agents or 1, frequencies, inputs, inputs)`."""
-        model = fft.rfft(self.plant.impulse_response, size, axis=0)[None]
+        """Approximate `hessian` on a circle of `size` samples, `(agents or 1, frequencies, inputs, inputs)`."""
+        taps = self.plant.impulse_response
+        taper = np.exp(-3 * np.arange(len(taps)) / self.plant.horizon)  # a response cut off would ripple
+        model = fft.rfft(taper[:, None, None] * taps, size, axis=0)[None]
         if self.correction is None:
             return _quadratic(model, np.diag(self.output_weights))
         factor = fft.rfft(self.correction.taps, size, axis=1)

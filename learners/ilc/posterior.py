@@ -42,6 +42,9 @@ def posterior_variance(evidence: Evidence, prior: Prior) -> np.ndarray:
 class Channel:
     """An output with no correlation in time, where each sample is a problem of its own. Arrays are `(agents, time)`."""
 
+    spectrum: np.ndarray = np.ones(1)
+    noise_spectrum: np.ndarray = np.ones(1)
+
     def __init__(self, shape: tuple[int, int], noise: float) -> None:
         self.noise = noise
         self.samples = Evidence.empty(shape)

@@ -25,7 +25,7 @@ class Projection:
     """Minimises the distance from the unconstrained optimum, in the objective's own metric, within the limits.
 
     The quadratic program uses the model's metric. With the states among its unknowns it is sparse, and its cost is
-    linear in the samples. Where the machine differs from the model, a few such programs are steps of an outer iteration.
+    linear in the samples. Where the machine differs from the model, a few programs are steps of an outer iteration.
     """
 
     def __init__(self, solver: Solver, limits: Limits) -> None:
@@ -35,6 +35,9 @@ class Projection:
         width = len(plant.system.a) + plant.n_inputs if plant.system else plant.shape[1]
         # Each sample of the sparse form costs about a cube of its width, and the dense form a cube of its size.
         self.dense = plant.shape[1] <= MAX_MATRIX and plant.shape[1] ** 3 < 100 * plant.horizon * width**3
+        static = plant.system is not None and not len(plant.system.a)
+        paths = plant.impulse_response[0] != 0
+        self._separable = static and paths.sum(axis=1).max() == 1 and np.isinf(limits.rate).all()
         limited = np.isfinite([limits.low, limits.high, limits.rate]).any()
         if limited and not self.dense and plant.horizon * width**2 > MAX_ENTRIES:
             raise ValueError(
@@ -51,6 +54,8 @@ class Projection:
         def hessian(step: np.ndarray) -> np.ndarray:
             return objective.hessian(step[None])[0] + lifted_penalty * step
 
+        if self._separable and objective.correction is None:
+            return self.limits.enforce(optimum, rest)
         gain = 1.0 if objective.correction is None else objective.correction.gain.item()
         nearest = self._descend(optimum, np.zeros_like(optimum), penalty / gain, rest)
         if objective.correction is None:

@@ -9,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
+from ilc_env.statistics import chi2_quantile
 from learners.ilc.blocks import agent_blocks
 from learners.ilc.filter_bank import FilterBank
 
-CLEARANCE = 6  # in power
+CLEARANCE = 3  # in power
+CERTAIN = 5  # standard deviations
 
 
 class Regression(NamedTuple):
@@ -35,6 +37,7 @@ def regress(
     effects: np.ndarray,
     past_errors: np.ndarray,
     past_noise: np.ndarray,
+    noise: np.ndarray,
     correlation: np.ndarray,
 ) -> Regression | None:
     """Regress the `effects` of `steps` on the bank's responses to them. Return None if no step counts.
@@ -45,41 +48,51 @@ def regress(
         The last two are NaN where unknown.
     past_noise : (agents, outputs)
         The variance of the noise in `past_errors`.
-    correlation : (outputs,)
-        The noise's correlation in time.
+    noise, correlation : (outputs,)
+        The variance of one trial's noise, and its correlation in time.
     """
     n_agents, horizon, n_outputs = steps.shape
-    step_power, error_power = (_band_powers(bank, _by_output(x, correlation)) for x in (steps, past_errors))
+    past_errors = np.nan_to_num(_by_output(past_errors, correlation))
+    step_power = _band_powers(bank, _by_output(steps, correlation))
+    error_power = _band_powers(bank, past_errors)
     widths = np.diff(bank.band_edges) / np.pi
     noise_power = past_noise[..., None] * widths
-    stands_out = (np.maximum(step_power, error_power) > CLEARANCE * noise_power) & (noise_power > 0)
+    threshold = _threshold(horizon * widths, CERTAIN - 1)
+    stands_out = (np.maximum(step_power, error_power) > threshold * noise_power) & (noise_power > 0)
     chosen = np.flatnonzero(stands_out.any(axis=(1, 2)) & steps.any(axis=(1, 2)))
     if not len(chosen):
         return None
 
     effects = _by_output(effects, correlation)
     seen = ~np.isnan(effects)
+    seen[:, correlation != 0, 0] = False  # whitening needs the sample before
     effects = np.where(seen, effects, 0)
     samples = seen.sum(axis=2)
     size = n_outputs * len(bank)
     gram, moment = np.zeros((n_agents, n_outputs, size, size)), np.zeros((n_agents, n_outputs, size))
     for block in agent_blocks(len(chosen), max(horizon, 8 * size) * size):
         agents = chosen[block]
-        responses = bank.regressors(steps[agents])
         for output, rho in enumerate(correlation):
-            rows = _whitened(responses, rho)
-            if not seen[agents, output].all():
-                rows = rows * seen[agents, output, None]
+            rows = bank.regressors(_whitened(steps[agents].swapaxes(1, 2), rho).swapaxes(1, 2))
+            unseen_agents, unseen_times = np.nonzero(~seen[agents, output])
+            rows[unseen_agents, :, unseen_times] = 0
             # The filters are orthonormal, so these energies are the step's power spectrum.
             energies, directions = np.linalg.eigh(rows @ rows.swapaxes(1, 2))
             directions = directions.swapaxes(1, 2)
             filters = directions.reshape(len(agents), size, n_outputs, -1)
             gains = (filters @ bank.band_spectra.real.T) ** 2 + (filters @ bank.band_spectra.imag.T) ** 2
-            clear = energies > CLEARANCE * (samples * past_noise)[agents, output, None]
-            clear |= np.einsum("adob,aob->ad", gains, (error_power - CLEARANCE * noise_power)[agents]) > 0
+            shape = gains.sum(axis=2)
+            threshold = _threshold(horizon * (shape @ widths) ** 2 / (shape**2 @ widths + 1e-300), CERTAIN)
+            clear = energies > threshold * (samples * past_noise)[agents, output, None]
+            of_error, of_noise = (np.einsum("adob,aob->ad", gains, x[agents]) for x in (error_power, noise_power))
+            clear |= of_error > threshold * of_noise
             clear &= energies > 1e-14 * energies[:, -1:]
             directions = directions * clear[..., None]
             projections = times(directions, times(rows, effects[agents, output]))
+            # Where a step counts, the share of the past error that was noise is known, and is put back.
+            fresh = np.minimum(past_noise[agents, output, None] / noise[output], 1)
+            share = fresh * of_noise / np.maximum(of_error, CLEARANCE * of_noise + 1e-300)
+            projections += share * times(directions, times(rows, past_errors[agents, output]))
             gram[agents, output] = directions.swapaxes(1, 2) * energies[:, None] @ directions
             moment[agents, output] = times(directions.swapaxes(1, 2), projections)
     return Regression(gram, moment, np.vecdot(effects, effects), samples) if gram.any() else None
@@ -90,10 +103,15 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 
 
+def _threshold(samples: np.ndarray, deviations: float) -> np.ndarray:
+    """Return the power, over the noise's, that stands clear in a band which is worth this many samples."""
+    return np.maximum(CLEARANCE, chi2_quantile(np.maximum(samples, 1), deviations))
+
+
 def _band_powers(bank: FilterBank, signals: np.ndarray) -> np.ndarray:
     """Return how the mean square of `signals` `(..., time)` splits among the bank's bands."""
     horizon = signals.shape[-1]
-    power = np.abs(fft.fft(np.nan_to_num(signals))) ** 2 / horizon**2
+    power = np.abs(fft.fft(signals)) ** 2 / horizon**2
     # Each bin's power is spread evenly over its width, and the negative frequencies mirror the positive ones.
     place = bank.band_edges * horizon / (2 * np.pi) + 0.5
     bins = np.minimum(place.astype(int), horizon - 1)
@@ -112,5 +130,4 @@ def _whitened(signals: np.ndarray, correlation: float) -> np.ndarray:
         return signals
     whitened = signals.copy()
     whitened[..., 1:] -= correlation * signals[..., :-1]
-    whitened[..., 1:] /= np.sqrt(1 - correlation**2)
-    return whitened
+    return whitened / np.sqrt(1 - correlation**2)

@@ -16,6 +16,7 @@ from learners.ilc.model_error import ModelError
 from learners.ilc.objective import Correction
 from learners.ilc.planner import Planner
 from learners.ilc.regression import regress
+from learners.ilc.spectrum import without_noise
 from learners.ilc.trust import FULL_TRUST, Trust
 
 FIRST_DOUBT = 0.05**2  # of the first step, which no trial has tested
@@ -133,7 +134,13 @@ class RobustTeam(KalmanTeam):
         units, correlation = self.briefing.output_sizes, np.asarray(self.briefing.noise_correlation)
         past_noise = np.nan_to_num(mean(variance + 0 * effects, axis=1))
         regression = regress(
-            self._bank, step / units, effects / units, past / units, past_noise / units**2, correlation
+            self._bank,
+            step / units,
+            effects / units,
+            past / units,
+            past_noise / units**2,
+            self._noise / units**2,
+            correlation,
         )
         if regression is None:
             return self._error
@@ -210,6 +217,13 @@ class RobustTeam(KalmanTeam):
 
     def _expected(self, inputs: np.ndarray) -> np.ndarray:
         return self._disturbances() + self._response(inputs) + self._deviation(inputs)
+
+    def _correctable(self, inputs: np.ndarray) -> np.ndarray:
+        disturbances, _, _, priors = self._solution()
+        errors = self._expected(inputs) - disturbances
+        for index, (channel, prior) in enumerate(zip(self._channels, priors, strict=True)):
+            errors[..., index] += without_noise(channel, prior, disturbances[..., index])
+        return errors
 
     def _variance(self, inputs: np.ndarray) -> np.ndarray:
         variables = self._variables

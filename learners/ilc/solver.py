@@ -108,8 +108,14 @@ class Solver:
         spectrum = objective.spectrum(size) + penalty[:, None, :, None] * np.eye(n_inputs)
         inverse = 1 / spectrum.real if n_inputs == 1 else np.linalg.inv(spectrum)
 
+        # The last inputs, by their dead time, reach no output within the trial and feel only the penalty.
+        dead_time = self.plant.impulse_response.any(axis=1).argmax(axis=0)
+        late = np.arange(horizon)[:, None] >= horizon - dead_time
+
         def precondition(residual: np.ndarray) -> np.ndarray:
-            spectra = fft.rfft(residual.reshape(-1, horizon, n_inputs), size, axis=1)
-            return fft.irfft(matvec(inverse, spectra), size, axis=1)[:, :horizon].reshape(residual.shape)
+            samples = residual.reshape(-1, horizon, n_inputs)
+            spectra = fft.rfft(samples * ~late, size, axis=1)
+            filtered = fft.irfft(matvec(inverse, spectra), size, axis=1)[:, :horizon]
+            return np.where(late, samples / penalty[:, None], filtered).reshape(residual.shape)
 
         return precondition

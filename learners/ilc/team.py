@@ -96,7 +96,7 @@ class ILCTeam(ABC):
         if self._planned is None:
             variables, weights = self._variables, self._planner.output_weights
             start, step_size = self._start()
-            errors = self._expected(start)
+            errors = self._correctable(start)
             position = Position(
                 np.arange(len(start)),
                 start,
@@ -114,7 +114,7 @@ class ILCTeam(ABC):
         return self._planned.copy()
 
     def predict(self, inputs: ArrayLike) -> np.ndarray:
-        """Return the errors `(agents, lifted outputs)` expected of `inputs` `(agents, lifted inputs)`, without noise."""
+        """Return the errors `(agents, lifted outputs)` expected of `inputs` `(agents, lifted inputs)`."""
         inputs = self._signal("inputs", inputs, self.briefing.lifted_inputs, self.briefing.n_inputs)
         return self._expected(inputs).reshape(len(inputs), -1)
 
@@ -122,7 +122,7 @@ class ILCTeam(ABC):
     def predicted_error(self) -> np.ndarray:
         """The RMS error `(agents,)` expected of `next_inputs()`, with what is unknown but without the trial's noise."""
         inputs = self.next_inputs()
-        return np.sqrt(np.mean(self._expected(inputs) ** 2 + self._variance(inputs), axis=(1, 2)))
+        return np.sqrt(np.mean(self._correctable(inputs) ** 2 + self._variance(inputs), axis=(1, 2)))
 
     def model_error(self, hertz: ArrayLike) -> np.ndarray:
         """Return the real response over the model's, minus 1. It is 0 for a learner that takes the model to be right.
@@ -223,6 +223,10 @@ class ILCTeam(ABC):
 
     def _expected(self, inputs: np.ndarray) -> np.ndarray:
         return (self.estimate + self.briefing.response(inputs)).reshape(self._shape)
+
+    def _correctable(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the part of `_expected` that the next input is to cancel."""
+        return self._expected(inputs)
 
     def _variance(self, inputs: np.ndarray) -> np.ndarray:
         """Return the variance of the error in `_expected`: by default that of one trial's noise."""

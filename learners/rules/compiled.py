@@ -8,7 +8,7 @@ import numpy as np
 from learners.rules import feeds
 from learners.rules.channel import Arrays
 from learners.rules.compiler.exchange import Mean, Wiring, link_tables
-from learners.rules.compiler.kernel import Kernel, compile_kernel
+from learners.rules.compiler.kernel import Form, Kernel, compile_kernel
 from learners.rules.compiler.layout import Layout
 from learners.rules.inputs import PEERS
 from learners.rules.rule import Rule
@@ -55,8 +55,8 @@ class CompiledStepper(Stepper):
             views[name] = padded[..., :columns]
         return views
 
-    def _store(self, new: feeds.Feeds) -> None:
-        super()._store({label: np.ascontiguousarray(values) for label, values in new.items()})
+    def _store(self, new: feeds.Feeds, kind: str) -> None:
+        super()._store({label: np.ascontiguousarray(values) for label, values in new.items()}, kind)
         if self._kernel is not None:
             self._point_to(new)
 
@@ -65,17 +65,18 @@ class CompiledStepper(Stepper):
             period = self.rule.network.period
             stop = min(stop, (self.step + 1) // period * period + period - 1)
             if self._channel.turn(self.step) is not None or feeds.FORGED not in self._feeds:
-                self._store({feeds.FORGED: self._channel.forgeries(self.messages(), self.step)[:, None]})
+                self._store({feeds.FORGED: self._channel.forgeries(self.messages(), self.step)[:, None]}, feeds.SEEDED)
         kernel = self._kernel or self._compile()
-        self._arguments[self._start] = self.step
-        self._arguments[self._stop] = stop
+        arguments = self._arguments
+        arguments[0], arguments[1] = self.step, stop
+        arguments[2], arguments[3] = self._first_steps.values()
         kernel.run(self._address)
         self.step = stop
 
     def _compile(self) -> Kernel:
         network, layout = self.rule.network, self._layouts["ring"]
         wiring = Wiring.of(network, scattered=network.n_agents * layout.size > CACHED_FLOATS)
-        self._forms = {label: _form(label, values) for label, (values, _) in self._feeds.items()}
+        self._forms = {label: Form.of(label, *feed) for label, feed in self._feeds.items()}
         forms, traces = frozenset(self._forms.items()), self._layouts["traces"] if self.traces else None
         with _COMPILING:
             kernel = compile_kernel(self._tape, layout, wiring, forms, traces)
@@ -92,7 +93,6 @@ class CompiledStepper(Stepper):
         }
         arguments = np.array([numbers.get(name, 0) for name in kernel.arguments], np.int64)
         self._positions = {name: position for position, name in enumerate(kernel.arguments)}
-        self._start, self._stop = self._positions["start"], self._positions["stop"]
         self._arguments, self._address = arguments.data, arguments.ctypes.data
         self._kernel = kernel
         self._point_to(self._feeds)
@@ -103,13 +103,12 @@ class CompiledStepper(Stepper):
 
     def _point_to(self, labels: Iterable[str]) -> None:
         for label in self._positions.keys() & labels:
-            values, first_step = self._feeds[label]
-            if _form(label, values) != self._forms[label]:
+            values, kind = self._feeds[label]
+            if Form.of(label, values, kind) != self._forms[label]:
                 self._kernel = None
             n_seeds, n_steps, n_agents, size = values.shape
             numbers = {
                 label: values.ctypes.data,
-                f"{label} first": first_step,
                 f"{label} seed stride": (n_seeds > 1) * n_steps * n_agents * size,
                 f"{label} step stride": (n_steps > 1) * n_agents * size,
             }
@@ -137,11 +136,6 @@ class CompiledStepper(Stepper):
         if not np.allclose(found, expected, rtol=1e-6, atol=1e-9 * scale, equal_nan=True):
             self._kernel = None
             raise ArithmeticError(f'{self.rule.name}: the compiled rule and NumPy disagree; use engine="numpy"')
-
-
-def _form(label: str, values: np.ndarray) -> tuple[int, bool]:
-    """The links' count stays out of the form, so that networks of any size share a kernel."""
-    return 0 if label == feeds.DELIVERED else values.shape[3], values.shape[2] > 1
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:

@@ -14,6 +14,8 @@ from mamdp_env.briefing import Samples
 Feeds = dict[str, np.ndarray]
 
 DELIVERED, FORGED, COPY = "channel.delivered", "channel.forged", "rollout.copy"
+#: Where a feed comes from: a sampler or a team, or else the seed and the step. Each kind has a first step of its own.
+SUPPLIED, SEEDED = "supplied", "seeded"
 ONE = np.ones((1, 1, 1, 1))
 
 

@@ -38,7 +38,9 @@ class Stepper:
         self._batch = len(seeds), len(range(rule.network.n_agents)[agents])
         self._slots = rule.network.delay + 2
         self._channel = Channel(rule.network, seeds, agents)
-        self._feeds: dict[str, tuple[np.ndarray, int]] = {}  # each with its first step
+        self._feeds: dict[str, tuple[np.ndarray, str]] = {}  # each with its kind
+        self._first_steps = {feeds.SUPPLIED: 0, feeds.SEEDED: 0}
+        self._samples: feeds.Feeds = {}
         self._seeded_until = 0
         self.traces: Arrays = {}
         self.ring = self._allocate("ring", rule.names, (self._slots, *self._batch))
@@ -52,8 +54,13 @@ class Stepper:
         return max(1, min(BLOCK_FLOATS // floats_a_step, BLOCK_WORK // self.rule.size) // len(self.seeds))
 
     def supply(self, samples: feeds.Feeds) -> None:
-        """Take the samples of the coming steps."""
-        self._store(feeds.centralized_feeds(self.rule, samples) if self.rule.learner.centralized else samples)
+        """Take the samples of the coming steps. They may be the same contiguous arrays as before, filled anew."""
+        self._first_steps[feeds.SUPPLIED] = self.step
+        if self.rule.learner.centralized:
+            samples = feeds.centralized_feeds(self.rule, samples)
+        if samples is not self._samples:
+            self._samples = samples
+            self._store(samples, feeds.SUPPLIED)
 
     def advance(self, steps: int) -> None:
         """Take this many steps."""
@@ -110,13 +117,14 @@ class Stepper:
     def _allocate(self, purpose: str, names: Iterable[str], batch: tuple[int, ...]) -> Arrays:
         return {name: np.zeros(batch + np.atleast_2d(self.rule.initial[name]).shape) for name in names}
 
-    def _store(self, new: feeds.Feeds) -> None:
-        self._feeds.update({label: (values, self.step) for label, values in new.items()})
+    def _store(self, new: feeds.Feeds, kind: str) -> None:
+        self._feeds.update({label: (values, kind) for label, values in new.items()})
 
     def _look_ahead(self, needed: int) -> None:
         ahead = LOOK_AHEAD if all(map(is_closed_form, self.rule.schedules.values())) else 0
         count = min(max(needed, ahead), self.most_steps(feeds.seeded_floats(self.rule)))
-        self._store(feeds.seeded_feeds(self.rule, self.seeds, self.step, count))
+        self._store(feeds.seeded_feeds(self.rule, self.seeds, self.step, count), feeds.SEEDED)
+        self._first_steps[feeds.SEEDED] = self.step
         self._seeded_until = self.step + count
 
     def _run(self, stop: int) -> None:
@@ -156,12 +164,12 @@ class Stepper:
 
     def _fed(self, label: str) -> np.ndarray:
         """Return this step's part of a feed, as `(seeds, agents, size)`."""
-        values, first_step = self._feeds[label]
+        values, kind = self._feeds[label]
         if values.shape[2] > 1:
             values = values[:, :, self.agents]
         if f"{label} rows" in self._feeds:
             return values[0, self._fed(f"{label} rows")[..., 0], np.arange(values.shape[2])]
-        return values[:, self.step - first_step if values.shape[1] > 1 else 0]
+        return values[:, self.step - self._first_steps[kind] if values.shape[1] > 1 else 0]
 
     def _each_agent(self, call: Call, read: Read, batch: tuple[int, ...]) -> list[np.ndarray]:
         """Show the learner one agent's values at a time, as copies that lead to no other agent's."""

@@ -28,10 +28,13 @@ def _as_number(compare: np.ufunc) -> Callable:
 
 def _ridge_solve(matrix: np.ndarray, vector: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     """Solve the augmented system for the scaled residual and x. The normal equations would square the conditioning."""
-    matrix, diagonal, _ = np.broadcast_arrays(matrix, ridge * np.eye(matrix.shape[-1]), vector)
-    system = np.block([[diagonal, matrix], [matrix.mT, -diagonal]])
-    right_side = np.concatenate([vector, np.zeros_like(vector)], axis=-1)
-    return np.linalg.solve(system, right_side.mT).mT[..., matrix.shape[-1] :]
+    size = matrix.shape[-1]
+    system = np.zeros((*np.broadcast(matrix, ridge).shape[:-2], 2 * size, 2 * size))
+    system[..., :size, size:] = matrix
+    system[..., size:, :size] = matrix.mT
+    np.einsum("...ii->...i", system)[:] = ridge[..., 0] * np.repeat([1, -1], size)
+    right_side = np.concatenate([vector, np.zeros(vector.shape)], axis=-1)
+    return np.linalg.solve(system, right_side.mT).mT[..., size:]
 
 
 def _top_k(x: np.ndarray, k: np.ndarray) -> np.ndarray:

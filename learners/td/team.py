@@ -15,7 +15,7 @@ from learners.rules.feeds import Feeds
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
 from learners.storage import load_arrays, save_arrays
-from learners.td.rollouts import SingleStep, checked_rollout
+from learners.td.rollouts import StepBuffer, checked_rollout
 from mamdp_env.briefing import Briefing, Observations
 
 #: Steps for which a `feature_norm` that was not stated is taken to be at least 1. The first few features may be tiny by
@@ -49,8 +49,10 @@ class TDTeam:
         self._rng = briefing.action_stream(seed)
         self._seeds = [int(seed)]
         self._stepper = _fastest_stepper(rule, self._seeds)
-        self._single = SingleStep(briefing)
-        self._supplied: Feeds = {}
+        self._one_step = StepBuffer(briefing)
+        self._vector_step = StepBuffer(briefing, n_copies=1)
+        # Where the tape cannot tell which variables are traces, each copy's rows must be episodes of their own.
+        self._hidden_traces = rule.reads("first") and not rule.traces
         self._estimate: np.ndarray | None = None
         self._longest = briefing.feature_norm or 0.0
         self._ignores_ratio = not rule.reads("ratio")
@@ -143,15 +145,9 @@ class TDTeam:
         ratio : (...), optional
             Off policy, the importance ratio π/μ of the action taken.
         """
-        if ratio is not None and self._ignores_ratio and np.any(np.not_equal(ratio, 1)):
-            self._ignores_ratio = False  # say it once
-            message = f"{self._rule.name} never reads sample.ratio, so off policy it is biased; ConsensusGTD is not."
-            warnings.warn(message, LearnerWarning, stacklevel=2)
         transition = phi, rewards, next_phi, terminated, truncated, valid, ratio
-        if self._single.fill(transition, self._first, self._longest):
-            self._learn(self._single.feeds, 1)
+        if self._learn_step(self._one_step, transition):
             return
-
         rollout = checked_rollout(self.briefing, *transition)
         n_copies = rollout.valid.shape[1]
         if not rollout.valid.size:
@@ -159,8 +155,8 @@ class TDTeam:
         if n_copies != len(self._first):
             self._first = np.ones((n_copies, self._first.shape[1]), bool)
             self._stepper.keep_traces(n_copies)
-        # Where the tape cannot tell which variables are traces, each copy's rows must be episodes of their own.
-        by_copy = n_copies > 1 and self._rule.reads("first") and not self._rule.traces
+        self._check_ratio(None if ratio is None else rollout.ratio[rollout.valid])
+        by_copy = n_copies > 1 and self._hidden_traces
         first = rollout.first(self._first | by_copy)
         self._learn_rows(rollout.feeds(self.briefing.discount, first[:-1], by_copy))
         self._first = first[-1].copy()
@@ -199,10 +195,7 @@ class TDTeam:
         """
         step: tuple = observations, rewards, next_observations, terminations, truncations
         if isinstance(observations, np.ndarray):
-            resetting = self._resetting if len(self._resetting) == len(observations) else None
-            parts = self.briefing.transition(*step, ended=resetting)._asdict()
-            self.update(**{name: np.asarray(x)[None] for name, x in parts.items() if x is not None})
-            self._resetting = np.logical_or(step[3], step[4])
+            self._observe_copies(step)
             return
         transition = self.briefing.transition(*step)
         following = np.asarray(transition.next_phi).tobytes()
@@ -237,6 +230,34 @@ class TDTeam:
             self._estimate = estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
         return self._estimate
 
+    def _observe_copies(self, step: tuple) -> None:
+        observations, rewards, next_observations, terminations, truncations = step
+        n_copies = len(observations)
+        resetting = self._resetting if len(self._resetting) == n_copies else np.zeros(n_copies, bool)
+        transition = self.briefing.transition(
+            observations, rewards, next_observations, terminations, truncations, resetting
+        )
+        if self._vector_step.n_copies != n_copies:
+            self._vector_step = StepBuffer(self.briefing, n_copies)
+        if self._hidden_traces or not self._learn_step(self._vector_step, transition):
+            self.update(**{name: np.asarray(x)[None] for name, x in transition._asdict().items() if x is not None})
+        self._resetting = np.logical_or(terminations, truncations)
+
+    def _learn_step(self, buffer: StepBuffer, transition: tuple) -> bool:
+        """Learn the fast way, if the buffer takes these arguments of `update`."""
+        crosses_warm_up = self._stepper.step < WARM_UP < self._stepper.step + buffer.n_copies
+        rows = 0 if crosses_warm_up else buffer.fill(transition, self._first, self._longest)
+        if rows:
+            self._check_ratio(transition[-1])
+            self._learn(buffer.feeds, rows)
+        return rows > 0
+
+    def _check_ratio(self, ratio: ArrayLike | None) -> None:
+        if self._ignores_ratio and ratio is not None and np.any(np.not_equal(ratio, 1)):
+            self._ignores_ratio = False  # say it once
+            message = f"{self._rule.name} never reads sample.ratio, so off policy it is biased; ConsensusGTD is not."
+            warnings.warn(message, LearnerWarning, stacklevel=1)
+
     def _learn_rows(self, feeds: Feeds) -> None:
         """Learn in stretches, within each of which the default step size respects one bound on the features."""
         phi, next_phi, ratio = feeds["sample.phi"][0], feeds["sample.next_phi"][0], feeds["sample.ratio"][0, ..., 0]
@@ -258,9 +279,7 @@ class TDTeam:
         feature_norm = max(self._longest, 1.0) if warming_up else self._longest or 1.0
         if feature_norm != rule.feature_norm:
             self._set_feature_norm(feature_norm)
-        if feeds is not self._supplied or rule.learner.centralized:  # which derives its own feeds from these
-            stepper.supply(feeds)
-            self._supplied = feeds
+        stepper.supply(feeds)
         self._estimate = None
         stepper.advance(steps)
 

@@ -8,16 +8,35 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from learners.rules.compiler.exchange import Exchange, Wiring
 from learners.rules.compiler.lanes import Code, Operand
 from learners.rules.compiler.layout import Layout, Place, Walker
-from learners.rules.feeds import COPY
+from learners.rules.feeds import COPY, DELIVERED, SEEDED, SUPPLIED
 from learners.rules.inputs import MATRIX, PEERS, SCALAR, VECTOR
 from learners.rules.tape import Node, Tape
 
-#: What the code may assume of each feed, by label: the size of its values, and whether it has them for each agent.
-Forms = frozenset[tuple[str, tuple[int, bool]]]
+#: A kernel's first arguments, which change in each call: the steps to take, and the first step of each kind of feed.
+LEADING_ARGUMENTS = ("start", "stop", SUPPLIED, SEEDED)
+
+
+class Form(NamedTuple):
+    """What the code may assume of a feed."""
+
+    kind: str
+    size: int
+    per_agent: bool
+
+    @classmethod
+    def of(cls, label: str, values: np.ndarray, kind: str) -> "Form":
+        """The number of links stays out of it, so that networks of any size share a kernel."""
+        return cls(kind, 0 if label == DELIVERED else values.shape[3], values.shape[2] > 1)
+
+
+Forms = frozenset[tuple[str, Form]]
 
 
 @dataclass
@@ -57,7 +76,7 @@ class _Writer:
 
     def write(self) -> Code:
         code = self.code
-        start, stop = code.argument("start"), code.argument("stop")
+        start, stop, *_ = map(code.argument, LEADING_ARGUMENTS)
         with code.loop(0, code.argument("seeds")) as self.seed, code.loop(start, stop) as self.step:
             self.swap_traces(self.slot(0), into_store=False)
             if self.wiring.periodic and self.received:
@@ -95,13 +114,13 @@ class _Writer:
     def locate(self, label: str, kind: type, agent: Operand | int) -> Operand:
         """Return the address of an agent's part of a feed in this step."""
         code = self.code
-        size, per_agent = self.forms[label]
+        origin, size, per_agent = self.forms[label]
         stride = code.integer("mul", code.argument("agents"), size) if per_agent else size
         pointer = code.at(code.argument(label, kind), self.seed, code.argument(f"{label} seed stride"))
         if f"{label} rows" in self.forms:
             pointer = code.at(pointer, code.look_up(self.locate(f"{label} rows", int, agent)), stride)
         else:
-            step = code.integer("sub", self.step, code.argument(f"{label} first"))
+            step = code.integer("sub", self.step, code.argument(origin))
             pointer = code.at(pointer, step, code.argument(f"{label} step stride"))
         return code.at(pointer, agent, size * per_agent)
 

@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import subprocess
 import sys
 import warnings
@@ -343,3 +344,20 @@ def test_a_million_features_do_not_overflow_the_stack():
     for _ in range(2):
         team.update(phi, [1.0], phi)
     assert team.values(phi) == 0.5 + 0.5 * (1 - 0.25)
+
+
+@pytest.mark.parametrize("shared_state", [True, False])
+def test_observing_copies_is_updating_from_their_rollout(shared_state):
+    problem = problems.boyan_chain(nx.path_graph(3)).replace(shared_state=shared_state)
+    envs = mamdp_env.vector_env(problem, num_envs=7, max_cycles=9)
+    briefing = dataclasses.replace(envs.briefing, feature_norm=None)
+    observing, updating = (OffPolicyTraces().start(briefing) for _ in range(2))
+    (observations, _), ended, transitions = envs.reset(seed=0), np.zeros(7, bool), []
+    for _ in range(50):
+        actions = observing.act(observations)
+        following, rewards, terminations, truncations, _ = envs.step(actions)
+        observing.observe(observations, actions, rewards, following, terminations, truncations)
+        transitions.append(briefing.transition(observations, rewards, following, terminations, truncations, ended))
+        observations, ended = following, terminations | truncations
+    updating.update(*(None if part[0] is None else np.array(part) for part in zip(*transitions, strict=True)))
+    assert_array_equal(observing.estimate, updating.estimate)

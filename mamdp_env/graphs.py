@@ -30,7 +30,7 @@ class Topology(NamedTuple):
 
     graphs: list[sparse.csr_array]
     mixings: list[sparse.csr_array]
-    names: list[Hashable] | None
+    names: Sequence[Hashable] | None
 
     @classmethod
     def of(cls, graph: Graph | Sequence[Graph], mixing: Table | Sequence[Table] | None) -> "Topology":
@@ -60,12 +60,18 @@ class Topology(NamedTuple):
             weights = [] if mixing is None else [_matrix("mixing", table, labels) for table in _in_turn(mixing)]
         if weights and len(weights) != len(graphs):
             raise ValueError(f"mixing: expected a matrix for each of {len(graphs)} graphs, got {len(weights)}")
+        weights = [_checked_mixing(*pair) for pair in zip(weights, graphs, strict=False)]
+        if len(weights) == 1 and _is_periodic(weights[0]):
+            raise ValueError(
+                "mixing: the weights are periodic, so values go round the agents and never agree; let each agent keep "
+                "some weight for itself, as (W + I) / 2 does, or pass W > 0 as the network for the Metropolis weights"
+            )
         if len(graphs) > 1 and not is_connected(graphs):
             raise ValueError(
                 "network: the graphs are disconnected even when taken together; "
                 "add links until a path leads from every agent to every other"
             )
-        return cls(graphs, [_checked_mixing(*pair) for pair in zip(weights, graphs, strict=False)], names)
+        return cls(graphs, weights, names or labels.names)
 
 
 def _in_turn(graphs: Graph | Sequence[Graph]) -> list[Graph]:
@@ -134,9 +140,18 @@ def _links(matrix: sparse.sparray) -> sparse.csr_array:
 
 
 def _are_weights(matrices: Sequence[sparse.csr_array]) -> bool:
-    """Doubly stochastic matrices with fractional entries are mixing weights, not adjacency matrices."""
+    """Doubly stochastic matrices with fractional entries are mixing weights, not adjacency matrices.
+
+    Those that were typed with a few digits count too, so that they are refused and not silently taken for a graph.
+    """
     fractional = any((matrix.data % 1).any() for matrix in matrices)
-    return fractional and all(is_stochastic(matrix) and is_stochastic(matrix.T) for matrix in matrices)
+    return fractional and all(np.allclose([x.sum(axis=0), x.sum(axis=1)], 1, atol=0.02) for x in matrices)
+
+
+def _is_periodic(weights: sparse.csr_array) -> bool:
+    if weights.diagonal().any() or not is_connected([weights]):
+        return False
+    return not nx.is_aperiodic(nx.from_scipy_sparse_array(weights, create_using=nx.DiGraph))
 
 
 def _checked_mixing(weights: sparse.csr_array, graph: sparse.csr_array) -> sparse.csr_array:
@@ -148,7 +163,7 @@ def _checked_mixing(weights: sparse.csr_array, graph: sparse.csr_array) -> spars
     if not is_stochastic(weights):
         totals = weights.sum(axis=1)
         agent = np.abs(totals - 1).argmax()
-        remedy = "its columns do, so transpose it" if is_stochastic(weights.T) else "it must be stochastic"
+        remedy = "its columns do, so transpose it" if is_stochastic(weights.T) else "divide each row by its sum"
         raise ValueError(f"mixing: agent {agent}'s row sums to {totals[agent]:.9g}, not 1; {remedy}")
     strays = np.column_stack((_links(weights) > graph).nonzero())
     if len(strays):

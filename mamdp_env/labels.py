@@ -16,7 +16,7 @@ class Labels:
 
     def __init__(self, meaning: str, names: Iterable[object] | None = None) -> None:
         self._meaning = meaning
-        self._names = None if names is None else [str(name) for name in names]
+        self.names = None if names is None else [str(name) for name in names]
         self._other_orders: dict[frozenset[str], list[str]] = {}
 
     @classmethod
@@ -31,7 +31,7 @@ class Labels:
     def positions(self, name: str, labels: list[str]) -> list[int]:
         """Return where each of the names stands among a table's labels."""
         numbers = _numbers(len(labels))
-        names = self._names or numbers
+        names = self.names or numbers
         position_of = {label: position for position, label in enumerate(labels)}
         if labels in (names, numbers) or len(labels) != len(names):  # a wrong length is reported later
             return list(range(len(labels)))

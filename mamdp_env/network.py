@@ -17,7 +17,7 @@ from scipy.sparse.linalg import eigsh
 from mamdp_env import hashing, validation
 from mamdp_env.graphs import Graph, Server, Topology, is_connected, is_stochastic, is_symmetric
 from mamdp_env.streams import network_keys
-from mamdp_env.validation import Table
+from mamdp_env.validation import Table, counted
 
 FAULTS = ("link_failure", "message_loss", "period")
 FLAWS = (*FAULTS, "delay", "switching", "byzantine", "directed", "disconnected", "unbalanced")
@@ -85,7 +85,7 @@ class Network:
         for name in ("link_failure", "message_loss"):
             if validation.fraction(name, getattr(self, name)) == 1:
                 raise ValueError(f"{name}: at 1 no message ever arrives; use a probability below 1")
-        if not callable(self.attack) and self.attack not in ATTACKS:
+        if not callable(self.attack) and str(self.attack) not in ATTACKS:
             raise ValueError(f"attack: expected one of {', '.join(ATTACKS)}, or a function; got {self.attack!r}")
         topology = Topology.of(self.graph, self.mixing)
         attackers = validation.members("byzantine", self.byzantine, topology.graphs[0].shape[0], "agents")
@@ -142,10 +142,11 @@ class Network:
                 settings.append(f"{setting.name}={getattr(value, '__name__', None) or repr(value)}")
         if self.is_server:
             return f"Network.server({', '.join([str(self.n_agents), *settings])})"
-        links = f"{self.n_links // 2} links" if is_symmetric(self.incoming) else f"{self.n_links} one-way links"
+        both_ways = is_symmetric(self.incoming)
+        links = counted(self.n_links // 2, "link") if both_ways else counted(self.n_links, "one-way link")
         turns = [f"{self.n_turns} graphs in turn"] if self.n_turns > 1 else []
         weights = ["given mixing"] if self.topology.mixings else []
-        return f"Network({', '.join([f'{self.n_agents} agents', links, *turns, *weights, *settings])})"
+        return f"Network({', '.join([counted(self.n_agents, 'agent'), links, *turns, *weights, *settings])})"
 
     @property
     def n_agents(self) -> int:

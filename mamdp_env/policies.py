@@ -35,21 +35,22 @@ def tabulate(
             "policy: no agent has a choice here, since the policy is part of the chain; use Problem.from_tables, "
             "or replace(policy=...) on a problem from Gymnasium"
         )
-    policies = _one_each(policy, problem.n_agents)
+    policies = _one_each(policy, problem)
     functions = [policy for policy in policies if callable(policy)]
     if len(functions) == len(policies):
         layout = Layout(problem, validation.count("message_size", message_size, least=0), dtype)
         return _ask(problem, functions, layout, functools.partial(_probes, problem, show_actions, message_size))
     if functions:
         raise ValueError("policy: give every agent a table, or every agent a function")
-    tables = [_as_array(table) for table in policies]
+    tables = [_as_array(table, problem) for table in policies]
     for table in tables:
         if table.ndim != 2:
             raise ValueError(f"policy: expected a function or a table (states, actions), got shape {table.shape}")
     return tables
 
 
-def _one_each(policy: PolicyLike, n_agents: int) -> Sequence[OnePolicy]:
+def _one_each(policy: PolicyLike, problem: Process) -> Sequence[OnePolicy]:
+    n_agents = problem.n_agents
     if callable(policy):
         return [policy] * n_agents
     if isinstance(policy, Mapping):
@@ -60,15 +61,15 @@ def _one_each(policy: PolicyLike, n_agents: int) -> Sequence[OnePolicy]:
     if isinstance(policy, Sequence) and any(callable(entry) or np.ndim(entry) == 2 for entry in policy):
         policies = list(policy)
     else:
-        array = _as_array(policy)
+        array = _as_array(policy, problem)
         policies = list(array) if array.ndim == 3 else [array] * n_agents
     if len(policies) != n_agents:
         raise ValueError(f"policy: expected one for each of {n_agents} agents, got {len(policies)}")
     return policies
 
 
-def _as_array(table: object) -> np.ndarray:
-    return validation.finite("policy", arranged("policy", table, Labels("states"), Labels("actions")))
+def _as_array(table: object, problem: Process) -> np.ndarray:
+    return validation.finite("policy", arranged("policy", table, problem.state_labels, Labels("actions")))
 
 
 def _ask(

@@ -47,11 +47,6 @@ class Problem(Process):
     Problem(2 agents, 2 states, 2 features, discount 0.9, own trajectories)
     """
 
-    # Goes once cooplab no longer calls dataclasses.replace on a problem.
-    __dataclass_fields__ = dataclasses.make_dataclass(
-        "Fields", ["model", "features", "discount", "network", "policies", "start", "terminal"]
-    ).__dataclass_fields__
-
     def __init__(self, specification: Specification | None = None, **definition: Unpack[Definition]) -> None:
         super().__init__(**definition)
         self._specification = specification
@@ -103,14 +98,15 @@ class Problem(Process):
         array([0.5, 0.5])
         """
         chains = tables.each_agents("transitions", transitions, 2)
-        states = Labels.of_rows("transitions", next(iter(chains.values()), None), "states")
+        states = Labels.of_rows("transitions", next(iter(chains.values())), "states")
         agents = Labels("agents", Network.of(network).topology.names)
         return Definition(
             model=tables.chain_model(chains, rewards, terminal, states, agents),
-            features=arranged("features", features, states, None),
+            features=features,
             discount=discount,
             network=network,
-            start=arranged("start", start, states),
+            start=start,
+            state_labels=states,
             terminal=terminal,
             shared_state=shared_state,
         )
@@ -153,10 +149,11 @@ class Problem(Process):
         return Definition(
             model=tables.joint_action_model(transitions, rewards, policies, terminal),
             policies=policies,
-            features=arranged("features", features, states, None),
+            features=features,
             discount=discount,
             network=network,
-            start=arranged("start", start, states),
+            start=start,
+            state_labels=states,
             terminal=terminal,
         )
 
@@ -193,21 +190,23 @@ class Problem(Process):
         Problem(1 agent, 2 states, 2 features, discount 0.9, own trajectories, off policy)
         """
         mdps = tables.each_agents("transitions", transitions, 3)
-        first = next(iter(mdps.values()), None)
+        first = next(iter(mdps.values()))
         states, actions = (
             Labels.of_rows("transitions", first, "states"),
             Labels.of_rows("transitions", first, "actions", 1),
         )
-        model = tables.mdp_model(mdps, rewards, terminal, states, actions)
+        agents = Labels("agents", Network.of(network).topology.names)
+        model = tables.mdp_model(mdps, arranged("rewards", rewards, agents, states, actions), terminal, states, actions)
         shape = (model.n_states, model.n_summaries)
         return Definition(
             model=model,
             policies=tables.action_tables("policy", policy, shape, states, actions),
             behavior=tables.action_tables("behavior", behavior, shape, states, actions),
-            features=arranged("features", features, states, None),
+            features=features,
             discount=discount,
             network=network,
-            start=arranged("start", start, states),
+            start=start,
+            state_labels=states,
             terminal=terminal,
         )
 
@@ -336,7 +335,7 @@ class Problem(Process):
 
     def __repr__(self) -> str:
         sizes = {"agent": self.n_agents, "state": self.n_states, "feature": self.n_features}
-        parts = [f"{size} {noun}{'s' * (size != 1)}" for noun, size in sizes.items()]
+        parts = [validation.counted(size, noun) for noun, size in sizes.items()]
         parts.append(f"discount {self.discount:g}")
         if not self.shared_state:
             parts.append("unlike chains" if self.unlike_chains else "own trajectories")

@@ -33,6 +33,7 @@ class Definition(TypedDict, total=False):
     start: Table | None
     terminal: ArrayLike
     shared_state: bool | None
+    state_labels: Labels | None
 
 
 class Process:
@@ -61,12 +62,14 @@ class Process:
         start: Table | None = None,
         terminal: ArrayLike = (),
         shared_state: bool | None = None,
+        state_labels: Labels | None = None,
     ) -> None:
         self.model, self.network = model, Network.of(network)
         if self.network.n_agents != self.n_agents:
             raise ValueError(f"network: it has {self.network.n_agents} nodes, but rewards has {self.n_agents} agents")
+        self.state_labels = state_labels or Labels("states")
         self.discount = validation.fraction("discount", discount)
-        self._set_features(arranged("features", features, Labels("states"), None))
+        self._set_features(arranged("features", features, self.state_labels, None))
         self.terminal = validation.terminal_mask(terminal, self.n_states)
         self.start = self._checked_start(start)
         self.policies = self.behavior = self._checked_policies("policies", policies)
@@ -246,6 +249,7 @@ class Process:
             behavior=self.behavior if self.off_policy else None,
             start=self.start,
             terminal=self.terminal,
+            state_labels=self.state_labels,
         )
 
     @property
@@ -305,7 +309,7 @@ class Process:
         tables = []
         for agent, (table, n) in enumerate(zip(given, n_actions, strict=False)):
             place = f"{name}[{agent}]"
-            table = validation.finite(place, arranged(place, table, Labels("states"), Labels("actions")))
+            table = validation.finite(place, arranged(place, table, self.state_labels, Labels("actions")))
             if table.ndim != 2 or len(table) not in (1, self.n_states) or table.shape[1] < n or table[:, n:].any():
                 raise ValueError(
                     f"{place}: expected shape (states, actions) = ({self.n_states}, {n}), got {table.shape}"
@@ -317,7 +321,7 @@ class Process:
     def _checked_start(self, given: Table | None) -> np.ndarray:
         if given is None:
             return ~self.terminal / np.sum(~self.terminal)
-        start = validation.finite("start", arranged("start", given, Labels("states")))
+        start = validation.finite("start", arranged("start", given, self.state_labels))
         if start.ndim == 0:
             if validation.count("start", given, least=0) >= self.n_states:
                 raise ValueError(f"start: expected a state from 0 to {self.n_states - 1}, got {given}")

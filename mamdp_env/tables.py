@@ -20,7 +20,10 @@ def each_agents(name: str, tables: Table | Sequence[Table], ndim: int) -> dict[s
     validation.refuse_huge(name, () if sparse.issparse(tables) else getattr(tables, "shape", ()))
     if _depth(tables) <= ndim:
         return {name: tables}
-    return {f"{name} of agent {agent}": table for agent, table in enumerate(cast(Sequence[Table], tables))}
+    parts = {f"{name} of agent {agent}": table for agent, table in enumerate(cast(Sequence[Table], tables))}
+    if not parts:
+        raise ValueError(f"{name}: expected a table for each agent, got none")
+    return parts
 
 
 def chain_model(

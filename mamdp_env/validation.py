@@ -67,8 +67,8 @@ def finite(name: str, values: Table) -> np.ndarray:
         values = values.toarray()
     try:
         given: Table = np.ma.asarray(values) if isinstance(values, list | tuple) else values  # rows may be masked
-        if np.iscomplexobj(given):
-            raise TypeError("it is complex")
+        if given is None or np.iscomplexobj(given):
+            raise TypeError("it is None" if given is None else "it is complex")
         array = np.asarray(given).astype(np.float64, order="C")  # np.array warns about a PyTorch tensor
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}: expected an array of real numbers ({error})") from error
@@ -130,6 +130,11 @@ def terminal_mask(terminal: ArrayLike, n_states: int) -> np.ndarray:
     if mask.all():
         raise ValueError("terminal: every state is terminal, so no episode can start")
     return mask
+
+
+def counted(number: int, noun: str) -> str:
+    """Return "1 agent" or "2 agents"."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _as_number(value: object) -> float:

@@ -18,6 +18,11 @@ from mamdp_env.vector import Info, VectorMDP
 class JointVectorMDP(VectorMDP):
     """Observations are `(envs, features)`, or on own trajectories `(envs, agents, features)`; rewards are `(envs,)`."""
 
+    def __init__(self, max_episode_steps: int | None = None, **settings: Any) -> None:
+        super().__init__(**settings)
+        if max_episode_steps is not None:  # Gymnasium's name for a time limit, which `make` would apply itself
+            self.max_cycles = min(self.max_cycles, max_episode_steps)
+
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         """Apply `actions` `(envs, agents)`. The info has the agents' own `"rewards"`, `(envs, agents)`."""
         observations, rewards, terminations, truncations, info = super().step(actions)

@@ -1,6 +1,9 @@
+import os
 import pickle
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -129,3 +132,13 @@ def test_the_environments_and_the_learners_import_nothing_heavy_and_help_imports
         "assert not {'numba', 'llvmlite', 'xarray', 'matplotlib'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_it_runs_where_no_machine_code_can_be_kept(tmp_path):
+    """A file in the place of each folder stands for a read-only install with no home, even for the root user."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    package = shutil.copytree(Path(mamdp_env.__file__).parent, tmp_path / "mamdp_env", ignore=ignored)
+    (package / "__pycache__").touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(package / "__pycache__"))
+    code = "import mamdp_env; mamdp_env.Network([[0, 1], [1, 0]], message_loss=0.5).delivered(0, 0, 1)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path, env=os.environ | nowhere)

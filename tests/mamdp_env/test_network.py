@@ -181,6 +181,8 @@ def test_labelled_matrices_are_read_by_their_labels():
         ({"graph": [PATH, nx.path_graph(4)]}, "graph 1 has 4 nodes, but graph 0 has 3"),
         ({"graph": [PATH, nx.path_graph("abc")]}, "has the node 0, but a later one does not"),
         ({"graph": [nx.empty_graph(3), nx.empty_graph(3)]}, "disconnected even when taken together"),
+        ({"graph": nx.to_numpy_array(nx.cycle_graph(4)) / 2}, "the weights are periodic"),
+        ({"graph": np.full((3, 3), 0.333)}, "row sums to 0.999, not 1; divide each row by its sum"),
         ({"graph": []}, "network: expected a graph with nodes"),
         ({"byzantine": [3]}, "byzantine: expected distinct agents from 0 to 2"),
         ({"byzantine": [0, 1, 2]}, "every agent is an attacker"),

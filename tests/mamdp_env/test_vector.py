@@ -79,7 +79,7 @@ def test_the_mean_reward_is_the_honest_agents():
 
 @pytest.mark.parametrize("name", ["actions on a hostile network", "episodes around a server", "own episodes"])
 def test_make_vec_gives_what_gymnasiums_own_vector_of_views_does(name):
-    settings = {"problem": PROBLEMS[name], "max_cycles": 7}
+    settings = {"problem": PROBLEMS[name], "max_episode_steps" if "hostile" in name else "max_cycles": 7}
     fast, plain = (gymnasium.make_vec(mamdp_env.ID, 3, mode, **settings) for mode in (None, "sync"))
     assert isinstance(fast, mamdp_env.VectorMDP)
     assert (fast.observation_space, fast.action_space) == (plain.observation_space, plain.action_space)

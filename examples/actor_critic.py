@@ -21,7 +21,7 @@ class LinearTeam:
     def __init__(self, settings, briefing, seed):
         self.settings, self.briefing = settings, briefing
         self.weights = np.zeros((briefing.n_agents, max(briefing.n_actions), briefing.n_features))
-        self.rng = np.random.default_rng(seed)
+        self.seed, self.steps = seed, 0
 
     @property
     def policy(self):
@@ -34,7 +34,8 @@ class LinearTeam:
 
     def act(self, observations):
         cumulative = self.behavior(self.weights @ self.briefing.features(observations)).cumsum(axis=1)
-        actions = (self.rng.random((len(cumulative), 1)) > cumulative[:, :-1]).sum(axis=1)
+        rng = np.random.default_rng([self.seed, self.steps])  # so that there is no generator to save
+        actions = (rng.random((len(cumulative), 1)) > cumulative[:, :-1]).sum(axis=1)
         return dict(zip(self.briefing.agents, actions, strict=True))
 
     def observe(self, observations, actions, rewards, next_observations, terminations, truncations):
@@ -43,6 +44,18 @@ class LinearTeam:
         rewards = np.array([rewards[agent] for agent in agents])
         ends = terminations[agents[0]], truncations[agents[0]]
         self.learn(features(observations), chosen, rewards, features(next_observations), *ends)
+        self.steps += 1
+
+    @property
+    def state(self):
+        return {"weights": self.weights.copy(), "seed": self.seed, "steps": self.steps}
+
+    def save(self, path):
+        np.savez(path, **self.state)
+
+    def load(self, path):
+        with np.load(path) as saved:
+            self.weights, self.seed, self.steps = saved["weights"], int(saved["seed"]), int(saved["steps"])
 
 
 def policy_gradient(weights, phi, chosen, rewards, values, discounted_next_values):
@@ -63,6 +76,10 @@ class ActorCriticTeam(LinearTeam):
     def floats_sent(self):
         return self.critic.floats_sent
 
+    @property
+    def bits_sent(self):
+        return self.critic.bits_sent
+
     def probabilities(self, scores):
         return softmax(scores, axis=-1)
 
@@ -72,6 +89,14 @@ class ActorCriticTeam(LinearTeam):
         gradient = policy_gradient(self.weights, phi, chosen, rewards, values, discount * next_values)
         self.weights += self.settings.step_size * gradient
         self.critic.update(phi, rewards, next_phi, terminated, truncated)
+
+    def save(self, path):
+        super().save(path)
+        self.critic.save(f"{path}.critic")
+
+    def load(self, path):
+        super().load(path)
+        self.critic.load(f"{path}.critic")
 
 
 class QLearningTeam(LinearTeam):
@@ -94,7 +119,7 @@ class QLearningTeam(LinearTeam):
 class ActorCritic:
     family = "control"
 
-    step_size: float = 0.05
+    step_size: float = 0.1
     critic: learners.TDLearner = learners.DistributedTDv2()  # noqa: RUF009 (it is frozen)
 
     def start(self, briefing, seed=0):

@@ -83,3 +83,8 @@ def test_the_actor_critic_cooperates_where_independent_q_learners_do_not():
     team = [EXAMPLE["ActorCritic"](), EXAMPLE["IndependentQ"]()]
     gap = cooplab.run(problems.server_farm(nx.cycle_graph(4)), team, 5000, 1)["optimality_gap"][:, 0]
     assert gap[0, -1] < 0.5 * gap[0, 0] < gap[1, -1]
+
+
+@pytest.mark.parametrize("name", ["ActorCritic", "IndependentQ"])
+def test_both_keep_the_contract(name):
+    cooplab.check(EXAMPLE[name]())

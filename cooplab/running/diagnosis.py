@@ -32,8 +32,8 @@ def notes_on(case: Case, result: Result) -> list[str]:
     diagnosis = list(case.task.diagnose(case.learner, result))
     notes += diagnosis
     if result.diverged.any():
-        explained = diagnosis or (rule and "byzantine" in rule.untolerated)
-        advice = _stable_step(case, rule, result) if rule and not explained else ""
+        unexplained = not diagnosis and not (rule and rule.caveat)
+        advice = _stable_step(case, rule, result) if rule and unexplained else ""
         notes.append(f"It diverged in {result.diverged.sum()} of {len(result.seeds)} seeds.{advice}")
     return notes
 

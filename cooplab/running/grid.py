@@ -13,7 +13,7 @@ import numpy as np
 
 from cooplab.arguments import numbered
 from cooplab.messages import unknown
-from mamdp_env import Problem
+from mamdp_env import Network, Problem
 
 MAX_POINTS = 100_000
 MAX_LABEL = 80  # characters
@@ -114,6 +114,8 @@ def _replaced(target: Any, changes: Mapping[str, object]) -> object:
     """Change settings, named by dotted paths, in a problem, a dataclass or a study file's table."""
     if not changes:
         return target
+    if isinstance(target, Network) and target.is_server:  # its size is spelled as in `Network.server`
+        changes = {"graph.n_agents" if path == "n_agents" else path: x for path, x in changes.items()}
     rebuild: Callable[..., object]
     if isinstance(target, Mapping):
         settings, rebuild = target, lambda **new: {**target, **new}
@@ -127,8 +129,8 @@ def _replaced(target: Any, changes: Mapping[str, object]) -> object:
 
     new = {}
     for name in dict.fromkeys(path.partition(".")[0] for path in changes):
-        if name not in settings and not isinstance(target, Mapping | Problem):  # those check their keys as they build
-            if hasattr(type(target), name):
+        if name not in settings and not isinstance(target, Mapping):  # a table's keys are checked as it is built
+            if hasattr(type(target), name) and not isinstance(target, Problem | Network):
                 raise ValueError(f"sweep: {name!r} is not a field; annotate it, in a class decorated with @dataclass")
             raise unknown("sweep: the setting", name, settings)
         value = changes.get(name, settings.get(name))

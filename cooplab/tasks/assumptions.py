@@ -13,7 +13,7 @@ from mamdp_env import Problem
 CONSEQUENCES = {
     "off_policy": "Off policy, the agents' mean TD matrix is unstable here, so TD diverges at any step size",
     "own_trajectories": "It combines what agents computed on different trajectories as if they shared a state",
-    "unlike_chains": "The agents' chains differ, and it does not declare that its limit is still right",
+    "unlike_chains": "The agents' chains differ, so it may be biased however long it runs",
     "client_drift": "The agents' chains differ, so their local steps between exchanges bias it, more with the period",
 }
 

@@ -53,5 +53,6 @@ class ControlTask(Task):
         return {"optimality_gap": gap, "policy_value": value}
 
     def _from_start(self, values: np.ndarray) -> float:
-        starts = self.problem.start > 0  # elsewhere an undiscounted value may not exist
-        return float(self.problem.start[starts] @ values[starts])
+        start = np.atleast_2d(self.problem.start).mean(axis=0)  # agents that act alone may each have their own
+        possible = start > 0  # elsewhere an undiscounted value may not exist
+        return float(start[possible] @ values[possible])

@@ -132,5 +132,5 @@ class ProblemTask(EvaluationTask):
         unstable = self.problem.off_policy and dynamics.is_unstable(self.problem, declared_target(learner).trace_decay)
         broken = list(broken_assumptions(self.problem, rule, unstable))
         yield from broken
-        if not (broken or "byzantine" in rule.untolerated or result.diverged.any()):
+        if not (broken or rule.caveat or result.diverged.any()):
             yield from dynamics.convergence_notes(self.problem, rule, result)

@@ -180,3 +180,12 @@ def test_diagnosis_and_theory_hold_up_on_every_kind_of_network(problem, network)
     assert "box" in boxed and "too short" in slow
     assert "after an error" not in "".join(results["notes"].values)
     assert results["ode_error"][2].notnull().all()
+
+
+def test_a_servers_size_is_swept_as_it_is_spelled():
+    problem = problems.boyan_chain(Network.server(2, period=5))
+    results = cooplab.run(problem, ConsensusTD(), 20, 1, sweep={"problem.network.n_agents": [2, 7]})
+    alone = cooplab.run(problem.replace(network=Network.server(7, period=5)), ConsensusTD(), 20, 1)
+    assert_allclose(results["estimate"][:, 1], alone["estimate"])
+    with pytest.raises(ValueError, match="did you mean 'network'"):
+        cooplab.run(problem, ConsensusTD(), sweep={"problem.netwrk.delay": [1]})

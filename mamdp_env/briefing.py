@@ -27,8 +27,8 @@ class Samples(NamedTuple):
     state: np.ndarray  # a row of `features`
     next_state: np.ndarray
     reward_row: np.ndarray
-    discount: np.ndarray  # 0 where the transition ends an episode
-    first: np.ndarray  # 1 where it begins one
+    discount: np.ndarray  # 0 where the transition ends an episode. Where none can, the agents' axis has length 1.
+    first: np.ndarray  # 1 where it begins one; shaped as `discount`
     ratio: np.ndarray | None = None  # the policy's probability of the action over the behaviour's; None on policy
 
     def part(self, start: int, stop: int) -> "Samples":
@@ -217,7 +217,7 @@ class Briefing:
         if self.features is None:
             raise ValueError("this briefing cannot read observations; use Briefing.for_env, or call team.update")
         terminated: Flags
-        if isinstance(rewards, dict | Mapping):
+        if isinstance(rewards, (dict, Mapping)):
             paid, terminated, truncated = self._from_dicts(rewards, next_observations, terminations, truncations)
         else:
             paid, terminated, truncated = rewards, terminations, truncations

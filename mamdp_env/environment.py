@@ -147,7 +147,7 @@ class NetworkedMDP(Face, ParallelEnv):
 
     def _as_row(self, actions: Mapping) -> np.ndarray:
         """Return the actions as `(1, agents)`. Trainers give numbers, or arrays that hold one."""
-        if not isinstance(actions, Mapping):
+        if not isinstance(actions, (dict, Mapping)):
             kind = type(actions).__name__
             raise ValueError(f"actions: expected a dict from each agent's name to its action, got {kind}")
         try:

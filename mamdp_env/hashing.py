@@ -1,7 +1,6 @@
 """Random draws as hashes of a key and a counter. Any can be drawn alone, and many at once in SIMD lanes."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from mamdp_env.compiling import compiled
 
@@ -57,8 +56,12 @@ def deliveries(
 def gaussians(keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
     """Return standard normal numbers `(rows, size)`, for `keys` and `steps` as in `deliveries`."""
     step_keys = splitmix(keys[:, 2], steps.astype(np.uint64))
-    bits = splitmix(step_keys[:, None], np.arange(size, dtype=np.uint64))
-    return ndtri(((bits >> np.uint64(12)) + 0.5) / 2**52)
+    bits = splitmix(step_keys[:, None], np.arange((size + 1) // 2, dtype=np.uint64))
+    # The transform of Box and Muller, on the two halves of each hash. In float32 NumPy runs it in SIMD lanes.
+    uniforms = (bits.view(np.uint32).astype(np.float32) + 0.5) * np.float32(2**-32)
+    radius = np.sqrt(-2 * np.log(uniforms[:, ::2].copy()))
+    angle = np.float32(2 * np.pi) * uniforms[:, 1::2]
+    return np.hstack([radius * np.cos(angle), radius * np.sin(angle)], dtype=np.float64)[:, :size]
 
 
 def _fill(key: np.ndarray, first: int, uniforms: np.ndarray) -> None:

@@ -40,7 +40,7 @@ class Sampler:
         return 2 + (7 if self._episodic else 4) * self._n_walkers + 2 * self._n_choosers
 
     def draw(self, steps: int) -> Samples:
-        """Return every seed's next transitions. What is the same for all agents may be a broadcast view."""
+        """Return every seed's next transitions."""
         problem, n_seeds = self._problem, len(self._streams)
         shape = (n_seeds, steps, self._n_walkers)
         states, next_states = np.empty((2, *shape), np.int64)
@@ -61,7 +61,7 @@ class Sampler:
         rewards, reward_rows = problem.model.rewards, states if reward_rows is None else reward_rows
         if paid is not None:  # every sample then has a row of its own
             rewards, reward_rows = paid.reshape(-1, problem.n_agents), np.arange(states.size).reshape(shape)
-        parts = [states, next_states, reward_rows, *self._episodes(next_states, starting), ratios]
+        parts: list = [states, next_states, reward_rows, *self._episodes(next_states, starting), ratios]
         if problem.shared_state:
             parts = [None if part is None else part[..., 0] for part in parts]
         return Samples(problem.features, rewards, *parts)
@@ -75,8 +75,4 @@ class Sampler:
             first[:, :1] = starting[:, None, : first.shape[2]]
             if self._episodic:
                 first[:, 1:] = self._problem.terminal.take(next_states[:, :-1])
-        return (
-            (discount, first)
-            if first.shape == shape
-            else (np.broadcast_to(discount, shape), np.broadcast_to(first, shape))
-        )
+        return discount, first

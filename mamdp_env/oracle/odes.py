@@ -20,6 +20,13 @@ MAX_COUPLED = 2000  # unknowns in the one system of unlike chains
 
 Start = Mapping[str, ArrayLike]
 
+#: Each ODE's matrix over its variables, θ first, in a mode of the Laplacian with this eigenvalue.
+COUPLINGS: dict[str, Callable[[float], ArrayLike]] = {
+    "centralized": lambda _: [[0]],
+    "v1": lambda lam: [[-lam, -lam], [lam, 0]],
+    "v2": lambda lam: [[-lam, 0, 0], [1, -1 - lam, -lam], [0, lam, 0]],
+}
+
 
 class ODE:
     """A linear ODE over each agent's `variables`, of which the first is θ. `v1_ode` and its siblings build one.
@@ -163,7 +170,7 @@ def centralized_ode(problem: Process) -> ODE:
     >>> centralized_ode(problems.baird([[0]])).rate < 0
     True
     """
-    return ODE(problem, ("theta",), lambda _: [[0]], None)
+    return ODE(problem, ("theta",), COUPLINGS["centralized"], None)
 
 
 def v1_ode(problem: Process, coupling: float = 1.0) -> ODE:
@@ -182,7 +189,7 @@ def v1_ode(problem: Process, coupling: float = 1.0) -> ODE:
     >>> v1_ode(problems.boyan_chain([[0, 1], [1, 0]]))
     ODE(theta, w; 2 agents, 4 features)
     """
-    return ODE(problem, ("theta", "w"), lambda lam: [[-lam, -lam], [lam, 0]], coupling)
+    return ODE(problem, ("theta", "w"), COUPLINGS["v1"], coupling)
 
 
 def v2_ode(problem: Process, coupling: float = 1.0) -> ODE:
@@ -199,7 +206,7 @@ def v2_ode(problem: Process, coupling: float = 1.0) -> ODE:
     >>> v2_ode(problems.boyan_chain([[0, 1], [1, 0]]))
     ODE(theta, w, v; 2 agents, 4 features)
     """
-    return ODE(problem, ("theta", "w", "v"), lambda lam: [[-lam, 0, 0], [1, -1 - lam, -lam], [0, lam, 0]], coupling)
+    return ODE(problem, ("theta", "w", "v"), COUPLINGS["v2"], coupling)
 
 
 def _spectrum(problem: Process, coupling: float) -> tuple[np.ndarray, np.ndarray]:

@@ -123,7 +123,7 @@ def test_the_environment_plays_the_samplers_samples_and_no_agent_leaves(problem,
     for step in range(600):
         following, rewards, terminations, truncations, infos = env.step(env.briefing.policy(observations, rng))
         batch = env.briefing.transition(observations, rewards, following, terminations, truncations)
-        ended = samples.discount[0, step] == 0
+        ended = np.broadcast_to(samples.discount[0, step] == 0, 3)
         assert_array_equal(batch.phi, samples.features[samples.state[0, step]])
         assert_array_equal(batch.next_phi[~ended], samples.features[samples.next_state[0, step]][~ended])
         assert_array_equal(batch.rewards, samples.rewards[samples.reward_row[0, step], np.arange(3)])

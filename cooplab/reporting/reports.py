@@ -103,8 +103,8 @@ def _curves_on_one_problem(part: xr.Dataset) -> Iterator[Captioned]:
             if metric and metric in group:
                 overlays = [OVERLAYS[name] for name in figures.exact_curves(group, metric)]
                 yield figures.plot(part, metric), " ".join([f"The {in_words(metric)}.", BANDS, *overlays])
-    if cost := communication(part):
-        yield figures.plot(part, against=cost), f"Against communication. {BANDS}"
+        if cost := communication(group):
+            yield figures.plot(part, main, cost), f"The {in_words(main)} against communication. {BANDS}"
     if "disturbance_error" in part and part.sizes.get("learner", 1) > 1 and not swept(part, "learners."):
         independent = part["learner"].values[part["kind"].values == "IndependentKalman"]
         if len(independent):

@@ -10,7 +10,7 @@ from cooplab.reporting import compare
 from cooplab.reporting.metrics import COSTS, RETURNS, by_metric, in_words, unit_of
 from cooplab.reporting.selection import cases, labelled, last_step, problems, size_of, swept
 
-MAX_NAMES = 5  # in one list, within a sentence
+MAX_NAMES = 4  # in one list, within a sentence
 
 
 def tuned(results: xr.Dataset) -> xr.Dataset:
@@ -62,6 +62,8 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
         intervals = ["–" if pd.isna(low) else f"{low:.3g} to {high:.3g}" for low, high in ends]
         shown.insert(list(table).index("low"), f"{compare.CONFIDENCE:.0%} interval", intervals)
     silent = [name for name in ("diverged", *COSTS) if name in shown and not shown[name].any()]
+    if "bits_sent" in shown and "floats_sent" in shown and shown["bits_sent"].count() >= shown["floats_sent"].count():
+        silent.append("floats_sent")  # the bits say more
     return shown.drop(columns=silent).rename(columns={"diverged": "diverged seeds"}).rename(columns=in_words)
 
 
@@ -69,19 +71,23 @@ def _leader_and_rivals(last: xr.Dataset, metric: str) -> str:
     """Name the best learner on one problem, and say whether the seeds tell it from the others."""
     if last["diverged"].any("seed").all():
         return "every learner has diverged"
-    rows = compare.table(last, metric).query("diverged == 0")
-    row = rows.sort_values(metric, ascending=metric not in RETURNS).iloc[0]
+    rows = compare.table(last, metric).query("diverged == 0").sort_values(metric, ascending=metric not in RETURNS)
+    row = rows.iloc[0]
     name = labelled(_quoted(row["learner"]), row.get("settings", ""))
     if last.sizes["learner"] == 1:
         return f"the {in_words(metric)} of {name} is {row[metric]:.3g}"
     text = f"{name} has the {_superlative(metric)}, {row[metric]:.3g}"
+    if len(rows) > 1:
+        text += f" against {rows[metric].iloc[1]:.3g} for the next"
     if last.sizes["seed"] == 1:
         return f"{text}, but one seed cannot show whether that is chance"
     pairs = compare.differences(last, row["learner"], metric)
     rivals = pairs["learner"].map(_quoted).groupby(pairs["verdict"]).agg(list)
+    if list(rivals.index) == ["worse"] and len(pairs) > 1:
+        return f"{text}; it is clearly ahead of all the others"
     clauses = {
         "worse": "it is clearly ahead of {}",
-        "unclear": "these seeds do not tell it from {}",
+        "unclear": "these seeds do not confirm its lead over {}",
         "diverged": "{} diverged",
     }
     said = [clause.format(_listed(rivals[verdict])) for verdict, clause in clauses.items() if verdict in rivals]

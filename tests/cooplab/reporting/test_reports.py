@@ -49,8 +49,8 @@ def test_a_report_opens_with_what_was_found_and_labels_its_intervals(tmp_path):
     errors = [[1, 2, 1, 2], [2, 1, 2, 1.4], [5, 6.1, 5, 6], [0, 0, 0, np.inf]]
     html = page(made_up(["a", "b", "c", "d"], value_error=errors), tmp_path)
     assert re.search("<p[^>]*>(.*?)</p>", html)[1] == (
-        "After 2,000 steps, a has the least mean value error, 1.5; it is clearly ahead of c; "
-        "these seeds do not tell it from b; d diverged."
+        "After 2,000 steps, a has the least mean value error, 1.5 against 1.6 for the next; it is clearly ahead of c; "
+        "these seeds do not confirm its lead over b; d diverged."
     )
     assert html.count("<th>95% interval</th>") == 2
 

@@ -5,14 +5,14 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
-from os import PathLike
 
 import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cooplab.reporting.canvas import COLOURS, literal, new_axes, new_panels  # noqa: F401
-from learners.storage import atomic
+from cooplab.reporting.canvas import new_axes
+
+__all__ = ["Section", "new_axes", "render"]
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,6 @@ def render(title: str, sections: Sequence[Section], summary: str = "") -> str:
     source = files("cooplab.reporting").joinpath("page.html").read_text("utf-8")
     template = jinja2.Template(source, autoescape=True)
     return template.render(title=title, summary=summary, sections=sections, embed=_data_url)
-
-
-def write_page(path: str | PathLike[str], title: str, sections: Sequence[Section], summary: str = "") -> None:
-    """Write what `render` returns."""
-    with atomic(path) as draft:
-        draft.write_text(render(title, sections, summary), "utf-8")
 
 
 def _data_url(figure: Figure) -> str:

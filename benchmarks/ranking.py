@@ -2,42 +2,62 @@
 
 import timing  # noqa: F401  # isort: skip
 
+import itertools
+
 import networkx as nx
 import numpy as np
+from plain_lstd import plain_lstd_errors
 from scipy import stats
 
 import cooplab
 import ilc_env
 import learners
-from mamdp_env import Network, problems
+from mamdp_env import Network, Problem, problems
 
-STEPS, SEEDS = 20_000, 24
+STEPS, TRIALS = 20_000, 5
+TUNING_SEEDS, SEEDS, FLEET_SEEDS = range(12), range(12, 212), range(12, 60)
+
 REGULAR = nx.random_regular_graph(4, 20, seed=0)
 ONE_WAY = nx.DiGraph([*((i, (i + 1) % 20) for i in range(20)), *((i, 0) for i in range(2, 20, 3))])
-PROBLEMS = {
-    "Ring": (problems.garnet(50, 8, nx.cycle_graph(20)), "iid"),
-    "Star": (problems.garnet(50, 8, nx.star_graph(19)), "iid"),
-    "4-regular": (problems.garnet(50, 8, REGULAR), "iid"),
-    "Lossy": (problems.garnet(50, 8, Network(REGULAR, message_loss=0.2)), "iid"),
-    "Directed": (problems.garnet(50, 8, ONE_WAY), "iid"),
+MATCHINGS = [nx.Graph([(i, (i + 1) % 20) for i in range(first, 20, 2)]) for first in (0, 1)]
+SERVER = Network.server(20, period=50)
+
+
+def garnet(network, **settings):
+    return problems.garnet(50, 8, network, **settings), "iid"
+
+
+def off_policy():
+    """The policy favours the first of two actions, and each agent's behaviour is its own."""
+    rng, like = np.random.default_rng(0), problems.garnet(50, 8, REGULAR)
+    transitions = np.stack([problems.garnet(50, 8, REGULAR, seed=seed).transitions.toarray() for seed in (0, 1)], 1)
+    rewards = like.rewards[..., None] + [0.0, 1.0]
+    policy, behavior = np.tile([0.7, 0.3], (50, 1)), rng.dirichlet([20, 20], (20, 50))
+    return Problem.from_mdp(transitions, rewards, policy, like.features, 0.9, REGULAR, behavior), "iid"
+
+
+NETWORKS = {
+    "Ring": garnet(nx.cycle_graph(20)),
+    "Star": garnet(nx.star_graph(19)),
+    "Lossy": garnet(Network(REGULAR, message_loss=0.2)),
+    "Directed": garnet(ONE_WAY),
+    "Delay": garnet(Network(REGULAR, delay=3)),
+    "Switching": garnet(Network(MATCHINGS)),
+    "Attacked": garnet(Network(nx.complete_graph(20), byzantine=[0, 5]), disagreement=0),
+}
+SAMPLES = {
     "Boyan": (problems.boyan_chain(nx.path_graph(10)), "markov"),
     "Farm": (problems.server_farm(nx.cycle_graph(10)), "markov"),
+    "Own": garnet(REGULAR, shared_state=False),
+    "Federated": garnet(SERVER, heterogeneity=0.5),
+    "Off policy": off_policy(),
 }
-SCHEDULES = {
-    "step_size.start": [0.02, 0.05, 0.1, 0.2, 0.5, 1.0],
-    "step_size.offset": [30, 100, 300, 1000, 3000, 10_000],
-}
-STEPPED = [
-    "CentralizedTD",
-    "DistributedTDv1",
-    "DistributedTDv2",
-    "ConsensusTD",
-    "TrackingTD",
-    "PushSumTD",
-    "IndependentTD",
+SCHEDULES = [
+    learners.RobbinsMonro(start, offset, power=1)
+    for start, offset in itertools.product([0.03, 0.1, 0.3, 1], [30, 100, 300, 1000, 3000, 10_000])
 ]
-TD = {name: (getattr(learners, name)(step_size=learners.RobbinsMonro(1, power=1)), SCHEDULES) for name in STEPPED}
-TD |= {"CentralizedLSTD": (learners.CentralizedLSTD(), {}), "ConsensusLSTD": (learners.ConsensusLSTD(), {})}
+KINDS = {name: getattr(learners, name) for name in learners.td.__all__ if name != "ODE"}
+TD = {name: [kind()] if "LSTD" in name else [kind(step_size=x) for x in SCHEDULES] for name, kind in KINDS.items()}
 
 FLEETS = {
     "Unlike": (ilc_env.Fleet(similarity=0.1, horizon=100), "iid"),
@@ -45,81 +65,107 @@ FLEETS = {
     "Servos": (ilc_env.plants.servo_fleet(horizon=100), "iid"),
 }
 ILC = {
-    "JointKalman()": (learners.JointKalman(), {}),
-    "JointKalman, given a similarity": (learners.JointKalman(), {"similarity": [0.1, 0.5, 0.9]}),
-    "IndependentKalman": (learners.IndependentKalman(), {}),
-    "NormOptimalILC": (learners.NormOptimalILC(), {"change_penalty": [0, 1e-4, 1e-3, 1e-2, 1, 4, 16]}),
+    "JointKalman()": [learners.JointKalman()],
+    "JointKalman, given a similarity": [learners.JointKalman(similarity=x) for x in (0.1, 0.5, 0.9)],
+    "IndependentKalman": [learners.IndependentKalman()],
+    "NormOptimalILC": [learners.NormOptimalILC(change_penalty=x) for x in (0, 1e-4, 1e-3, 1e-2, 1, 4, 16)],
 }
 
 PAGE = """\
 # Which learner when
 
 `python benchmarks/ranking.py > docs/ranking.md` makes this page. Each cell is a learner's mean final error as a
-multiple of the best in its column, with the half-width of that ratio's paired 95% interval. Settings are tuned for each
-problem on {half} seeds, and reported on {half} others. Rows are in the order of their geometric means.
+multiple of a yardstick's, with the half-width of that ratio's paired 95% interval. Settings are tuned for each problem
+on {tuning} seeds, and reported on others. Rows are in the order of their medians.
 
 ## Policy evaluation
 
-The value error after {steps:,} steps. The step size is `RobbinsMonro(start, offset, power=1)`, tuned over six starts from
-0.02 to 1 and six offsets from 30 to 10,000; all other settings are the defaults. The first five problems are one garnet
-(50 states, 8 features, 20 agents, independent samples) on five networks. "Lossy" is the 4-regular graph with 20% of
-messages lost. Boyan's chain on a path and the server farm on a ring have 10 agents, and run along one trajectory.
-
-{td}
-
-"Cannot" means that the learner refuses the network, and † that the run says its assumptions do not hold.
-
 | If | Use |
 | --- | --- |
-| The policy is fixed, and each agent can keep a features × features matrix | `ConsensusLSTD`. It needs no tuning, and copes with every network here. |
+| Each agent can keep a features × features matrix | `ConsensusLSTD`. It needs no tuning, and copes with everything here but attackers. |
 | There are many features | `ConsensusTD`, with a step that falls fast. It sends one vector, and offers traces. |
 | The same, and links are one-way | `PushSumTD` |
-| The step must stay large, as for a critic, or the agents' rewards [differ widely](baselines.md#faulty-networks) | `DistributedTDv2`, `DistributedTDv1` or `TrackingTD`, whose means are unbiased at a constant step. `TrackingTD` is the best of them on a long ring, but must lose no message. |
+| The same, and bits are dear | `CompressedTD` |
+| The same, and TD diverges off policy | `ConsensusGTD`. Where TD is stable, it is slower. |
+| The step must stay large, as for a critic | `DistributedTDv1`, `DistributedTDv2`, `TrackingTD` or `ScaffoldTD`, whose means are unbiased at a constant step. On unlike chains, not version 2; with a long period, `ScaffoldTD`. |
+| Some agents lie, and the honest ones have equal samples | `TrimmedTD` |
 | You want references | `CentralizedLSTD` is the statistical limit, `CentralizedTD` is TD without a network, and `IndependentTD` never talks. |
+
+The tables give the value error after {steps:,} steps, over {seeds} seeds. The yardstick is plain least-squares TD on all
+honest agents' samples, written apart from the learners. The step size is `RobbinsMonro(start, offset, power=1)`, tuned
+over four starts from 0.03 to 1 and six offsets from 30 to 10,000; all other settings are the defaults. "Cannot" means
+that the learner refuses the network, and † that the run says its assumptions do not hold.
+
+### By network
+
+One garnet (50 states, 8 features, 20 agents, independent samples). "Lossy" is a 4-regular graph with 20% of messages
+lost, and "Delay" the same graph with a delay of 3. "Switching" uses a ring's odd and even links in turn. "Attacked" is
+a complete graph on which two agents flip their signs, and all have one reward.
+
+{networks}
+
+### By samples
+
+Boyan's chain on a path and the server farm on a ring have 10 agents, and run along one shared trajectory. In the rest,
+each of 20 agents has its own samples. "Own" is the garnet on the 4-regular graph. "Federated" has a heterogeneity of
+0.5, and a server with a period of 50. In "Off policy" each agent has its own behaviour, and TD is stable.
+
+{samples}
 
 ## Fleets
 
-The tracking error after 5 trials, for ten agents and 100 samples a trial. "Unlike" and "Alike" are the paper's example
-at similarities of 0.1 and 0.9. The servos' loads differ from the model's by up to 30%. The given similarity and
-`NormOptimalILC`'s `change_penalty` are tuned.
+The tracking error after {trials} trials, over {fleet_seeds} seeds, for ten agents and 100 samples a trial. The yardstick is
+the best in the column. "Unlike" and "Alike" are the paper's example at similarities of 0.1 and 0.9. The servos' loads
+differ from the model's by up to 30%. The given similarity and `NormOptimalILC`'s `change_penalty` are tuned.
 
-{ilc}
+{fleets}
 
 Use `JointKalman()`, which needs no tuning. Give it a similarity only to reproduce the paper. `IndependentKalman` is for
 machines that must not share data, and `NormOptimalILC` for when nothing is known about the noise."""
 
 
-def tuned_errors(problem, sampling, learner, grid, steps):
-    """Return each reported seed's final error and a mark, or None if the learner refuses the problem."""
-    sweep = {f"learners.*.{name}": values for name, values in grid.items()}
+def final_errors(problem, sampling, candidates, seeds):
+    """Return the last errors `(candidates, seeds)`, and the first candidate's notes."""
+    evaluates = isinstance(problem, Problem)
+    results = cooplab.run(problem, candidates, STEPS if evaluates else TRIALS, seeds, sampling=sampling)
+    return results["value_error" if evaluates else "tracking_error"].values[..., -1], results["notes"].values[0]
+
+
+def tuned_errors(problem, sampling, candidates, seeds):
+    """Return the best candidate's errors in these seeds and its mark, or None if the learner refuses the network."""
     try:
-        results = cooplab.run(problem, learner, steps, SEEDS, sampling=sampling, sweep=sweep)
+        tuning, _ = final_errors(problem, sampling, candidates, TUNING_SEEDS)
     except ValueError as error:
-        if "directed" not in str(error):
+        if "directed" not in str(error) and "trim" not in str(error):
             raise
         return None
-    results = cooplab.best(results) if sweep else results.isel(seed=slice(SEEDS // 2, None))
-    errors = results["value_error" if "value_error" in results else "tracking_error"].values[0, :, -1]
-    return errors, "†" * ("assumptions" in results["notes"].item())
+    [errors], notes = final_errors(problem, sampling, [candidates[tuning.mean(axis=1).argmin()]], seeds)
+    return errors, "†" * any(word in notes for word in ("assumptions", "tolerates", "bias"))
 
 
-def column(found):
-    """Return each learner's ratio to the best, and its cell. The margin is that of a ratio of paired means."""
-    best = min((errors for errors, _ in filter(None, found.values())), key=np.mean)
+def column(problem, sampling, learners, seeds):
+    """Return each learner's ratio to the yardstick, and its cell. The margin is that of a ratio of paired means."""
+    found = {name: tuned_errors(problem, sampling, candidates, seeds) for name, candidates in learners.items()}
+    if isinstance(problem, Problem):
+        yardstick = plain_lstd_errors(problem, STEPS, seeds, sampling)
+    else:
+        yardstick = min((errors for errors, _ in found.values()), key=np.mean)
     cells = dict.fromkeys(found, (np.nan, "cannot"))
     for name in filter(found.get, found):
         errors, mark = found[name]
-        ratio, spread = errors.mean() / best.mean(), stats.sem(errors / errors.mean() - best / best.mean())
-        margin = f" ±{stats.t.ppf(0.975, len(errors) - 1) * spread:.0%}" * (errors is not best)
-        cells[name] = ratio, f"{float(f'{ratio:.3g}'):,g}{margin}{mark}"
+        ratio = errors.mean() / yardstick.mean()
+        if not ratio < 1e9:
+            cells[name] = np.inf, f"diverges{mark}"
+            continue
+        margin = stats.t.ppf(0.975, len(errors) - 1) * stats.sem(errors / errors.mean() - yardstick / yardstick.mean())
+        interval = f" ±{margin:.0%}" if margin >= 0.005 else ""
+        cells[name] = ratio, f"{float(f'{ratio:.3g}'):,g}{interval}{mark}"
     return cells
 
 
-def ranking(tasks, candidates, steps):
-    columns = [
-        column({name: tuned_errors(*task, *x, steps) for name, x in candidates.items()}) for task in tasks.values()
-    ]
-    order = sorted(candidates, key=lambda name: np.nanmean([np.log(cells[name][0]) for cells in columns]))
+def ranking(tasks, learners, seeds):
+    columns = [column(*task, learners, seeds) for task in tasks.values()]
+    order = sorted(learners, key=lambda name: np.nanmedian([cells[name][0] for cells in columns]))
     rows = [
         ["Learner", *tasks],
         ["---"] * (1 + len(tasks)),
@@ -129,4 +175,10 @@ def ranking(tasks, candidates, steps):
 
 
 if __name__ == "__main__":
-    print(PAGE.format(half=SEEDS // 2, steps=STEPS, td=ranking(PROBLEMS, TD, STEPS), ilc=ranking(FLEETS, ILC, 5)))
+    tables = {
+        "fleets": ranking(FLEETS, ILC, FLEET_SEEDS),
+        "samples": ranking(SAMPLES, TD, SEEDS),
+        "networks": ranking(NETWORKS, TD, SEEDS),
+    }
+    counts = {"tuning": len(TUNING_SEEDS), "seeds": len(SEEDS), "fleet_seeds": len(FLEET_SEEDS)}
+    print(PAGE.format(steps=STEPS, trials=TRIALS, **counts, **tables))

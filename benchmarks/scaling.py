@@ -7,9 +7,11 @@ import time
 from timing import best_times, hardware  # isort: skip
 
 import networkx as nx
+from pettingzoo import ParallelEnv
 
 import cooplab
 import learners
+import mamdp_env
 from mamdp_env import Problem, problems
 
 V2 = learners.DistributedTDv2()
@@ -26,6 +28,25 @@ def running(problem, learner=V2, steps=20_000, seeds=4, threads=1, **settings):
 def ratio(label, first, *others, **options):
     times = best_times(dict(enumerate([first, *others])), **options)
     print(f"| {label} | {times.pop(0) / min(times.values()):.2f} |", flush=True)
+
+
+class Idle(ParallelEnv):
+    """It does nothing but return the fresh dicts that the API demands."""
+
+    agents = tuple(f"agent_{agent}" for agent in range(10))
+
+    def step(self, actions):
+        return *(dict.fromkeys(self.agents, x) for x in (None, 0.0, False, False)), {agent: {} for agent in self.agents}
+
+
+def stepping(env):
+    actions = dict.fromkeys(env.agents, 0)
+
+    def steps():
+        for _ in range(20_000):
+            env.step(actions)
+
+    return steps
 
 
 def in_a_new_process(label, network, steps, seeds):
@@ -58,6 +79,13 @@ def main():
     for label, problem, steps in [("100 steps", study, 100), ("500 one-hot features", taxi, 5000)]:
         engines = (running(problem, V2, steps, 2, engine=engine) for engine in ("auto", "compiled", "numpy"))
         ratio(f"`auto` over the best engine, once compiled: {label}", *engines)
+    for name, problem in [
+        ("garnet", study.replace(network=regular(10))),
+        ("server farm", problems.server_farm(regular(10))),
+    ]:
+        env = mamdp_env.parallel_env(problem, max_cycles=10**9)
+        env.reset(seed=0)
+        ratio(f"A step of a {name} over a step that does nothing: 10 agents", stepping(env), stepping(Idle()))
     starts = ([sys.executable, "-m", "cooplab", "--help"], [sys.executable, "-c", "import numpy"])
     ratio(
         "`cooplab --help` over importing NumPy", *(lambda line=line: subprocess.check_output(line) for line in starts)

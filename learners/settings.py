@@ -16,7 +16,7 @@ def refuse_shadowed(learner: Any) -> None:
         given = getattr(kind, field.name, default)
         if default is dataclasses.MISSING or given is default or inspect.ismemberdescriptor(given):
             continue
-        if not np.array_equal(np.asarray(given), np.asarray(default)):
+        if np.asarray(given, object).tolist() != np.asarray(default, object).tolist():
             raise ValueError(
                 f"{kind.__name__}.{field.name}: this default would be ignored; annotate it, as in "
                 f"`{field.name}: float = ...`, and put @dataclass(frozen=True, kw_only=True) above the class"

@@ -36,6 +36,12 @@ def untolerated(tolerates: Collection[str], network: Network, mixings: Sequence[
     return flaws
 
 
+def in_words(flaw: str) -> str:
+    """Return a flaw as a noun. Most are the names of a network's settings already."""
+    nouns = {"byzantine": "Byzantine attacks", "switching": "switching graphs", "unbalanced": "an unbalanced mixing"}
+    return nouns.get(flaw, flaw)
+
+
 def check_trim(network: Network, trim: int) -> None:
     """Refuse to drop more values than an agent hears."""
     heard = np.array([network.n_agents - 1]) if network.is_server else network.degrees

@@ -105,7 +105,7 @@ class Rule:
         """A sentence on the network's flaws that the learner may not survive, which names learners that do."""
         if not self.untolerated:
             return None
-        flaws = " and ".join(sorted(self.untolerated))
+        flaws = " and ".join(map(assumptions.in_words, sorted(self.untolerated)))
         return (
             f"{self.name}'s assumptions do not hold under {flaws}, so it may settle on a wrong value. {self._advice()}."
         )
@@ -241,7 +241,8 @@ class Rule:
         names = [rule.name for rule in coping if not rule.learner.needs_equal_samples] or [rule.name for rule in coping]
         if names:
             return f"Built-in learners that cope: {', '.join(names)}"
-        each = [f"; for {flaw} alone, see {declared[flaw]}" for flaw in sorted(self.untolerated) if flaw in declared]
+        flaws = sorted(self.untolerated & declared.keys())
+        each = [f"; for {assumptions.in_words(flaw)} alone, see {declared[flaw]}" for flaw in flaws]
         return f"No built-in learner copes with this very network{''.join(each)}"
 
     def _trace(self) -> None:

@@ -11,6 +11,7 @@ from learners.rules.analysis import is_scale_free
 from learners.rules.rule import Rule
 from learners.rules.schedules import with_setting
 from learners.settings import refuse_shadowed
+from learners.td.ode import ODE
 from learners.td.team import TDTeam
 from mamdp_env.briefing import Briefing
 
@@ -113,7 +114,7 @@ class TDLearner:
         return Target()
 
     @property
-    def ode(self) -> Any:
+    def ode(self) -> ODE | None:
         """The `ODE` that the rule's mean follows, for the exact curve beside its results, or None."""
         return None
 

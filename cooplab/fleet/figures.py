@@ -45,7 +45,7 @@ def spectrum(analysis: Analysis, output: int) -> Figure:
     period, label = _period(analysis)
     figure, axes = new_axes(label, f"{error_label(trials.output_names[output])}, spectrum")
     hertz = fft.rfftfreq(len(trials.time), period)
-    bands = np.unique(np.geomspace(1, len(hertz) - 1, FREQUENCIES).astype(int))
+    bands = np.unique(np.geomspace(1, len(hertz) - 1, FREQUENCIES, endpoint=False).astype(int))
     widths = np.diff(bands, append=len(hertz))
     centres = np.add.reduceat(hertz, bands) / widths
 

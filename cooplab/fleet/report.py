@@ -47,7 +47,7 @@ def _output_figures(analysis: Analysis, output: int) -> list[tuple[Figure, str]]
         caption = "The error's spectrum by trial, over all machines. On this scale, white noise lies level at its RMS."
         plots.append((figures.spectrum(analysis, output), caption))
         if analysis.fleet.plant and trials.driven:
-            caption = "The learned model error. Where it passes 1, learning with the model alone would diverge."
+            caption = "The learned model error. Where it passes 1, learning with the model alone can diverge."
             plots.append((figures.model_error(analysis, output), caption))
     n_outputs = len(trials.output_names)
     estimate, common = team.estimate[:, output::n_outputs], team.state["common"][output::n_outputs]

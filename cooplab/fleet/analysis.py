@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cooplab.fleet.history import error_history
 from cooplab.fleet.pooling import held_out_errors
 from cooplab.fleet.progress import Progress, assess
 from cooplab.fleet.replay import Replay, replay
@@ -74,18 +75,21 @@ def analyse(
     learner = JointKalman(**settings or {})
     if plant:
         _check_clock(trials, plant)
-    trials = screen(trials, plant)
+    observed = screen(trials)  # an output whose input is in doubt still shows how the machine did
+    trials = screen(observed, plant)
     fleet = Fleet.fit(trials, plant, variance)
     learned = replay(learner, fleet, trials)
+
+    history = error_history(observed, fleet, learned)
 
     next_inputs, holds = None, {}
     limits = Limits.of(learner.input_limits, learner.rate_limit, fleet.briefing.n_inputs)
     if plant:
         next_inputs = learned.team.next_inputs().reshape(len(trials.agents), plant.horizon, -1).copy()
-        holds = find_holds(trials, fleet, learned, limits)
+        holds = find_holds(trials, fleet, learned, history, limits)
         for agent, hold in holds.items():
             next_inputs[agent] = hold.inputs
-    progress = assess(trials, fleet, learned, limits, next_inputs, holds)
+    progress = assess(trials, fleet, learned, history, limits, next_inputs, holds)
     held_out = held_out_errors(trials, fleet, learned, variance)
     return Analysis(trials, fleet, learned, progress, next_inputs, holds, held_out)
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import fft
 
-from cooplab.fleet.history import NEAR_NOISE, chance_factor, expected_errors, run_errors
+from cooplab.fleet.history import NEAR_NOISE, History
 from cooplab.fleet.replay import Replay
 from cooplab.fleet.safeguard import Hold
 from cooplab.fleet.slack import binding_limits
@@ -38,54 +38,59 @@ def assess(
     trials: Trials,
     fleet: Fleet,
     learned: Replay,
+    history: History,
     limits: Limits,
     next_inputs: np.ndarray | None,
     holds: Mapping[int, Hold],
 ) -> list[Progress]:
     """Return a row for each machine and output."""
-    errors = run_errors(trials)
     noises = np.sqrt(np.asarray(fleet.briefing.noise_variance))
-    chance = np.maximum(CLEAR_CHANGE, chance_factor(fleet))
-    predictions = np.full(errors[:, 0].shape, np.nan)
-    if next_inputs is not None:
-        predictions = expected_errors(fleet, learned)
-        for agent, hold in holds.items():
-            predictions[agent] = errors[agent, hold.trial]
-
+    dead = trials.faults["dead sensor"].any(axis=2)
     rows = []
     for agent, output in np.ndindex(len(trials.agents), len(noises)):
-        predicted, noise = float(predictions[agent, output]), float(noises[output])
-        names = trials.agents[agent], trials.output_names[output]
-        runs = np.flatnonzero(~np.isnan(errors[agent, :, output]))
-        if not len(runs):
-            rows.append(Progress(*names, np.nan, np.nan, np.nan, predicted, noise, "no data", ""))
-            continue
-        history = errors[agent, runs, output]
-        since_change = history[runs >= min(learned.restarted[agent].argmax(), runs[-1])]
-        state = _state(since_change, predicted, noise, chance[output])
-        cause = ""
-        if state == "stalled" and agent in holds:
+        errors, noise = history.logged[agent, :, output], float(noises[output])
+        predicted = float(errors[holds[agent].trial] if agent in holds else history.expected[agent, output])
+        runs = np.flatnonzero(~np.isnan(errors))
+        first, best, last = (errors[runs[0]], errors[runs].min(), errors[runs[-1]]) if len(runs) else np.full(3, np.nan)
+
+        state: State = "no data"
+        if len(runs) and not dead[agent, runs[-1] :, output].any():
+            start = max(learned.restarted[agent].argmax(), _last_before_learning(trials, agent, runs))
+            learning = runs[runs >= min(start, runs[-1])]
+            state = _state(errors[learning], predicted, noise, max(CLEAR_CHANGE, history.chance[output]))
+
+        if state != "stalled":
+            cause = ""
+        elif agent in holds:
             cause = "its best input, which it gets again"
-        elif state == "stalled" and fleet.plant and next_inputs is not None:
+        elif fleet.plant and next_inputs is not None:
             left = trials.outputs[agent, runs[-1], :, output]
             cause = _obstacle(left, output, fleet.plant, binding_limits(next_inputs[agent], limits))
-        elif state == "stalled":
-            cause = "the lack of a plant"
-        sizes = float(history[0]), float(history.min()), float(history[-1]), predicted, noise
-        rows.append(Progress(*names, *sizes, state, cause))
+        else:
+            cause = "its repeating error, since no plant was given"
+        names = trials.agents[agent], trials.output_names[output]
+        rows.append(Progress(*names, float(first), float(best), float(last), predicted, noise, state, cause))
     return rows
 
 
-def _state(history: np.ndarray, predicted: float, noise: float, chance: float) -> State:
-    last = history[-1]
+def _last_before_learning(trials: Trials, agent: int, runs: np.ndarray) -> int:
+    """Return the last of the opening runs that all have one input. That their error is level is no stall."""
+    if trials.inputs is None:
+        return runs[-1]
+    changed = (np.any(np.abs(trials.inputs[agent, run] - trials.inputs[agent, runs[0]]) > 0) for run in runs[1:])
+    return next((run for run, differs in zip(runs, changed, strict=False) if differs), runs[-1])
+
+
+def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) -> State:
+    last = errors[-1]
     if last <= max(NEAR_NOISE, np.sqrt(chance)) * noise:
         return "at the noise"
-    if last > max(1.5, chance) * history.min():
+    if last > max(1.5, chance) * errors.min():
         return "getting worse"
-    recent = history[-PATIENCE:]
+    recent = errors[-PATIENCE:]
     fell = recent[0] > CLEAR_CHANGE * last
     will_fall = last > CLEAR_CHANGE * predicted
-    if len(history) < PATIENCE:
+    if len(errors) < PATIENCE:
         return "converging" if will_fall else "stalled"
     return "converging" if fell and (will_fall or recent[-2] > 1.02 * last > 1.02 * predicted) else "stalled"
 
@@ -107,4 +112,4 @@ def _obstacle(errors: np.ndarray, output: int, plant: Plant, binding: Mapping[st
     peak = f"{hertz[power.argmax()]:.3g} {'Hz' if plant.dt else 'cycles a sample'}"
     if weak[power.argmax()]:
         return f"an error near {peak}, a frequency that the plant does not answer"
-    return f"an error near {peak} that the input does not move as predicted; look for saturation or friction"
+    return f"an error near {peak} that the input does not move as predicted; look for saturation, friction or drift"

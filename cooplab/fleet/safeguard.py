@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cooplab.fleet.gain import MAX_GAIN, wrong_gains
-from cooplab.fleet.history import NEAR_NOISE, chance_factor, expected_errors, run_errors
+from cooplab.fleet.history import NEAR_NOISE, History
 from cooplab.fleet.replay import Replay
 from cooplab.fleet.slack import within_limits
 from ilc_env import Fleet, Trials
@@ -25,13 +25,13 @@ class Hold(NamedTuple):
     """Whether the sign or the units are the cause, so that more trials will not help."""
 
 
-def find_holds(trials: Trials, fleet: Fleet, learned: Replay, limits: Limits) -> dict[int, Hold]:
+def find_holds(trials: Trials, fleet: Fleet, learned: Replay, history: History, limits: Limits) -> dict[int, Hold]:
     """Return the machines that must not get the team's next input."""
     # Outputs may have different units, so each counts in proportion to its size before learning.
     weights = 1 / (np.asarray(fleet.briefing.disturbance_variance) + fleet.briefing.noise_variance + 1e-100)
-    errors = np.sqrt(run_errors(trials) ** 2 @ weights)
-    expected = np.sqrt(expected_errors(fleet, learned) ** 2 @ weights)
-    chance = chance_factor(fleet).max()
+    errors = np.sqrt(history.logged**2 @ weights)
+    expected = np.sqrt(history.expected**2 @ weights)
+    chance = history.chance.max()
     harmless = NEAR_NOISE * np.sqrt(weights @ fleet.briefing.noise_variance)
     gains = wrong_gains(trials, fleet)
     applied = trials.inputs
@@ -42,7 +42,11 @@ def find_holds(trials: Trials, fleet: Fleet, learned: Replay, limits: Limits) ->
     for agent, inputs in enumerate(applied):
         runs = _comparable_runs(errors[agent], inputs, learned.restarted[agent], max(2, chance))
         misfit = _misfit(gains[agent], trials.output_names)
-        allowed = (run for run in runs[np.argsort(errors[agent, runs])] if within_limits(inputs[run], limits))
+        # An input that may never have been applied looks as good as none, so with a misfit a tie goes to the earliest.
+        scores = errors[agent, runs]
+        if misfit and len(runs):
+            scores = np.maximum(scores, chance * scores.min())
+        allowed = (run for run in runs[np.argsort(scores, kind="stable")] if within_limits(inputs[run], limits))
         best = next(allowed, None)
         if best is None:
             if misfit:
@@ -95,7 +99,8 @@ def _explained(trials: Trials, learned: Replay, applied: np.ndarray, agent: int,
 def _misfit(gains: np.ndarray, outputs: list[str]) -> str:
     """Return what is wrong with a machine's sign or units, or an empty string."""
     for gain, name in zip(gains, outputs, strict=True):
-        size = f"{name} responds about {abs(gain):.3g} times as much as in the model"
+        rounded = float(f"{abs(gain):.2g}")
+        size = f"{name} responds about {rounded:g} times as much as in the model"
         if abs(gain) < 1 / MAX_GAIN:
             return f"{size}. Check the units of the model and the log, and that the logged input was applied."
         if abs(gain) > MAX_GAIN:

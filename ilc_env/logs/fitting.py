@@ -22,6 +22,7 @@ from ilc_env.validation import PerChannel, per_channel
 
 LEAST_PAIRS = 5  # of samples
 LEAST_FOR_SPECTRUM = 20  # samples
+LEAST_FOR_LEVEL = 4  # pairs of runs
 BANDS = 8
 
 
@@ -170,7 +171,22 @@ def _repeats(outputs: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.
     trusted = at_rest | unaffected
     if 2 * trusted.sum() <= np.any(change > 0, axis=1).sum():  # a few machines may pass by chance
         trusted[:] = False
-    return (change == 0) | (small & trusted[:, None])
+    return (change == 0) | (small & trusted[:, None]) | _unrepeatable(outputs, size, ~np.isnan(step))
+
+
+def _unrepeatable(outputs: np.ndarray, size: np.ndarray, paired: np.ndarray) -> np.ndarray:
+    """Return the later half of the pairs if the fleet's error is level there, and unlike from one run to the next.
+
+    Such an error is noise, also where it comes in lumps that a learner chases, as an offset in each run does.
+    """
+    n_pairs = paired.sum(axis=1, keepdims=True)
+    late = paired & (2 * np.cumsum(paired, axis=1) > n_pairs) & (n_pairs >= LEAST_FOR_LEVEL)
+    if not late.any():
+        return late
+    before, after = size[:, :-1][late], size[:, 1:][late]
+    moved = mean(np.diff(outputs, axis=1)[late] ** 2, axis=(0, 1))
+    level = 1 / 1.5 < before.mean() / (after.mean() + 1e-100) < 1.5
+    return late & level & (moved > 1.5 * after.mean())
 
 
 def _range(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -10,12 +10,12 @@ import numpy as np
 
 from ilc_env.logs.trials import Trials
 from ilc_env.plant import Plant
-from ilc_env.statistics import mean
+from ilc_env.statistics import mean, median
 
 LEAST_SAMPLES = 21  # with fewer, a run does not show what an ordinary step is
 JUMP = 5  # times the largest ordinary step between samples
 LONGEST_GLITCH = 3  # samples; a longer stretch is a fault only if it reads one value
-MAX_GAP_EFFECT = 0.25  # of a run's RMS error
+MAX_GAP_EFFECT = 0.5  # of a run's RMS error
 
 
 def screen(trials: Trials, plant: Plant | None = None) -> Trials:
@@ -147,9 +147,11 @@ def _fill_gaps(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     filled, margins = inputs.copy(), np.zeros(inputs.shape)
     missing = np.isnan(inputs)
     steps = np.sqrt(mean(np.diff(inputs, axis=2) ** 2, axis=2))
-    # Any run that bends sharply at some moment, as at a pulse, shows that a straight line may be far off there.
-    bends = np.abs(np.diff(inputs, 2, axis=2, prepend=inputs[:, :, :1], append=inputs[:, :, -1:]))
-    bends = np.fmax.reduce(bends, axis=(0, 1)) / 2
+    bends = np.abs(np.diff(inputs, 2, axis=2, prepend=inputs[:, :, :1], append=inputs[:, :, -1:])) / 2
+    usual_bends = np.nan_to_num(median(bends, axis=2))
+    # Where most runs that have an input bend sharply, as at a pulse, a straight line may be far off.
+    driven = np.any(np.abs(inputs) > 0, axis=2, keepdims=True)
+    shared_bends = _upper_median(np.where(driven, bends, np.nan).reshape(-1, *inputs.shape[2:]))[0]
     for agent, trial, channel in np.argwhere(missing.any(axis=2) & ~np.isnan(steps)):
         run = np.s_[agent, trial, :, channel]
         known = np.flatnonzero(~missing[run])
@@ -157,7 +159,10 @@ def _fill_gaps(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         filled[run][gaps] = np.interp(gaps, known, inputs[run][known])
         following = np.searchsorted(known, gaps)
         distance = np.minimum(known[following] - gaps, np.abs(gaps - known[following - 1]))
-        margins[run][gaps] = distance * np.fmax(steps[agent, trial, channel], bends[gaps, channel])
+        bend = np.fmax(usual_bends[agent, trial, channel], shared_bends[gaps, channel])
+        margin = distance * bend + (distance - 1) * steps[agent, trial, channel]
+        signs = (-1) ** np.unique(following, return_inverse=True)[1]  # the errors of two gaps do not add up
+        margins[run][gaps] = signs * margin
     return filled, margins
 
 

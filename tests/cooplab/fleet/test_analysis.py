@@ -79,6 +79,20 @@ def test_the_python_steps_give_the_same_input_from_a_faulty_log():
     assert_array_equal(analyse(log.trials, MODEL).next_inputs[..., 0], team.next_inputs())
 
 
+def test_a_machine_whose_sensor_has_died_is_not_said_to_converge():
+    log = Log([belt(), belt()])
+    log.learn(2)
+    log.outputs[1][0] = 0
+    assert analyse(log.trials, MODEL).progress[0].state == "no data"
+
+
+def test_runs_before_any_learning_are_no_stall():
+    log = Log([belt()])
+    for _ in range(5):
+        log.run(np.zeros((1, 100)))
+    assert analyse(log.trials, MODEL).progress[0].state == "converging"
+
+
 def test_a_zero_as_every_runs_last_sample_does_not_move_the_input():
     log = Log([lambda u: belt()(u) + 0.05] * 3)
     clean, _ = log.learn(1)

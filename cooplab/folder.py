@@ -76,10 +76,6 @@ class Folder:
             self._mark(name, draft).touch()  # before the file appears, whenever a crash comes
             self._claim(name)
 
-    def remove_ours(self, pattern: str) -> None:
-        """Remove what an earlier run wrote under these names, which would pass for this run's."""
-        self.write({}, replacing=[pattern])
-
     def _mark(self, name: str, content: Path) -> Path:
         return self._marks / hashlib.sha256(f"{name} {digest_of(content)}".encode()).hexdigest()
 

@@ -86,7 +86,7 @@ def analyse(
     limits = Limits.of(learner.input_limits, learner.rate_limit, fleet.briefing.n_inputs)
     if plant:
         next_inputs = learned.team.next_inputs().reshape(len(trials.agents), plant.horizon, -1).copy()
-        holds = find_holds(trials, fleet, learned, history, limits)
+        holds = find_holds(trials, fleet, learned, history, limits, next_inputs)
         for agent, hold in holds.items():
             next_inputs[agent] = hold.inputs
     progress = assess(trials, fleet, learned, history, limits, next_inputs, holds)

@@ -10,6 +10,8 @@ from ilc_env.statistics import effective_samples, mean
 
 STANDARD_ERRORS = 3
 NEAR_NOISE = 1.5  # times the noise; what is left to learn is then about as small as the noise itself
+CLEAR_CHANGE = 1.1  # the least factor between two errors that counts as a rise or a fall
+PATIENCE = 4  # trials without a fall, after which a predicted one is no longer believed
 WHOLE = 0.8  # of the samples of a machine's longest run; a shorter one may lack the part with the largest error
 
 

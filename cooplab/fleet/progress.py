@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import fft
 
-from cooplab.fleet.history import NEAR_NOISE, History
+from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, PATIENCE, History
 from cooplab.fleet.replay import Replay
 from cooplab.fleet.safeguard import Hold
 from cooplab.fleet.slack import binding_limits
@@ -14,8 +14,6 @@ from ilc_env import Fleet, Plant, Trials
 from learners.ilc.limits import Limits
 
 State = Literal["getting worse", "stalled", "converging", "at the noise", "no data"]
-CLEAR_CHANGE = 1.1  # the least factor between two errors that counts as a rise or a fall
-PATIENCE = 4  # trials without a fall, after which a predicted one is no longer believed
 WEAK_GAIN = 0.02  # of the plant's largest
 
 
@@ -45,7 +43,7 @@ def assess(
 ) -> list[Progress]:
     """Return a row for each machine and output."""
     noises = np.sqrt(np.asarray(fleet.briefing.noise_variance))
-    dead = trials.faults["dead sensor"].any(axis=2)
+    dead = np.asarray(trials.faults["dead sensor"].any(axis=2))
     rows = []
     for agent, output in np.ndindex(len(trials.agents), len(noises)):
         errors, noise = history.logged[agent, :, output], float(noises[output])
@@ -61,8 +59,8 @@ def assess(
 
         if state != "stalled":
             cause = ""
-        elif agent in holds:
-            cause = "its best input, which it gets again"
+        elif agent in holds and holds[agent].misfit:
+            cause = "a wrong sign or unit"
         elif fleet.plant and next_inputs is not None:
             left = trials.outputs[agent, runs[-1], :, output]
             cause = _obstacle(left, output, fleet.plant, binding_limits(next_inputs[agent], limits))

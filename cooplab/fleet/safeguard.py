@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cooplab.fleet.gain import MAX_GAIN, wrong_gains
-from cooplab.fleet.history import NEAR_NOISE, History
+from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, PATIENCE, History
 from cooplab.fleet.replay import Replay
 from cooplab.fleet.slack import within_limits
 from ilc_env import Fleet, Trials
@@ -25,44 +25,51 @@ class Hold(NamedTuple):
     """Whether the sign or the units are the cause, so that more trials will not help."""
 
 
-def find_holds(trials: Trials, fleet: Fleet, learned: Replay, history: History, limits: Limits) -> dict[int, Hold]:
-    """Return the machines that must not get the team's next input."""
+def find_holds(
+    trials: Trials, fleet: Fleet, learned: Replay, history: History, limits: Limits, proposed: np.ndarray
+) -> dict[int, Hold]:
+    """Return the machines that must not get their `proposed` input, which is `(agent, time, input)`."""
     # Outputs may have different units, so each counts in proportion to its size before learning.
-    weights = 1 / (np.asarray(fleet.briefing.disturbance_variance) + fleet.briefing.noise_variance + 1e-100)
-    errors = np.sqrt(history.logged**2 @ weights)
+    noise = np.asarray(fleet.briefing.noise_variance)
+    weights = 1 / (fleet.briefing.disturbance_variance + noise + 1e-100)
+    all_errors = np.sqrt(history.logged**2 @ weights)
     expected = np.sqrt(history.expected**2 @ weights)
+    harmless = NEAR_NOISE * np.sqrt(noise @ weights)
     chance = history.chance.max()
-    harmless = NEAR_NOISE * np.sqrt(weights @ fleet.briefing.noise_variance)
+    doubled = max(2, chance)
     gains = wrong_gains(trials, fleet)
     applied = trials.inputs
     if applied is None or not trials.driven:
-        applied = np.zeros((*trials.ran.shape, fleet.horizon, fleet.briefing.n_inputs))
+        applied = np.zeros((*trials.ran.shape, *proposed.shape[1:]))
 
     holds = {}
-    for agent, inputs in enumerate(applied):
-        runs = _comparable_runs(errors[agent], inputs, learned.restarted[agent], max(2, chance))
+    for agent, (errors, inputs) in enumerate(zip(all_errors, applied, strict=True)):
         misfit = _misfit(gains[agent], trials.output_names)
-        # An input that may never have been applied looks as good as none, so with a misfit a tie goes to the earliest.
-        scores = errors[agent, runs]
-        if misfit and len(runs):
-            scores = np.maximum(scores, chance * scores.min())
-        allowed = (run for run in runs[np.argsort(scores, kind="stable")] if within_limits(inputs[run], limits))
-        best = next(allowed, None)
-        if best is None:
+        runs = _comparable_runs(errors, inputs, learned.restarted[agent], doubled)
+        allowed = [run for run in runs if within_limits(inputs[run], limits)]
+        if not allowed:
             if misfit:
                 raise ValueError(f"{trials.agents[agent]} has no logged input to return to, and {misfit}")
             continue
+        best, last = min(allowed, key=errors.__getitem__), runs[-1]
+        least = errors[best]
+        # Of the runs that did about as well as the best, the one whose input is nearest to the first.
+        equals = [run for run in allowed if errors[run] <= max(CLEAR_CHANGE, chance) * least]
+        origin = np.nan_to_num(inputs[trials.ran[agent].argmax()])
+        efforts = {run: np.linalg.norm(inputs[run] - origin) for run in equals}
+        mildest = min(efforts, key=efforts.__getitem__)
+        stalled = len(equals) >= PATIENCE and least > harmless
 
-        last, least = runs[-1], errors[agent, best]
         if misfit:
-            reason = misfit
-        elif errors[agent, last] > max(2, chance) * least and not _explained(
-            trials, learned, applied, agent, best, last
-        ):
-            growth = errors[agent, last] / least
+            best, reason = mildest, misfit
+        elif errors[last] > doubled * least and not _explained(trials, learned, applied, agent, best, last):
+            growth = errors[last] / least
             reason = f"its error has grown {growth:.3g}-fold, and the model cannot say why. Check the machine."
         elif expected[agent] > max(chance * least, harmless):
             reason = f"a new input is predicted to leave {expected[agent] / least:.3g} times that trial's error."
+        elif stalled and np.linalg.norm(proposed[agent] - origin) > 2 * efforts[mildest] > 0:
+            best = mildest
+            reason = "larger inputs have not lowered its error. If the actuator saturates, state input_limits."
         else:
             continue
         holds[agent] = Hold(int(best), np.clip(inputs[best], limits.low, limits.high), reason, bool(misfit))

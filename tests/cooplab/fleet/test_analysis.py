@@ -93,6 +93,13 @@ def test_runs_before_any_learning_are_no_stall():
     assert analyse(log.trials, MODEL).progress[0].state == "converging"
 
 
+def test_an_input_that_an_actuator_cannot_give_stops_growing():
+    log = Log([lambda u: belt()(np.clip(u, -2, 2))])
+    log.learn(14)
+    sizes = np.linalg.norm(log.inputs, axis=(1, 2))
+    assert sizes[10:].max() < 1.2 * sizes[:10].max()
+
+
 def test_a_zero_as_every_runs_last_sample_does_not_move_the_input():
     log = Log([lambda u: belt()(u) + 0.05] * 3)
     clean, _ = log.learn(1)

@@ -67,7 +67,7 @@ def _is_users(file: str) -> bool:
     if file.startswith("<") or file.endswith(".pyx"):  # Cython names its sources without their folder
         return False
     path = Path(file)
-    if any(path.is_relative_to(folder) for folder in (*PACKAGES, sysconfig.get_path("stdlib"))):
+    if any(path.is_relative_to(folder) for folder in (*PACKAGES, Path(sysconfig.get_path("stdlib")))):
         return False
     roots = (Path(root) for root in sys.path if path.is_relative_to(Path(root).absolute()))
     return not any(next(root.glob("*.dist-info"), None) for root in roots)

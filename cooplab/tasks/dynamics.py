@@ -13,6 +13,7 @@ from learners import ODE
 from learners.rules import Variables
 from learners.rules.rule import Rule
 from mamdp_env import Network, Problem, oracle
+from mamdp_env.oracle.odes import COUPLINGS
 from mamdp_env.oracle.projection import Projection
 
 NETWORKED_ODES = {"v1": oracle.v1_ode, "v2": oracle.v2_ode}
@@ -36,48 +37,44 @@ def ode_estimates(problem: Problem, rule: Rule, checkpoints: Sequence[int], work
     coupled = n_agents if problem.unlike_chains else 1  # agents in one linear system
     if n_agents // coupled * len(checkpoints) * (1e6 + 1e3 * (coupled * problem.n_features) ** 3) > work:
         return None
-    problem, gain = _rescaled(problem, declared)
+    gain = _gain(problem, declared)
     try:
         if rule.learner.centralized:
             ode = oracle.centralized_ode(problem)
         else:
-            ode = NETWORKED_ODES[declared.name](problem, declared.coupling)
+            ode = _ode(problem, declared, problem.network, declared.coupling)
     except ValueError:  # the network has faults, or is too large
         return None
     path = ode.solve(_ode_times(rule, checkpoints), start={name: x / gain for name, x in rule.initial.items()})
     return rule.learner.estimate(Variables(rule.names, lambda name: gain * path[name]))
 
 
-def convergence_notes(problem: Problem, rule: Rule, result: Result) -> list[str]:
+def convergence_notes(problem: Problem, projection: Projection, rule: Rule, result: Result) -> list[str]:
     """Say why a run that did not diverge may still be far from its target."""
     notes: list[str] = []
     if declared := declared_ode(rule):
-        rescaled, gain = _rescaled(problem, declared)
-        notes += _small_box(rescaled, gain, declared)
-        notes += _too_short(rescaled, rule, declared, result.checkpoints[-1])
+        notes += _small_box(problem, declared)
+        notes += _too_short(problem, projection, rule, declared, result.checkpoints[-1])
     return notes or list(_little_progress(rule, result, problem.error_scale))
 
 
-@functools.lru_cache(maxsize=1)
-def is_unstable(problem: Problem, trace_decay: float) -> bool:
-    """Whether the mean of TD(λ) grows at every step size."""
-    projection = Projection.of(problem, trace_decay)
-    gram = projection.whiten.T @ projection.whiten  # A = whiten @ drift @ whiten.T has the eigenvalues of this product
-    return bool(np.linalg.eigvals(gram @ projection.drift).real.max(initial=0) > 0)
+def td_poles(projection: Projection) -> np.ndarray:
+    """Return the eigenvalues of the agents' mean A, but for the zeros that dependent features add."""
+    # A is whiten @ drift @ whiten.T, and a product's eigenvalues do not depend on its order.
+    return np.linalg.eigvals(projection.whiten.T @ projection.whiten @ projection.drift)
 
 
-@functools.lru_cache(maxsize=1)
-def _central_rate(problem: Problem) -> float:
-    return oracle.centralized_ode(problem).rate
+def _gain(problem: Problem, declared: ODE) -> float:
+    """Return the factor by which the rule scales the features up. Its variables are the ODE's times that."""
+    return max(1.0, declared.least_feature_norm / (problem.feature_norm or 1.0))
 
 
-def _rescaled(problem: Problem, declared: ODE) -> tuple[Problem, float]:
-    """Return the problem whose ODE the rule follows, and the factor from that ODE's variables to the rule's."""
-    if not 0 < problem.feature_norm < declared.least_feature_norm:
-        return problem, 1.0
-    gain = declared.least_feature_norm / problem.feature_norm
-    definition = problem.definition()
-    return Problem(**definition | {"features": gain * definition["features"]}), gain
+def _ode(problem: Problem, declared: ODE, network: Network, coupling: float) -> oracle.ODE:
+    gain = _gain(problem, declared)
+    if gain > 1 or network is not problem.network:
+        definition = problem.definition()
+        problem = Problem(**definition | {"features": gain * np.asarray(definition["features"]), "network": network})
+    return NETWORKED_ODES[declared.name](problem, coupling)
 
 
 def _ode_times(rule: Rule, checkpoints: Sequence[int]) -> np.ndarray:
@@ -89,14 +86,14 @@ def _ode_times(rule: Rule, checkpoints: Sequence[int]) -> np.ndarray:
     return np.interp(checkpoints, steps, sums)
 
 
-def _small_box(problem: Problem, gain: float, declared: ODE) -> Iterator[str]:
+def _small_box(problem: Problem, declared: ODE) -> Iterator[str]:
     if np.isinf(declared.bound).all():
         return
     equilibrium = _equilibrium(problem, declared)
     if equilibrium is None:
         yield "Whether its box holds the equilibrium was not checked; a box that is too small gives a wrong limit."
         return
-    *primals, dual = (gain * equilibrium[name] for name in declared.boxed)
+    *primals, dual = (_gain(problem, declared) * equilibrium[name] for name in declared.boxed)
     bound = np.reshape(declared.bound, (-1, 1))
     # All agents' dual variables may shift by one vector, so they fit if some shift suits every box.
     dual_fits = ((-bound - dual).max(axis=0) <= (bound - dual).min(axis=0)).all()
@@ -110,27 +107,31 @@ def _equilibrium(problem: Problem, declared: ODE) -> dict[str, np.ndarray] | Non
     network = problem.network
     if callable(declared.coupling) or network.n_turns > 1:
         return None
-    graph = network.graph if network.is_server else network.incoming
-    steady = Problem(**problem.definition() | {"network": graph})
+    steady = Network(network.graph if network.is_server else network.incoming)
     try:
-        return NETWORKED_ODES[declared.name](steady, declared.coupling * _delivery_rate(network)).equilibrium()
+        return _ode(problem, declared, steady, declared.coupling * _delivery_rate(network)).equilibrium()
     except ValueError:  # the team is too large
         return None
 
 
-def _too_short(problem: Problem, rule: Rule, declared: ODE, steps: int) -> Iterator[str]:
-    network = problem.network
-    rate = _central_rate(problem)
-    one_chain = not (problem.unlike_chains or problem.off_policy)
-    if declared.name in NETWORKED_ODES and network.n_agents > 1 and one_chain:
+def _too_short(problem: Problem, projection: Projection, rule: Rule, declared: ODE, steps: int) -> Iterator[str]:
+    network, gain = problem.network, _gain(problem, declared)
+    poles = gain**2 * td_poles(projection)
+    rate = central_rate = np.min(-poles.real, initial=np.inf)
+    if declared.name in NETWORKED_ODES and network.n_agents > 1 and not problem.unlike_chains:
         coupling = declared.coupling(steps) if callable(declared.coupling) else declared.coupling
         connectivity = _connectivity(network) * _delivery_rate(network)
-        rate = NETWORKED_ODES[declared.name](_pair(problem), coupling * connectivity / 2).rate
+        # The slowest modes are the agents' mean and that of λ₂. In each, a pole of A stands in for A.
+        couplings = [COUPLINGS[declared.name](eigenvalue) for eigenvalue in (0, coupling * connectivity)]
+        blocks = np.repeat(np.array(couplings, complex)[:, None], len(poles), axis=1)
+        blocks[..., 0, 0] += poles
+        poles = np.linalg.eigvals(blocks)
+        rate = np.min(-poles.real, initial=np.inf, where=poles != 0)  # a conserved sum gives an exact zero
     time_constants = rate * _ode_times(rule, [steps])[0]
     if not 0 <= time_constants < 1:
         return
-    first_step, longest = rule.step_sizes(np.arange(1))[0], problem.feature_norm
-    mixing_is_slowest = rate < _central_rate(problem) / 2
+    first_step, longest = rule.step_sizes(np.arange(1))[0], gain * problem.feature_norm
+    mixing_is_slowest = rate < central_rate / 2
     if mixing_is_slowest and longest > 2:
         cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"
     elif mixing_is_slowest and rate < 0.1:
@@ -158,15 +159,6 @@ def _little_progress(rule: Rule, result: Result, scale: float) -> Iterator[str]:
 
 def _delivery_rate(network: Network) -> float:
     return (1 - network.link_failure) * (1 - network.message_loss) / network.period
-
-
-@functools.lru_cache(maxsize=1)
-def _pair(problem: Problem) -> Problem:
-    """Two linked agents have the Laplacian eigenvalues 0 and 2. Scaled, they stand in for a network's slowest modes."""
-    rewards, link = np.zeros((2, problem.n_states)), [[0, 1], [1, 0]]
-    return Problem.from_chain(
-        problem.transitions, rewards, problem.features, problem.discount, link, problem.start, problem.terminal
-    )
 
 
 @functools.lru_cache(maxsize=1)

@@ -129,8 +129,10 @@ class ProblemTask(EvaluationTask):
             return
         if self.independent and rule.update and rule.reads("first"):
             yield 'It reads sample.first, which all independent samples set. For traces, use sampling="markov".'
-        unstable = self.problem.off_policy and dynamics.is_unstable(self.problem, declared_target(learner).trace_decay)
+        trace_decay = declared_target(learner).trace_decay
+        projection = Projection.of(self.problem, trace_decay) if trace_decay else self.projection
+        unstable = self.problem.off_policy and bool((dynamics.td_poles(projection).real > 0).any())
         broken = list(broken_assumptions(self.problem, rule, unstable))
         yield from broken
         if not (broken or rule.caveat or result.diverged.any()):
-            yield from dynamics.convergence_notes(self.problem, rule, result)
+            yield from dynamics.convergence_notes(self.problem, projection, rule, result)

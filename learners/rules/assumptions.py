@@ -52,6 +52,17 @@ def check_trim(network: Network, trim: int) -> None:
         )
 
 
+def trim_caveat(network: Network, trim: int) -> str | None:
+    """Return a sentence on an agent that drops all that it hears, and so learns alone."""
+    alone = np.flatnonzero(network.degrees == 2 * trim)
+    if not (trim and len(alone)):
+        return None
+    return (
+        f"Agent {alone[0]} has {2 * trim} neighbours, so trimming {trim} from each end drops all that it hears, and it "
+        "learns alone; trim fewer, or use a denser graph."
+    )
+
+
 def built_ins(learner: object) -> list[type]:
     """Return the algorithms that come with this package, found from the base class that they share with `learner`."""
 

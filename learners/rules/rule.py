@@ -104,7 +104,8 @@ class Rule:
     def caveat(self) -> str | None:
         """A sentence on the network's flaws that the learner may not survive, which names learners that do."""
         if not self.untolerated:
-            return None
+            trims = [wanted.trim for wanted in self.update.inputs("trimmed")] if self.update else []
+            return assumptions.trim_caveat(self.network, max(trims, default=0))
         flaws = " and ".join(map(assumptions.in_words, sorted(self.untolerated)))
         return (
             f"{self.name}'s assumptions do not hold under {flaws}, so it may settle on a wrong value. {self._advice()}."

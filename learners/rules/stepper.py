@@ -83,6 +83,10 @@ class Stepper:
         """Return the variables as they were this many steps ago, as views `(seeds, agents, rows, columns)`."""
         return {name: slots[(self.step - age) % self._slots] for name, slots in self.ring.items()}
 
+    def recent_slots(self) -> list[int]:
+        """Return the ring's slot for the current values, and those of the messages on their way, newest first."""
+        return [(self.step - age) % self._slots for age in range(self._slots - 1)]
+
     def variables(self) -> dict[str, np.ndarray]:
         """Return a copy of each variable, as `(seeds, agents, *its own shape)`."""
         return {name: x.reshape(x.shape[:2] + self.rule.initial[name].shape).copy() for name, x in self._own().items()}

@@ -1,7 +1,7 @@
 """The base of every TD learner: one rule, written once, for one agent."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import ArrayLike
@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from learners.rules import Peers, RobbinsMonro, Sample, Schedule, Value, Variables, require_positive
 from learners.rules.analysis import is_scale_free
 from learners.rules.rule import Rule
-from learners.rules.schedules import with_setting
 from learners.settings import refuse_shadowed
 from learners.td.ode import ODE
 from learners.td.team import TDTeam
@@ -126,7 +125,7 @@ class TDLearner:
         energy = feature_energy(briefing)
         start = 1 / (2 * int(briefing.network.degrees.max()) + 2 * max(1.0, energy))
         if energy < 1 - 1e-9:
-            rule = Rule(with_setting(self, "step_size", start), briefing)
+            rule = Rule(self, replace(briefing, feature_norm=1.0))
             if rule.update and is_scale_free(rule.update, rule.names):
                 start /= energy
         return RobbinsMonro(start)

@@ -139,7 +139,7 @@ class StepBuffer:
         if not np.vdot(self._numbers, self._numbers) < LARGEST:  # NaN fails too
             return 0
         energy = np.vecdot(self._vectors, self._vectors)
-        if energy[energy.argmax()] > longest * longest * (1 + 1e-9):
+        if energy[energy.argmax()] > longest * longest:
             return 0
         first = first.reshape(self._transitions)
         self._discounts[...] = self._discount * (terminated ^ True)
@@ -195,7 +195,7 @@ class _Checks:
 
     def finite(self, name: str, array: np.ndarray, agents: Sequence[str] = ()) -> None:
         if not np.vdot(array, array) < LARGEST:  # one fast pass, which NaN fails too
-            self._refuse(name, array, np.abs(array) < LARGEST, "finite", agents)
+            self._refuse(name, array, np.abs(array) < LARGEST, "finite, and below 1e150", agents)
 
     def flags(self, name: str, value: ArrayLike, shape: Shape) -> np.ndarray:
         if type(value) in _FLAG_TYPES or (type(value) is np.ndarray and value.dtype == bool):
@@ -218,7 +218,9 @@ class _Checks:
         if array.shape not in shapes:
             expected = " or ".join(map(str, dict.fromkeys(shapes)))
             has_agents = array.shape[: len(self.rewards_shape)] == self.rewards_shape and array.ndim > len(shapes[0])
-            hint = "; for a trajectory for each agent, brief the team with shared_state=False" * has_agents
+            hint = "; for a trajectory for each agent, brief the team with shared_state=False" * (
+                has_agents and "phi" in name
+            )
             raise ValueError(
                 f"{name}: expected shape {expected}, to go with rewards of shape {self.rewards_shape}; "
                 f"got {array.shape}{hint}"

@@ -3,7 +3,6 @@
 import json
 import warnings
 from collections.abc import Mapping
-from itertools import pairwise
 from os import PathLike
 from typing import Any
 
@@ -21,6 +20,7 @@ from mamdp_env.briefing import Briefing, Observations
 #: Steps for which a `feature_norm` that was not stated is taken to be at least 1. The first few features may be tiny by
 #: chance, and a step to match them would throw θ far out.
 WARM_UP = 100
+SLACK = 1.01  # by which features may exceed that bound before it is raised, so that it changes seldom
 SHORT = 0.1  # features this long are learned a hundred times more slowly, at the same step size
 
 
@@ -194,7 +194,7 @@ class TDTeam:
         terminations, truncations : dict by agent, or (envs,)
         """
         step: tuple = observations, rewards, next_observations, terminations, truncations
-        if isinstance(observations, np.ndarray):
+        if type(rewards) is not dict and not isinstance(rewards, Mapping):  # the first test is far faster
             self._observe_copies(step)
             return
         transition = self.briefing.transition(*step)
@@ -231,7 +231,7 @@ class TDTeam:
         return self._estimate
 
     def _observe_copies(self, step: tuple) -> None:
-        observations, rewards, next_observations, terminations, truncations = step
+        observations, rewards, next_observations, terminations, truncations = map(np.asarray, step)
         n_copies = len(observations)
         resetting = self._resetting if len(self._resetting) == n_copies else np.zeros(n_copies, bool)
         transition = self.briefing.transition(
@@ -246,7 +246,7 @@ class TDTeam:
     def _learn_step(self, buffer: StepBuffer, transition: tuple) -> bool:
         """Learn the fast way, if the buffer takes these arguments of `update`."""
         crosses_warm_up = self._stepper.step < WARM_UP < self._stepper.step + buffer.n_copies
-        rows = 0 if crosses_warm_up else buffer.fill(transition, self._first, self._longest)
+        rows = 0 if crosses_warm_up else buffer.fill(transition, self._first, self._longest * (SLACK - 1e-9))
         if rows:
             self._check_ratio(transition[-1])
             self._learn(buffer.feeds, rows)
@@ -263,20 +263,21 @@ class TDTeam:
         phi, next_phi, ratio = feeds["sample.phi"][0], feeds["sample.next_phi"][0], feeds["sample.ratio"][0, ..., 0]
         energy = np.maximum(np.einsum("stf,stf->st", phi, phi), np.einsum("stf,stf->st", next_phi, next_phi))
         energy *= np.maximum(ratio / self.briefing.max_ratio, 1.0)  # a larger ratio acts as longer features do
-        lengths = np.sqrt(energy.max(axis=1))
-        cuts = {0, len(lengths), min(len(lengths), max(0, WARM_UP - self.steps))}
-        if lengths.max(initial=0.0) > self._longest * (1 + 1e-9):
-            records = np.maximum.accumulate(np.append(self._longest, lengths))
-            cuts.update(np.flatnonzero(np.diff(records)).tolist())
-        for start, stop in pairwise(sorted(cuts)):
-            if lengths[start] > self._longest * (1 + 1e-9):  # rounding alone changes nothing
-                self._longest = float(lengths[start])
+        records = np.maximum.accumulate(np.sqrt(energy.max(axis=1)))
+        start = 0
+        while start < len(records):
+            if records[start] > self._longest * SLACK:
+                self._longest = float(records[start])
+            stop = int(records.searchsorted(self._longest * SLACK, "right"))
+            if self.steps < WARM_UP:
+                stop = min(stop, start + WARM_UP - self.steps)
             self._learn({label: x[:, start:stop] for label, x in feeds.items()}, stop - start)
+            start = stop
 
     def _learn(self, feeds: Feeds, steps: int) -> None:
         stepper, rule = self._stepper, self._rule
         warming_up = stepper.step < WARM_UP and not self.briefing.feature_norm
-        feature_norm = max(self._longest, 1.0) if warming_up else self._longest or 1.0
+        feature_norm = max(self._longest, 1.0) if warming_up or self._longest < 1e-100 else self._longest
         if feature_norm != rule.feature_norm:
             self._set_feature_norm(feature_norm)
         stepper.supply(feeds)
@@ -306,7 +307,7 @@ class TDTeam:
             )
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        """Return the variables by name, the older values that delayed messages hold as "name-age", and all else."""
+        """Return the variables by name, their earlier values that delayed messages hold, and all else."""
         rule, stepper = self._rule, self._stepper
         progress = [self.steps, self._first.tolist(), self._longest, *self._seeds, self._rng.bit_generator.state]
         arrays = {
@@ -315,9 +316,11 @@ class TDTeam:
             "__shared__": np.array(sorted(rule.shared), str),
             **{f"__traces__{name}": x.copy() for name, x in stepper.traces.items()},
         }
-        for age in range(rule.network.delay + 1):
-            for name, x in stepper.held(age).items():
-                arrays[_saved_name(name, age)] = x.reshape(-1, *rule.initial[name].shape).copy()
+        current, *earlier = stepper.recent_slots()
+        for name, slots in stepper.ring.items():
+            arrays[name] = slots[current].reshape(-1, *rule.initial[name].shape).copy()
+            if earlier:
+                arrays[f"{name}, earlier"] = slots[earlier]
         return arrays
 
     def _restore(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -334,9 +337,10 @@ class TDTeam:
         stepper.keep_traces(len(self._first))
         for name, x in stepper.traces.items():
             x[:] = arrays.get(f"__traces__{name}", 0.0)
-        for age in range(rule.network.delay + 1):
-            for name, x in stepper.held(age).items():
-                x[:] = arrays[_saved_name(name, age)].reshape(x.shape)
+        current, *earlier = stepper.recent_slots()
+        for name, slots in stepper.ring.items():
+            slots[current] = arrays[name].reshape(slots.shape[1:])
+            slots[earlier] = arrays.get(f"{name}, earlier", 0.0)
 
     def _starting_value(self, name: str, value: ArrayLike) -> np.ndarray:
         if name not in self._rule.initial:
@@ -347,10 +351,6 @@ class TDTeam:
                 f"state[{name!r}]: expected finite numbers of shape {shape} or {shape[1:]}, got {array.shape}"
             )
         return np.broadcast_to(array, shape)
-
-
-def _saved_name(name: str, age: int) -> str:
-    return f"{name}-{age}" if age else name
 
 
 def _fastest_stepper(rule: Rule, seeds: list[int]) -> Stepper:

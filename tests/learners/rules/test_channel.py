@@ -169,6 +169,8 @@ def test_no_extreme_message_reaches_a_trimmed_mean(network, engine):
 def test_trimming_more_than_an_agent_hears_is_refused():
     with pytest.raises(ValueError, match="needs 4 neighbours, but agent 1 hears 3; trim at most 1"):
         Robust().start(Briefing(network=WHEEL, n_features=2, discount=0.9))
+    with pytest.warns(learners.LearnerWarning, match="drops all that it hears"):
+        Robust().start(Briefing(network=nx.complete_graph(5), n_features=2, discount=0.9))
 
 
 @pytest.mark.parametrize(

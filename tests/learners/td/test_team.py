@@ -165,7 +165,8 @@ def test_single_steps_copies_and_one_batch_agree_bit_for_bit(learner, shared_sta
     network = Network(nx.path_graph(3), delay=2, message_loss=0.2)
     briefing = Briefing(network=network, n_features=2, discount=0.5, shared_state=shared_state)
     phi, rewards, next_phi, *flags = rollout(np.random.default_rng(2), 1500, agents=() if shared_state else (3,))
-    steps = 0.01 * phi, rewards, 0.01 * next_phi, *flags
+    growth = np.geomspace(0.01, 1, 1500).reshape(-1, *[1] * (phi.ndim - 1))
+    steps = growth * phi, rewards, growth * next_phi, *flags
     with warnings.catch_warnings(action="ignore", category=learners.LearnerWarning):
         whole, stepwise = learner.start(briefing), learner.start(briefing)
         whole.update(*steps)
@@ -188,7 +189,7 @@ def test_a_centralised_team_averages_over_the_agents_trajectories():
     assert (team.state["theta"].shape, team.floats_sent) == ((1, 2), 0)
 
 
-@pytest.mark.parametrize("learner", [learners.ConsensusTD(), OffPolicyTraces()])
+@pytest.mark.parametrize("learner", [learners.ConsensusTD(), learners.ConsensusLSTD(), OffPolicyTraces()])
 @pytest.mark.parametrize("scale", [1e-2, 1e-4, 1e-9])
 def test_small_features_are_learned_in_ones_own_loop(scale, learner):
     team = learner.start(Briefing(network=nx.cycle_graph(4), n_features=1, discount=0.9))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from machines import CASES
+from machines import SINGLE_AXES
 
 from cooplab.fleet.command import fleet
 
@@ -42,7 +42,7 @@ def days(folder, case):
 if __name__ == "__main__":
     words = [word.casefold() for word in sys.argv[1:] or ("belts", "friction")]
     print(f"{'day':30}", *(f"{day:8}" for day in SHOWN), "  worst from day 15")
-    for name, build in CASES.items():
+    for name, build in SINGLE_AXES.items():
         if any(word in name.casefold() for word in words):
             with tempfile.TemporaryDirectory() as scratch:
                 errors = days(Path(scratch), build())

@@ -90,9 +90,13 @@ def check(learner: Annotated[str, Argument(help="FILE.py:CLASS, or the name of a
     from cooplab import checks
     from cooplab.studies.building import learner_from
     from cooplab.studies.plugins import Plugins
+    from learners import Learner
 
     with Plugins(Path()) as plugins:
-        for name in checks.passed(learner_from(learner, {"kind": learner}, plugins)):
+        built = learner_from(learner, {"kind": learner}, plugins)
+        if not isinstance(built, Learner):
+            raise ValueError(f"{learner} gives a {type(built).__name__}, which has no method start(briefing, seed)")
+        for name in checks.passed(built):
             print(f"ok  {name}")
 
 

@@ -17,7 +17,7 @@ from cooplab.messages import unknown
 from cooplab.reporting.canvas import COLOURS, literal, new_axes, new_panels
 from cooplab.reporting.compare import interval
 from cooplab.reporting.metrics import RETURNS, by_metric, in_words, unit_of
-from cooplab.reporting.selection import by_learner, cases, labelled, last_step, owners_of, problems, swept
+from cooplab.reporting.selection import cases, keeping, labelled, last_step, owners_of, problems, swept
 
 MAX_LINES, MAX_PANELS, MAX_DRAWN_AGENTS = 24, 12, 300
 GREY = "0.3"  # of the legend's entries that explain a mark, and stand for no learner
@@ -169,7 +169,7 @@ def _along(results: xr.Dataset, against: str) -> xr.Dataset:
 
 def _curves(results: xr.Dataset) -> Iterator[Curve]:
     found = list(cases(results))
-    one_each = len(found) == by_learner(results).sizes["learner"]
+    one_each = len(found) == keeping(results, "learner").sizes["learner"]
     for place, (name, settings, case) in enumerate(found):
         line, colour = divmod(place, len(COLOURS))
         style = {"color": COLOURS[colour], "linestyle": ("-", "-.", ":")[line % 3]}
@@ -207,7 +207,7 @@ def _draw_sweep(axes: Axes, curves: list[Curve], metric: str, key: str) -> None:
     """Draw the last scores against a swept key."""
     in_view = []
     for label, whole, style in curves:
-        case = last_step(whole)
+        case = keeping(last_step(whole), "seed")
         x, colour = case["x"].values, style["color"]
         if x.dtype.kind not in "iuf":
             x = np.array([literal(textwrap.fill(str(name), 18)) for name in x])

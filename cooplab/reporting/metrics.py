@@ -3,7 +3,7 @@
 import xarray as xr
 
 from cooplab.messages import unknown
-from cooplab.reporting.selection import by_learner
+from cooplab.reporting.selection import keeping
 
 # What each metric measures, from the one that is most preferred for ranking. A task's own metrics follow these.
 MEANINGS = {
@@ -42,7 +42,7 @@ def by_metric(results: xr.Dataset, metric: str | None = None) -> list[tuple[str,
     A metric that is asked for makes one group, of the learners that have it. By default the learners that improve a
     policy are one group, and the others are judged by the most preferred metric that they share.
     """
-    results = by_learner(results)
+    results = keeping(results, "learner")
     names = metrics_in(results)
     if metric is not None and metric not in names:
         raise unknown("metric", metric, names)

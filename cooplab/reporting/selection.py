@@ -29,14 +29,14 @@ def last_step(results: xr.Dataset) -> xr.Dataset:
     return results.isel(step=-1, missing_dims="ignore")
 
 
-def by_learner(results: xr.Dataset) -> xr.Dataset:
-    """Return the results with a dimension of learners, also where the user has picked a single one."""
-    return results if "learner" in results.dims else results.expand_dims("learner")
+def keeping(results: xr.Dataset, dimension: str) -> xr.Dataset:
+    """Return the results with this dimension, also where the user has picked a single learner or seed."""
+    return results if dimension in results.dims else results.expand_dims(dimension)
 
 
 def cases(results: xr.Dataset) -> Iterator[tuple[str, str, xr.Dataset]]:
     """Yield each learner's name, its settings in words, and its results, once for each point that matters to it."""
-    results = by_learner(results)
+    results = keeping(results, "learner")
     axes = swept(results, "problem.", "learners.")
     for place, name in enumerate(results["learner"].values.tolist()):
         owners = owners_of(name)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from cooplab.reporting import compare
 from cooplab.reporting.metrics import COSTS, RETURNS, by_metric, in_words, unit_of
-from cooplab.reporting.selection import cases, labelled, last_step, problems, size_of, swept
+from cooplab.reporting.selection import cases, keeping, labelled, last_step, problems, size_of, swept
 
 MAX_NAMES = 4  # in one list, within a sentence
 
@@ -36,8 +36,7 @@ def finding(shown: xr.Dataset) -> str:
     """Say which learner did best, in one sentence for each group of learners that can be compared."""
     sentences = []
     for metric, group in by_metric(shown):
-        last = last_step(group)
-        last = last if "seed" in last.dims else last.expand_dims("seed")
+        last = keeping(last_step(group), "seed")
         found = _leaders(last, metric) if swept(last, "problem.") else _leader_and_rivals(last, metric)
         sentences.append(f"After {_duration(shown)}, {found}.")
     return " ".join(sentences)

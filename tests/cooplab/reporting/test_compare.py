@@ -101,3 +101,8 @@ def test_a_dimension_that_was_selected_away_is_named(tmp_path):
     with pytest.raises(ValueError, match="needs the dimension 'step'"):
         cooplab.report(results.isel(step=0), tmp_path / "report.html")
     assert len(cooplab.table(results[["value_error"]])) == 4
+
+
+def test_one_seed_can_be_drawn_against_a_swept_key():
+    results = made_up([[[1, 2], [2, 3], [3, 4]], [[5, 6]] * 3]).isel(seed=1)
+    assert list(cooplab.plot(results, against=KEY).axes[0].lines[0].get_ydata()) == [2, 3, 4]

@@ -152,6 +152,9 @@ def test_the_check_command(command):
     assert "ok  target" in command("check", f"{STUDIES.parent / 'my_td.py'}:MyTD")
     with pytest.raises(SystemExit, match="did you mean 'MyTD'"):
         command("check", f"{STUDIES.parent / 'my_td.py'}:MyTd")
+    Path("three.py").write_text("def three(): return 3")
+    with pytest.raises(SystemExit, match="has no method start"):
+        command("check", "three.py:three")
 
 
 @pytest.mark.parametrize(

@@ -104,13 +104,14 @@ def engines(subject: Subject) -> str | None:
         return None
     task, checkpoints = subject.task, (0, 10 * SHORT)
     agent_by_agent = Stepper(Rule(subject.rule.learner, task.briefing, traced=False), [0])
-    *_, expected = step_rule(agent_by_agent, task.sampler([0]), checkpoints, (), lambda _: None)
-    if not np.isfinite(expected.estimate).all():
+    *_, last = step_rule(agent_by_agent, task.sampler([0]), checkpoints, (), lambda _: None)
+    expected = np.asarray(last.estimate)
+    if not np.isfinite(expected).all():
         return None  # the next check reports that
-    tolerance = 1e-9 * max(1, np.abs(expected.estimate).max())
+    tolerance = 1e-9 * max(1, np.abs(expected).max())
     for engine in dict.fromkeys(["numpy", "env", subject.engine]):
-        estimate = Job(task, subject.learner, engine, (0,), checkpoints).run().estimate
-        if not np.abs(estimate - expected.estimate).max() <= tolerance:
+        estimate = np.asarray(Job(task, subject.learner, engine, (0,), checkpoints).run().estimate)
+        if not np.abs(estimate - expected).max() <= tolerance:
             return (
                 f"the {engine} engine differs from calling it agent by agent; do not branch on the type of a value, "
                 "and do not magnify rounding error, as a jump or too large a step does"

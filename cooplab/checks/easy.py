@@ -34,5 +34,5 @@ def _matching_game() -> Problem:
     """The state is a fair coin, and each of two agents earns 1 for the action that matches it."""
     state, *actions, _ = np.indices((2, 2, 2, 2))
     rewards = 1.0 * (np.array(actions) == state)
-    uniform = np.full((2, 2, 2), 0.5)
+    uniform = [np.full((2, 2), 0.5)] * 2
     return Problem.from_tables(np.full((2, 2, 2, 2), 0.5), rewards, uniform, np.eye(2), 0.5, nx.path_graph(2))

@@ -94,4 +94,4 @@ def _value_error(misses: np.ndarray, scores: ValueErrors) -> np.ndarray:
 def _yardstick(subject: Subject, errors: np.ndarray) -> float:
     """Return the first error or, for a learner that starts at the answer, the task's scale."""
     scale = subject.task.scorer(subject.learner, [0], SHORT).scale
-    return errors[0] if errors[0] > 1e-20 * scale else scale
+    return float(errors[0] if errors[0] > 1e-20 * scale else scale)

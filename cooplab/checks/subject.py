@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class Subject:
     def start(self) -> Team:
         return self.learner.start(self.task.environment(SHORT).briefing, seed=0)
 
-    def answer(self, team: Team) -> np.ndarray:
+    def answer(self, team: Any) -> np.ndarray:
         """Return what a team is scored by, with a row for each agent: its policy, its estimate or its values."""
         if isinstance(self.task, ControlTask):
             return self.task.problem.with_policy(team.policy, show_actions=False, dtype=np.float64).policies

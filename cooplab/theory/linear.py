@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from learners import Learner
 from learners.rules.inputs import Input
 from learners.rules.rule import Rule
 from learners.rules.tape import Tape
+from mamdp_env.chains import Outcomes
+from mamdp_env.network import Mixing
 
 Settings = Mapping[Input, float]  # the inputs that depend on nothing but the step, at one step
 
@@ -51,10 +53,8 @@ class LinearRule:
         chains = [problem.outcomes(agent) for agent in range(problem.n_chains)]
         longest = max(len(chain.probability) for chain in chains)
         # Chains with fewer outcomes are padded with ones of probability 0.
-        self.outcomes = chains[0]._make(
-            np.array([np.pad(column, (0, longest - len(column))) for column in columns])
-            for columns in zip(*chains, strict=True)
-        )
+        padded = [[np.pad(column, (0, longest - len(column))) for column in chain] for chain in chains]
+        self.outcomes = Outcomes(*map(np.array, zip(*padded, strict=True)))
         self.readout = self._matrices(readout, {}, problem.features)[0]
 
     @cached_property
@@ -62,7 +62,7 @@ class LinearRule:
         """The network's modes where they separate the system, and else one block of all agents."""
         problem, n = self.problem, self.n_units
         own = np.full((n, n), 1 / n) if self.rule.learner.centralized else np.eye(n)
-        matrices = [own, *(self.rule.network.matrix(mixing).toarray() for mixing in self.rule.mixings)]
+        matrices = [own, *(self.rule.network.matrix(way).toarray() for way in get_args(Mixing) if way in self.sources)]
         modes = Blocks.modes(matrices) if problem.n_chains == 1 else None
         if modes and (problem.shared_state or not self.needs_covariance or modes.treats_agents_alike):
             return modes
@@ -137,20 +137,24 @@ class LinearRule:
         mean = mean.reshape(-1, width, self.size)
         covariance = covariance.reshape(-1, width, self.size, width, self.size)
 
-        def mean_square(units: np.ndarray, weight: np.ndarray, offset: np.ndarray) -> float:
-            """Return the agents' mean of E‖θ @ weight + offset‖², for the θ that `units` reads from each block."""
-            slope = reading.T @ weight
-            miss = units @ mean @ slope + ones[..., None] * offset
+        def moments(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Return each unit's E[θ] less its constant, and the units' total covariance, for `units @ x`."""
             spread = np.einsum("bjk,bjskt->st", units.mT @ units, covariance)
-            return float(np.sum(miss**2) + np.sum(slope * (spread @ slope))) / self.n_units
+            return (units @ mean).reshape(-1, self.size) @ reading.T, reading @ spread @ reading.T
 
-        identity = np.eye(len(constant))
+        def mean_square(theta: np.ndarray, spread: np.ndarray, weight: np.ndarray, offset: np.ndarray) -> float:
+            """Return the agents' mean of E‖θ @ weight + offset‖²."""
+            miss = theta @ weight + ones.reshape(-1, 1) * offset
+            return float(np.vdot(miss, miss) + np.vdot(weight, spread @ weight)) / self.n_units
+
+        whole, identity = moments(own), np.eye(len(constant))
+        values = constant @ errors.whiten
         return {
-            "value_error": mean_square(own, errors.whiten, (constant - errors.target) @ errors.whiten),
-            "parameter_error": mean_square(own, identity, constant - errors.target),
-            "consensus_error": mean_square(centred, identity, 0 * constant),
-            "mspbe": mean_square(own, errors.slope, constant @ errors.slope + errors.offset),
-            "true_value_error": mean_square(own, errors.whiten, constant @ errors.whiten - errors.truth) + errors.floor,
+            "value_error": mean_square(*whole, errors.whiten, values - errors.target @ errors.whiten),
+            "parameter_error": mean_square(*whole, identity, constant - errors.target),
+            "consensus_error": mean_square(*moments(centred), identity, np.zeros_like(constant)),
+            "mspbe": mean_square(*whole, errors.slope, constant @ errors.slope + errors.offset),
+            "true_value_error": mean_square(*whole, errors.whiten, values - errors.truth) + errors.floor,
         }
 
     def _matrices(self, tape: Tape, settings: Settings, features: np.ndarray) -> np.ndarray:

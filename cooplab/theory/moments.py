@@ -139,9 +139,9 @@ class Moments(LinearRule):
         """Return the covariance that one sample adds to each unit, `(units, rows²)`."""
         n_units, n_chains = self.n_units, self.problem.n_chains
         n_columns, n_entries = len(terms.columns), len(terms.rows) ** 2
-        pair = np.outer(weight, weight).ravel()
+        pair = (weight[:, None] * weight).ravel()
         inputs = np.vecdot(reader, mean[:, None, None])
-        second_moment = reader @ covariance[:, None] @ reader.mT + inputs[..., :, None] * inputs[..., None, :]
+        second_moment = reader @ covariance[:, None] @ reader.mT.copy() + inputs[..., :, None] * inputs[..., None, :]
         from_state = (pair @ terms.from_state).reshape(n_chains, n_columns**2, n_entries)
         from_reward = (pair @ terms.from_reward).reshape(n_units, n_columns + 1, n_entries)
         noise = second_moment.reshape(n_chains, n_units // n_chains, n_columns**2) @ from_state

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from learners.rules import Peers, Sample, Value, Variables, outer, ridge_solve
 from learners.td.learner import TDLearner
 
+STATISTICS = ("moment", "matrix", "energy", "newest")  # `newest` is 1 / steps
 LEAST_RIDGE = 1e-12  # above the matrix's rounding error, so that dependent features stay harmless
 LEAST_ENERGY = 1e-300  # a feature that was never seen, or is forgotten; the inverse of less would overflow
 
@@ -23,8 +25,7 @@ class LSTD(TDLearner):
     steps would outlast the matrix's least singular value, which shrinks with 1 − γ and with correlated features.
     """
 
-    variables = ("moment", "matrix", "energy", "newest")
-    tolerates = ("own_trajectories", "unlike_chains", "client_drift", "off_policy")
+    tolerates: ClassVar[tuple[str, ...]] = ("own_trajectories", "unlike_chains", "client_drift", "off_policy")
 
     forgetting: float = 1.0
 
@@ -34,6 +35,10 @@ class LSTD(TDLearner):
             raise ValueError(f"step_size: {type(self).__name__} takes none; to favour new samples, set `forgetting`")
         if not (isinstance(self.forgetting, Real) and 0 < self.forgetting <= 1):
             raise ValueError(f"forgetting: expected a number above 0 and at most 1, got {self.forgetting!r}")
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return STATISTICS
 
     def initial(self, n_features: int) -> Mapping[str, ArrayLike]:
         return {"matrix": np.broadcast_to(0.0, (n_features, n_features)), "newest": 1.0}

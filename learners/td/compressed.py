@@ -45,7 +45,7 @@ class CompressedTD(TDLearner):
     --------
     >>> from mamdp_env import Briefing
     >>> team = CompressedTD(bits=4).start(Briefing(network=[[0, 1], [1, 0]], n_features=32, discount=0.9))
-    >>> team.update(np.ones(32), [0.0, 1.0], np.ones(32))
+    >>> team.update([1.0] * 32, [0.0, 1.0], [1.0] * 32)
     >>> team.bits_sent
     192.0
     """
@@ -80,7 +80,7 @@ class CompressedTD(TDLearner):
         public = own.public + exchange * own.message
         pull = own.pull + (peers.mixed.message - own.message)  # Wp − p, without a copy of each neighbour's p
         gradient = sample.ratio * td_error(own.theta, sample) * sample.phi
-        theta = own.theta + exchange * self.gain * pull + alpha * gradient
+        theta = own.theta + exchange * (self.gain or 1.0) * pull + alpha * gradient
         return theta, self.compress(theta - public, sample), public, pull
 
     def compress(self, x: Value, sample: Sample) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from learners.rules import Peers, Sample, Value, Variables
-from learners.td.centralized_lstd import LSTD
+from learners.td.centralized_lstd import LSTD, STATISTICS
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -71,7 +71,7 @@ class ConsensusLSTD(LSTD):
     def variables(self) -> tuple[str, ...]:
         """A tracker z goes with its last change by mixing, for the momentum, or under delay with b⁺ − b."""
         pair = ("tracker", "increment" if self._delay else "flow")
-        return (*LSTD.variables, *(prefix + name for prefix in self._tracked.values() for name in pair), "weight")
+        return (*STATISTICS, *(prefix + name for prefix in self._tracked.values() for name in pair), "weight")
 
     def initial(self, n_features: int) -> Mapping[str, ArrayLike]:
         local = super().initial(n_features)
@@ -80,7 +80,7 @@ class ConsensusLSTD(LSTD):
         return {**local, **matrices, "weight": 0.0}
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
-        local = dict(zip(LSTD.variables, super().update(own, peers, sample, alpha), strict=True))
+        local = dict(zip(STATISTICS, super().update(own, peers, sample, alpha), strict=True))
         received = peers.mixed if self.momentum else peers.pushed
         # Under delay the statistics are let in over 1 + delay steps, or they would circle the network as one pulse.
         before, after = (np.minimum(1.0, (sample.step + more) / (1 + self._delay)) for more in (0, 1))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from mamdp_env.network import FAULTS
 class DistributedTD(TDLearner):
     """What both versions share: a `coupling` that multiplies the Laplacian, and a box of half-width `bound`."""
 
-    tolerates = (*FAULTS, "switching", "delay", "own_trajectories")
+    tolerates: ClassVar[tuple[str, ...]] = (*FAULTS, "switching", "delay", "own_trajectories")
 
     coupling: Schedule = 1.0
     bound: float | Sequence[float] = math.inf

@@ -55,7 +55,8 @@ class TrimmedTD(TDLearner):
         return dataclasses.replace(self, trim=trim, _attackers=attackers)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> Value:
-        return peers.trimmed(self.trim).theta + alpha * sample.ratio * td_error(own.theta, sample) * sample.phi
+        trimmed = peers.trimmed(1 if self.trim is None else self.trim)
+        return trimmed.theta + alpha * sample.ratio * td_error(own.theta, sample) * sample.phi
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
         return RobbinsMonro(1 / (4 * feature_energy(briefing)))

@@ -132,3 +132,12 @@ def test_a_graph_on_which_they_cannot_work_is_refused(graph, message):
     with pytest.raises(ValueError, match=f"network: it is {message}"):
         DistributedTDv2().start(briefing)
     assert CentralizedTD().start(briefing).estimate.shape == (3, 2)
+
+
+@pytest.mark.parametrize("scale", [1e-2, 1e-4])
+@pytest.mark.parametrize("kind", [DistributedTDv1, DistributedTDv2])
+def test_short_features_are_learned_at_the_default_step(kind, scale):
+    team = kind().start(Briefing(network=nx.cycle_graph(4), n_features=1, discount=0.9))
+    phi = np.full((5000, 1), scale)
+    team.update(phi, np.tile([0.0, 2.0], (5000, 2)), phi)
+    assert_allclose(team.values(phi[0]), 1 / (1 - 0.9), rtol=1e-2)

@@ -1,5 +1,8 @@
 """The field's results on own trajectories, unlike chains and off-policy samples, against derivations made here."""
 
+import re
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ from numpy.testing import assert_allclose
 import cooplab
 import learners
 from learners import ConsensusGTD, ConsensusTD, ScaffoldTD
-from mamdp_env import Network, Problem, problems
+from mamdp_env import Briefing, Network, Problem, problems
 
 pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 
@@ -108,3 +111,31 @@ def test_every_built_in_evaluates_the_policy_and_not_the_behaviour(name):
     rewards, graph = np.tile([[[1.0, 0.0]]], (4, 1, 1)), nx.complete_graph(4)
     problem = Problem.from_mdp(np.ones((1, 2, 1)), rewards, [[1, 0]], [[1.0]], 0.5, graph, behavior=[[0.5, 0.5]])
     assert_allclose(cooplab.run(problem, getattr(learners, name)(), 5000, seeds=1)["estimate"], 2, rtol=1e-3)
+
+
+def test_gradient_td_and_off_policy_traces_equal_their_recursions():
+    rng = np.random.default_rng(1)
+    (phi, next_phi), (rewards, ratio) = rng.uniform(-1, 1, (2, 40, 3, 2)), rng.uniform(0, 2, (2, 40, 3, 1))
+    mixing = np.array([[2, 1, 0], [1, 1, 1], [0, 1, 2]]) / 3
+    theta, w, traced, trace = np.zeros((4, 3, 2))
+    for x, slope, r, rho in zip(phi, 0.9 * next_phi - phi, rewards, ratio, strict=True):
+        delta, guess = r + np.vecdot(slope, theta)[:, None], np.vecdot(x, w)[:, None]
+        theta, w = mixing @ theta - 0.1 * rho * guess * slope, mixing @ w + 0.1 * (rho * delta - guess) * x
+        trace = rho * (0.9 * 0.6 * trace + x)
+        traced = mixing @ traced + 0.1 * (r + np.vecdot(slope, traced)[:, None]) * trace
+    briefing = Briefing(network=nx.path_graph(3), n_features=2, discount=0.9, shared_state=False)
+    for learner, expected in [
+        (ConsensusGTD(step_size=0.1), theta),
+        (ConsensusTD(step_size=0.1, trace_decay=0.6), traced),
+    ]:
+        team = learner.start(briefing)
+        team.update(phi, rewards[..., 0], next_phi, ratio=ratio[..., 0])
+        assert_allclose(team.estimate, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["linear_speedup", "federated", "baird"])
+def test_the_studies_of_these_results_run(name, tmp_path):
+    text = (Path(__file__).parents[3] / "examples" / "studies" / f"{name}.toml").read_text("utf-8")
+    short = re.sub(r"(?m)^seeds = .*", "seeds = 2", re.sub(r"(?m)^steps = .*", "steps = 100", text))
+    (tmp_path / "study.toml").write_text(short, "utf-8")
+    assert np.isfinite(cooplab.Study(tmp_path / "study.toml").run()["mspbe"]).all()

@@ -68,10 +68,10 @@ def compare(n_agents, n_features, n_states, sampling):
     settings = {"learners": learners.ConsensusTD(step_size=ALPHA), "steps": steps, "seeds": 1, "sampling": sampling}
     ours = [seconds(functools.partial(cooplab.run, problem, **settings)) for problem in (own, shared)]
 
-    scans, fewer = [scan(own, sampling == "iid", unroll) for unroll in (1, 2, 8)], steps // 5 // BLOCK * BLOCK
+    scans, fewer = [scan(own, sampling == "iid", unroll) for unroll in (1, 2, 8)], steps // 10 // BLOCK * BLOCK
     theirs = min(seconds(lambda run=run: run(fewer).block_until_ready()) for run in scans) * steps / fewer
     target = own.features @ oracle.fixed_point(own)
-    miss = own.features @ np.mean(scans[0](steps), axis=0) - target
+    miss = own.features @ np.mean(scans[0](fewer), axis=0) - target
     assert miss @ miss < 0.1 * target @ target, "the scan did not learn the target"
     figures = f"{ours[0] / steps / n_agents * 1e9:.1f} ns | {ours[0] / ours[1]:.1f}× | {theirs / ours[0]:.1f}×"
     return f"| {n_agents} × {n_features} | {sampling} | {figures} |"

@@ -73,7 +73,7 @@ class Picture:
 
         _profile(states, self._values, "state", "Exact value of the problem's policy")
         states.plot(moment.states, self._values[moment.states], "o", color=ORANGE, clip_on=False, zorder=3)
-        where = "each agent's own state"
+        where = "its own state"
         if self._problem.shared_state:
             where = f"state {moment.states[0]}"
             states.axvline(moment.states[0], color=ORANGE, linewidth=1.2)
@@ -95,12 +95,16 @@ class Picture:
         size = np.clip(6000 / n_agents, 14, 600)
         x, y = self._places.T
         edges = np.where(self._problem.network.honest, BLUE, ORANGE).tolist()
-        axes.scatter(x, y, s=size, c=colours, edgecolors=edges, linewidths=min(1, 60 / n_agents), zorder=3)
+        widths = np.where(self._problem.network.honest, min(1, 60 / n_agents), 3)
+        axes.scatter(x, y, s=size, c=colours, edgecolors=edges, linewidths=widths, zorder=3)
         for agent in range(n_agents if n_agents <= MAX_NUMBERED else 0):
             ink = "white" if colours[agent, 0] < 0.4 else "black"
             axes.annotate(str(agent), self._places[agent], color=ink, ha="center", va="center_baseline", fontsize=9)
         named = sorted({0, n_actions // 2, n_actions - 1}) if n_actions > 1 else []
-        return [Line2D([], [], ls="", marker="o", ms=9, mfc=shades[a], mec=BLUE, label=f"action {a}") for a in named]
+        legend = [Line2D([], [], ls="", marker="o", ms=9, mfc=shades[a], mec=BLUE, label=f"action {a}") for a in named]
+        if self._problem.network.byzantine:
+            legend.append(Line2D([], [], ls="", marker="o", ms=9, mfc="white", mec=ORANGE, mew=2, label="attacker"))
+        return legend
 
     def _draw_links(self, axes: Axes, delivered: np.ndarray | None) -> list[Line2D]:
         """Mark a lost message on the receiver's half of its link, and return the entries for the legend."""

@@ -33,6 +33,7 @@ class Sampler:
         self._paid_by_state = np.array_equal(model.reward_row, model.state)
         self._discounts = problem.discount * ~problem.terminal
         self._episodic = problem.terminal.any()
+        self._uniforms = np.empty((0, self._n_walkers, 2))
 
     @property
     def floats_a_step(self) -> int:
@@ -49,7 +50,9 @@ class Sampler:
         paid = None if problem.model.action_rewards is None else np.empty((n_seeds, steps, problem.n_agents))
         starting = None if self._current is None else self._current < 0
 
-        uniforms = np.empty((steps, self._n_walkers, 2))
+        if len(self._uniforms) < steps:  # kept between blocks, since fresh pages would cost more than the walk
+            self._uniforms = np.empty((steps, self._n_walkers, 2))
+        uniforms = self._uniforms[:steps]
         for seed, (transitions, actions) in enumerate(self._streams):
             transitions.random(out=uniforms)
             choices = actions.random((steps, self._n_choosers)) if self._n_choosers else None

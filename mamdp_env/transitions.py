@@ -185,9 +185,12 @@ def walk(
     """
     n_steps, n_walkers, _ = uniforms.shape
     for step in range(n_steps):
+        if current is None:  # two short loops keep all their values in registers
+            for walker in range(n_walkers):
+                states[step, walker] = starting_state(dynamics, walker, uniforms[step, walker, START])
         for walker in range(n_walkers):  # the walkers' steps are independent, so the processor overlaps them
-            state = -1 if current is None else current[walker]
-            if state < 0:
+            state = states[step, walker] if current is None else current[walker]
+            if current is not None and state < 0:
                 state = starting_state(dynamics, walker, uniforms[step, walker, START])
             summary = 0
             if choices is not None:

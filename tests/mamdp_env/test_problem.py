@@ -176,7 +176,7 @@ def test_numbered_labels_are_the_states_numbers():
         ({"transitions": pd.DataFrame(MOVES.to_numpy())[::-1]}, "sort_index"),
         ({"rewards": np.ma.masked_equal([[0, -999, 5], [1, 1, 1]], -999)}, r"rewards: entry \[0, 1\] is masked"),
         ({"rewards": [np.ones(3), np.ma.masked_equal([0, -999, 5], -999)]}, r"rewards: entry \[1, 1\] is masked"),
-        ({"transitions": np.ma.masked_equal(MOVES, 0)}, "transitions: entry .* is masked"),
+        ({"transitions": np.ma.masked_equal(PLAIN["transitions"], 0)}, "transitions: entry .* is masked"),
     ],
 )
 def test_ambiguous_labels_and_masked_entries_are_refused(change, message):

@@ -12,7 +12,7 @@ from cooplab.tasks import Result
 
 ProgressCallback = Callable[[int, int], None]  # (steps done, steps in all)
 Work = Sequence[tuple[Case, Job]]
-Outcomes = Generator[tuple[Case, Result | JobFailure], None, None]
+Attempts = Generator[tuple[Case, Result | JobFailure], None, None]
 
 
 class Tally:
@@ -31,7 +31,7 @@ class Tally:
                 self._callback(self._done, self._total)
 
 
-def on_threads(work: Work, failed: Container[str], tally: Tally, threads: int) -> Outcomes:
+def on_threads(work: Work, failed: Container[str], tally: Tally, threads: int) -> Attempts:
     """Run compiled jobs on a pool, and the others here, since the interpreter's lock leaves them nothing to gain.
 
     The jobs of a learner whose name has entered `failed` are skipped. Closing the iterator stops the threads.
@@ -61,7 +61,7 @@ def on_threads(work: Work, failed: Container[str], tally: Tally, threads: int) -
         pool.shutdown(cancel_futures=True)
 
 
-def on_executor(work: Work, failed: Container[str], tally: Tally, executor: Executor) -> Outcomes:
+def on_executor(work: Work, failed: Container[str], tally: Tally, executor: Executor) -> Attempts:
     """Run every job on the executor.
 
     A job that kills its worker takes others with it, and the executor cannot tell which was to blame. So each job that

@@ -101,9 +101,8 @@ class Plan:
         checkpoints = log_grid(self.steps, math.lcm(*(case.task.period for case in cases)))
         measured = self._measure(cases, checkpoints, failures, executor, store, progress)
 
-        findings = [
-            self._finding(case, result, reference_curves.WORK / len(cases)) for case, result in measured.items()
-        ]
+        work = reference_curves.WORK / max(1, len(measured))
+        findings = [self._finding(case, result, work) for case, result in measured.items()]
         dataset = results.assemble(findings, grid) if findings else None
         if store:
             store.finish()
@@ -115,6 +114,7 @@ class Plan:
         self, grid: Grid, problem: object, learners: Mapping[str, object], build: Build, failures: dict[str, str]
     ) -> list[Case]:
         """Build and check everything first, so that bad input is refused before any work is done."""
+        sizes: list[int] = []
 
         @functools.cache
         def task_at(point: Point) -> Task:
@@ -124,7 +124,6 @@ class Plan:
             _refuse_many_tasks(sizes, grid.n_problems)
             return task
 
-        sizes: list[int] = []
         outer_shape = (len(learners), *grid.shape, len(self.seeds))
         n_checkpoints = len(log_grid(self.steps))
         cases = []

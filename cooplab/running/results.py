@@ -12,8 +12,8 @@ from cooplab.running.grid import Grid
 from mamdp_env import validation
 
 FORMAT_VERSION = 1
-PACKAGES = ("cooplab", "numpy", "scipy", "networkx", "numba", "llvmlite", "gymnasium", "pettingzoo", "xarray")
-VERSIONS = json.dumps({package: version(package) for package in PACKAGES})
+DISTRIBUTIONS = ("cooplab", "numpy", "scipy", "networkx", "numba", "llvmlite", "gymnasium", "pettingzoo", "xarray")
+VERSIONS = json.dumps({package: version(package) for package in DISTRIBUTIONS})
 RESERVED = (
     "learner",
     "kind",
@@ -28,7 +28,7 @@ RESERVED = (
     "predicted_error",
 )
 
-Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # each with its dimensions
+DataVariables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # each with its dimensions
 
 
 def assemble(findings: Sequence[Finding], grid: Grid) -> xr.Dataset:
@@ -41,7 +41,7 @@ def assemble(findings: Sequence[Finding], grid: Grid) -> xr.Dataset:
         for dims, x in variables.values():
             sizes |= {dim: max(size, sizes.get(dim, 0)) for dim, size in zip(dims, x.shape, strict=True)}
 
-    data: Variables = {}
+    data: DataVariables = {}
     for finding, variables in zip(findings, tables, strict=True):
         case = finding.case
         place = (rows[case.name], *(slice(None) if at is None else at for at in case.point))
@@ -78,9 +78,9 @@ def assemble(findings: Sequence[Finding], grid: Grid) -> xr.Dataset:
     return xr.Dataset(data, coordinates, attributes)
 
 
-def _variables(finding: Finding) -> Variables:
+def _variables(finding: Finding) -> DataVariables:
     case, result = finding.case, finding.result
-    variables: Variables = {name: (("seed", "step"), x) for name, x in result.metrics.items()}
+    variables: DataVariables = {name: (("seed", "step"), x) for name, x in result.metrics.items()}
     variables |= {name: (("step",), x.mean(axis=0)) for name, x in result.costs.items()}
     variables |= {name: (("step",), x) for name, x in finding.curves.items()}
     variables["diverged"] = ("seed",), result.diverged

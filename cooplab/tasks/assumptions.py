@@ -60,9 +60,8 @@ def _trims_unequal_samples(problem: Problem, rule: Rule) -> bool:
 
 def _coping(conditions: set[str]) -> str:
     """Return a sentence that names networked built-ins which declare all these conditions."""
-    kinds = [
-        kind for kind in vars(learners).values() if isinstance(kind, type) and issubclass(kind, learners.TDLearner)
-    ]
+    classes = (kind for kind in vars(learners).values() if isinstance(kind, type))
+    kinds = [kind for kind in classes if issubclass(kind, learners.TDLearner)]
     declared = {kind.__name__: set(kind().tolerates) for kind in kinds if not kind.centralized}
     # Every networked learner declares a period, and one that never talks is no remedy.
     names = [name for name, tolerated in declared.items() if tolerated >= {*conditions, "period"}]

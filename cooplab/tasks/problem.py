@@ -53,10 +53,6 @@ class ProblemTask(EvaluationTask):
     def projection(self) -> Projection:
         return Projection.of(self.problem)
 
-    @property
-    def scale(self) -> float:
-        return self.problem.error_scale
-
     @cached_property
     def truth(self) -> TrueValues:
         return TrueValues(self.problem)
@@ -116,7 +112,7 @@ class ProblemTask(EvaluationTask):
                 )
             return self.truth.score(snapshot.team.values)
 
-        return Scorer(score, self.scale)
+        return Scorer(score, self.problem.error_scale)
 
     def reference_curves(self, learner: Learner, checkpoints: Sequence[int], work: float) -> Arrays:
         rule = self.rule(learner)

@@ -75,7 +75,8 @@ class Sampler(Protocol):
 class Task(Protocol):
     """A source of samples and a score: all that `cooplab.run` knows of a problem.
 
-    A subclass needs a `briefing`, an `environment` and a `scorer`. The other members have defaults.
+    A subclass needs a `briefing`, an `environment` and a `scorer`, and an `estimate_shape` unless its briefing has
+    `n_agents` and `n_features`. The other members have defaults.
 
     Examples
     --------

@@ -95,7 +95,7 @@ class Picture:
         size = np.clip(6000 / n_agents, 14, 600)
         x, y = self._places.T
         edges = np.where(self._problem.network.honest, BLUE, ORANGE).tolist()
-        widths = np.where(self._problem.network.honest, min(1, 60 / n_agents), 3)
+        widths = np.where(self._problem.network.honest, min(1, 60 / n_agents), 3).tolist()
         axes.scatter(x, y, s=size, c=colours, edgecolors=edges, linewidths=widths, zorder=3)
         for agent in range(n_agents if n_agents <= MAX_NUMBERED else 0):
             ink = "white" if colours[agent, 0] < 0.4 else "black"

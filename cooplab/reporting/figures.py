@@ -199,7 +199,7 @@ def _draw_progress(axes: Axes, curves: list[Curve], metric: str, against: str) -
             axes.plot(x, case[name], color=colour, **EXACT_STYLES[name])
             axes.plot([], [], color=GREY, label=EXACT_LABELS[name], **EXACT_STYLES[name])
     _fit_scale(axes, np.array(in_view), metric)
-    if in_view:
+    if axes.dataLim.xmax > 20 * axes.dataLim.xmin > 0:  # over a shorter range, a log axis's labels collide
         axes.set_xscale("log")
 
 

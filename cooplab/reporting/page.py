@@ -9,6 +9,7 @@ from importlib.resources import files
 import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from cooplab.reporting.canvas import new_axes
 
@@ -37,7 +38,9 @@ def _data_url(figure: Figure) -> str:
     for axes in figure.axes:
         for axis in (axes.xaxis, axes.yaxis):
             if axis.get_scale() == "log":
-                axis.set_major_formatter("{x:g}")  # typesetting powers of ten would take half of a page's time
+                # Typesetting powers of ten would take a quarter of a page's time.
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(LogFormatter())
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

@@ -1,9 +1,10 @@
 """The HTML report, from results alone."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
@@ -14,7 +15,7 @@ from cooplab.reporting.page import Section, render
 from cooplab.reporting.selection import cases, labelled, last_step, problems, swept
 from learners.storage import atomic
 
-MAX_PROBLEMS = 6  # of a sweep, whose learning curves are drawn
+MAX_PROBLEMS = 4  # of a sweep, that get figures of their own
 MAX_AGREEMENTS = 3  # learners whose agents are drawn one by one
 BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
 OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes follow the noiseless ODE."}
@@ -60,18 +61,17 @@ def _sections(results: xr.Dataset, title: str) -> Iterator[Section]:
     shown = summary.tuned(results)
     text = [summary.setting(shown), *(_meaning(shown, metric) for metric, _ in by_metric(shown))]
     warnings = [*results.attrs.get("failures", "").splitlines(), *summary.warnings(results)]
-    drawn = [*_learning_curves(shown), *_agents(shown)]
+    drawn = [*_sweeps(shown, "problem."), *_on_some_problems(shown, _learning_curves), *_agents(shown)]
     yield Section(title, text, warnings, [summary.for_reading(compare.table(shown))], drawn)
 
     if summary.can_be_paired(shown):
         text = ["Each learner's score minus the best one's, paired seed by seed, with Student's interval."]
         yield Section(f"{title}: paired differences", text, (), [summary.for_reading(compare.differences(shown))])
     yield Section(f"{title}: every metric", ["Means over the seeds, at the end."], (), [_all_means(shown)])
-    if swept(results, "problem.", "learners."):
-        tables = [summary.for_reading(compare.table(results))] if swept(results, "learners.") else []
-        yield Section(
-            "The whole sweep", ["Every setting, on all seeds."], (), tables, [*_sensitivities(results, shown)]
-        )
+    if swept(results, "learners."):
+        drawn = list(_on_some_problems(results, lambda part: _sweeps(part, "learners.")))
+        tables = [summary.for_reading(compare.table(results))]
+        yield Section(f"{title}: the whole sweep", ["Every setting, on all seeds."], (), tables, drawn)
 
 
 def _meaning(results: xr.Dataset, metric: str) -> str:
@@ -90,14 +90,18 @@ def _all_means(shown: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows).rename(columns=in_words)
 
 
-def _learning_curves(shown: xr.Dataset) -> Iterator[Captioned]:
-    for settings, part in itertools.islice(problems(shown), MAX_PROBLEMS):
-        if figures.is_drawable(part):
-            for figure, caption in _curves_on_one_problem(part):
-                yield figure, f"With {settings}. {caption}" if settings else caption
+def _on_some_problems(results: xr.Dataset, draw: Callable[[xr.Dataset], Iterator[Captioned]]) -> Iterator[Captioned]:
+    """Draw figures for a few problems of a sweep, spread from its first to its last."""
+    parts = list(problems(results))
+    for place in np.unique(np.linspace(0, len(parts) - 1, MAX_PROBLEMS).round().astype(int)):
+        settings, part = parts[place]
+        for figure, caption in draw(part):
+            yield figure, f"With {settings}. {caption}" if settings else caption
 
 
-def _curves_on_one_problem(part: xr.Dataset) -> Iterator[Captioned]:
+def _learning_curves(part: xr.Dataset) -> Iterator[Captioned]:
+    if not figures.is_drawable(part):
+        return
     for main, group in by_metric(part):
         for metric in (main, COMPANIONS.get(main)):
             if metric and metric in group:
@@ -133,12 +137,7 @@ def _agents(shown: xr.Dataset) -> Iterator[Captioned]:
         yield figures.network(shown), f"The network.{attackers}"
 
 
-def _sensitivities(results: xr.Dataset, shown: xr.Dataset) -> Iterator[Captioned]:
-    for key in swept(results, "problem."):
-        if figures.is_drawable(shown, key):
-            yield figures.plot(shown, against=key), f"The last score against {key}. {BANDS}"
-    for key in swept(results, "learners."):
-        for settings, part in itertools.islice(problems(results), MAX_PROBLEMS):
-            if figures.is_drawable(part, key):
-                caption = f"The last score against {key}. {BANDS}"
-                yield figures.plot(part, against=key), f"With {settings}. {caption}" if settings else caption
+def _sweeps(results: xr.Dataset, owner: str) -> Iterator[Captioned]:
+    for key in swept(results, owner):
+        if figures.is_drawable(results, key):
+            yield figures.plot(results, against=key), f"The last score against {key}. {BANDS}"

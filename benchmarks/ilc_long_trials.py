@@ -77,15 +77,9 @@ def main(released=None):
             before = sum(seconds)
     for horizon, limited in ((5_000, False), (2_000, True)) if released else ():
         new, old = (in_process(horizon, False, limited, 2, path=path)[0] for path in (None, released))
-        print(
-            f"{horizon:,} samples{', binding limits' * limited}: 0.1.0 takes",
-            np.round(old, 2),
-            "against",
-            np.round(new, 3),
-        )
-        print(
-            f"  to the first input {sum(old[:2]) / sum(new[:2]):.0f} times as long, to the second {sum(old) / sum(new):.0f}"
-        )
+        print(f"{horizon:,} samples, limits {limited}: 0.1.0 takes {np.round(old, 2)} s, against {np.round(new, 3)}")
+        first, second = sum(old[:2]) / sum(new[:2]), sum(old) / sum(new)
+        print(f"  {first:.0f} times as long to the first learned input, and {second:.0f} times to the second")
 
 
 if __name__ == "__main__":

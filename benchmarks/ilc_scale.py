@@ -12,7 +12,7 @@ import numpy as np
 from filterpy.kalman import KalmanFilter
 
 from ilc_env import Fleet, plants
-from learners.ilc import JointKalman
+from learners import JointKalman
 
 CASES = [  # agents, correlation in time, share of samples missing, limit on the input
     (1_000, 0.0, 0.0, None),

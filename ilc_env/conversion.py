@@ -2,6 +2,7 @@
 
 from functools import reduce
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,18 +79,18 @@ def _timebase(system: object, default: float | None) -> float | None:
     return None if dt is True else dt
 
 
-def _realization(system: object, continuous: bool) -> System | None:
+def _realization(system: Any, continuous: bool) -> System | None:
     """Return the matrices. python-control's systems are known by their attributes, so it need not be imported."""
     match system:
         case [numerator, denominator]:
             return transfer_function(numerator, denominator)
-        case [a, b, c, d] | [a, b, c, d, _] | object(A=a, B=b, C=c, D=d):  # type: ignore[misc]
+        case [a, b, c, d] | [a, b, c, d, _] | object(A=a, B=b, C=c, D=d):
             return _matrices(a, b, c, d)
         case signal.ZerosPolesGain():
             return _sections(system.zeros, system.poles, system.gain)
         case signal.TransferFunction():
             return transfer_function(system.num, system.den)
-        case object(num=numerators, den=denominators):  # type: ignore[misc]
+        case object(num=numerators, den=denominators):
             rows = zip(numerators, denominators, strict=True)
             grid = _grid([list(map(transfer_function, *row)) for row in rows])
             return grid if grid.d.size == 1 else _merge_unstable_poles(grid, continuous)

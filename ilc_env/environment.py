@@ -74,7 +74,7 @@ class FleetEnv(ParallelEnv):
         self.render_mode = render_mode
         self.possible_agents = briefing.agents
         self.agents: list[str] = []
-        self._dtype = np.dtype(dtype).type
+        self._dtype = np.float32 if np.dtype(dtype) == np.float32 else np.float64
         self._rng: np.random.Generator | None = None
         self._window: Figure | None = None
 

@@ -107,9 +107,3 @@ class System(NamedTuple):
     def impulse_response(self, horizon: int) -> np.ndarray:
         """Return D, CB, CAB, ... as `(at most horizon, outputs, inputs)`, up to where it has died away."""
         return np.concatenate([self.d[None], self.c @ self.state_responses(horizon - 1)])
-
-
-def transfer_function(*polynomials):  # type: ignore[no-untyped-def]
-    from ilc_env import conversion
-
-    return conversion.transfer_function(*polynomials)

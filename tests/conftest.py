@@ -19,6 +19,12 @@ def example():
     return lambda name: SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
 
 
+@pytest.fixture(scope="session")
+def machines():
+    """Return the benchmarks' simulated fleets, whose model is wrong."""
+    return SimpleNamespace(**runpy.run_path(str(EXAMPLES.parent / "benchmarks" / "machines.py")))
+
+
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
     """Run a cooplab command in a fresh folder, and return what it printed. An error exits with its message."""

@@ -39,13 +39,20 @@ class FilterBank:
         responses = np.empty((*signals.shape[:-1], len(self), signals.shape[-1]))
         responses[..., 0, :] = signals
         padded = np.zeros((*signals.shape[:-1], signals.shape[-1] + 2))
-        now, previous, earlier = padded[..., 2:], padded[..., 1:-1], padded[..., :-2]
+        padded[..., 2:] = signals
         for index, pole in enumerate(self.poles):
-            (_, first, second), odd_gain, even_gain = _section(pole)
-            now[...] = lfilter([1], [1, first, second], signals)
-            np.multiply(previous - earlier, odd_gain, out=responses[..., 2 * index + 1, :])
-            np.multiply(previous + earlier, even_gain, out=responses[..., 2 * index + 2, :])
-            signals = second * now + first * previous + earlier  # an all-pass, which keeps the next section orthogonal
+            denominator, odd_gain, even_gain = _section(pole)
+            resonance = lfilter([1], denominator, padded)
+            now, previous, earlier = resonance[..., 2:], resonance[..., 1:-1], resonance[..., :-2]
+            odd, even, passed = responses[..., 2 * index + 1, :], responses[..., 2 * index + 2, :], padded[..., 2:]
+            # The section's all-pass, which keeps the next one orthogonal, differs little from the identity.
+            np.subtract(earlier, now, out=odd)
+            odd *= 1 - denominator[2]
+            passed += odd
+            np.subtract(previous, earlier, out=odd)
+            odd *= odd_gain
+            np.add(previous, earlier, out=even)
+            even *= even_gain
         return responses
 
     def regressors(self, signals: np.ndarray) -> np.ndarray:

@@ -45,12 +45,15 @@ def _correlated(
     )
     first = samples.information / np.where(samples.precision > 0, samples.precision, 1)
     today = np.nan_to_num(samples.alone()[0])
+    # The more a mode drifts for its noise, the less of the first trial's disturbance is left in it.
+    ratio = channel.spectrum / channel.noise_spectrum
+    kept = 1 / (transition + (1 - transition) * ratio)
     modes = {
-        "precision": precision / channel.noise_spectrum,
-        "information": precision / channel.noise_spectrum * to_modes(first),
-        "transition": transition + np.zeros_like(first),
-        "offset": to_modes(today - transition * first),
-        "process_variance": process_variance * channel.spectrum,
+        "precision": precision / channel.noise_spectrum * np.sqrt(kept),
+        "information": precision / channel.noise_spectrum * np.sqrt(kept) * to_modes(first),
+        "transition": transition * kept,
+        "offset": ratio * kept * to_modes(today - transition * first),
+        "process_variance": process_variance * channel.spectrum * np.sqrt(kept),
     }
     complete = Evidence(precision, 0 * precision, transition, 0 * precision, process_variance)
     channel.restore({"samples": samples, "modes": Evidence(**modes), "complete": complete})

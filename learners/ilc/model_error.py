@@ -76,21 +76,18 @@ class ModelError:
         kept = ~agents[:, None, None]
         return replace(self, precision=self.precision * kept[..., None], information=self.information * kept)
 
-    def taps(self, agents: slice) -> np.ndarray:
-        """Return the impulse response of Δ, `(agents, lags, outputs, outputs)`."""
-        return np.moveaxis(self._weights[agents] @ self.bank.impulse_responses, -1, 1)
-
-    def apply(self, signals: np.ndarray) -> np.ndarray:
-        """Return Δ times each agent's signal."""
-        blocks = agent_blocks(len(signals), 16 * signals[0].size)
-        return np.concatenate([Convolution(self.taps(agents), signals.shape[1])(signals[agents]) for agents in blocks])
+    @cached_property
+    def convolution(self) -> Convolution:
+        """Δ, which takes each agent's signal to what the model's error adds to it."""
+        taps = np.tensordot(self._weights, self.bank.impulse_responses, 1)
+        return Convolution(np.moveaxis(taps, -1, 1), self.bank.horizon)
 
     def response(self, frequencies: np.ndarray) -> np.ndarray:
         """Return Δ at these frequencies in radians a sample, `(agents, frequencies, outputs, outputs)`."""
         return np.moveaxis(self._weights @ self.bank.spectra(frequencies).T, -1, 1)
 
     def variance(self, signals: np.ndarray) -> np.ndarray:
-        """Return the posterior variance of `apply(signals)`."""
+        """Return the posterior variance of `convolution(signals)`."""
         variance = np.empty_like(signals)
         for agents in agent_blocks(len(signals), signals[0].size * len(self.bank)):
             regressors = self.bank.regressors(signals[agents] / self.units)
@@ -105,13 +102,13 @@ class ModelError:
         covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self.posterior.covariance[agents])
         n_outputs, n_filters = len(self.units), len(self.bank)
         blocks = covariance.reshape(-1, n_outputs, n_filters, n_outputs, n_filters).swapaxes(2, 3)
-        forms = sum(np.sum(part @ blocks * part, axis=-1) for part in (spectra.real, spectra.imag))
+        forms = np.vecdot(spectra.real @ blocks, spectra.real) + np.vecdot(spectra.imag @ blocks, spectra.imag)
         return np.moveaxis(forms, -1, 1) / np.outer(self.units, self.units)
 
     @property
     def gains(self) -> np.ndarray:
         """The factor by which each machine's whole response exceeds the model's, `(agents, outputs)`."""
-        return 1 + np.diagonal(self._weights[..., 0], axis1=1, axis2=2)
+        return 1 + _diagonal(self._weights[..., 0])
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -155,7 +152,8 @@ class ModelError:
         dynamic = np.repeat(scale(slice(1, None), FIRST_SCALE), len(self.bank) - 1, axis=-1)
         for start in range(0, len(self.bank) - 1, RANGE_FILTERS):
             worse = DISCOUNT * scale(slice(1 + start, 1 + start + RANGE_FILTERS), 0)
-            dynamic[..., start:] = np.maximum(dynamic[..., start:], worse)
+            above = dynamic[..., start:]
+            np.maximum(above, worse, out=above)
         # Friction can pass for any amount of dynamics, and to expect those everywhere would hold back every step.
         dynamic = np.minimum(dynamic, np.maximum(gain, static.sum(axis=0))) * self.bank.prior[1:]
         return np.concatenate([static, dynamic], axis=-1).reshape(self.priors.shape)

@@ -1,4 +1,4 @@
-"""Kalman filters that also learn how the model is wrong, and keep faults out."""
+"""Kalman filters that also learn how the model is wrong."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
-from ilc_env.logs.outliers import OutlierTest
-from ilc_env.statistics import effective_samples, mean, median
+from ilc_env.statistics import effective_samples, mean
 from ilc_env.validation import PerChannel
 from learners.ilc.filter_bank import FilterBank
-from learners.ilc.kalman_team import KalmanTeam, parts_of
+from learners.ilc.kalman_team import parts_of
 from learners.ilc.model_error import ModelError
 from learners.ilc.objective import Correction
 from learners.ilc.planner import Planner
 from learners.ilc.regression import regress
+from learners.ilc.screened_team import ScreenedTeam
 from learners.ilc.spectrum import without_noise
 from learners.ilc.trust import FULL_TRUST, Trust
 
@@ -25,25 +25,23 @@ MAX_WEIGHTS = 250  # of one output
 MAX_EVIDENCE = 2**25  # numbers in the fleet's precision matrices
 
 
-class RobustTeam(KalmanTeam):
+class RobustTeam(ScreenedTeam):
     """The filters hold y − Fu − ΔF(u − origin), and are corrected whenever the estimate of Δ moves.
 
     An agent's filter is a weighted mean of its trials, and its `anchor` is the same mean of their F(u − origin). Any
     linear machine would reproduce that pair, so a new trial differs from it by the response to the step between them.
     """
 
-    _may_be_missing = (*KalmanTeam._may_be_missing, "suspects", "accepted_outputs")
+    _may_be_missing = (*ScreenedTeam._may_be_missing, "accepted_outputs")
 
     def __init__(
         self, name: str, briefing: Briefing, planner: Planner, similarity: PerChannel | None, drift: PerChannel | None
     ) -> None:
         super().__init__(name, briefing, planner, similarity, drift)
-        self._test = OutlierTest(self._prior, self._correlation)
         self._error: ModelError | None = None
         self._variables |= {
             "origin": np.zeros_like(self._variables["inputs"]),
             "anchor": np.zeros(self._shape),
-            "suspects": np.full(self._shape, np.nan),  # each agent's last trial, if that was left out
             "unexplained": np.full(
                 self._shape[::2], FIRST_DOUBT
             ),  # the share of its last step's effect that Δ did not explain
@@ -80,13 +78,14 @@ class RobustTeam(KalmanTeam):
         # What this trial shows of Δ times the step, and what of that is left once Δ has been fitted to it.
         anchored = _apply(self._error, variables["anchor"])
         effects = residuals - anchored - expected
-        surprises = effects - _apply(self._error, step)
+        foreseen = _apply(self._error, step)
+        surprises = effects - foreseen
         error = self._fitted(step, effects, outputs - step - effects, variance)
         left = effects - _apply(error, step)
         # What is not linear, such as friction, may move the disturbance by as much as the change of input does.
         margin = np.maximum(_mean_square(change), _mean_square(change + _apply(error, change)))
 
-        corrected = residuals - _apply(self._error, response)
+        corrected = residuals - anchored - foreseen
         runaway, changed = self._screen(corrected, left, expected, variance, margin)
         if runaway.any() or changed.any():
             for signal in (effects, left, surprises):
@@ -97,11 +96,7 @@ class RobustTeam(KalmanTeam):
             error = self._fitted(step, effects, outputs - step - effects, variance)
         self._judge(inputs, np.where(runaway[:, None, None], np.nan, outputs), surprises, variance, changed)
 
-        unexplained = np.zeros_like(variables["unexplained"])
-        if margin.any():
-            unexplained = np.minimum(self._test.excess(left, variance + self._noise), margin[:, 0])
-            shares = np.divide(unexplained, margin[:, 0], out=np.zeros_like(unexplained), where=unexplained > 0)
-            variables["unexplained"] = np.where(margin[:, 0] > 0, shares, variables["unexplained"])
+        unexplained = self._unexplained(left, variance, margin[:, 0])
         correction = anchored - _apply(error, variables["anchor"])
         for index, channel in enumerate(self._channels):
             if error is not self._error or changed.any():
@@ -110,14 +105,21 @@ class RobustTeam(KalmanTeam):
         self._error = error
         self._measure(residuals - _apply(error, response))
 
-        if step.any():
+        if step.any():  # the anchor moves by the filter's mean gain
             gains = 1 - self._noise / (np.nan_to_num(variance, nan=np.inf) + unexplained[:, None] + self._noise)
             variables["anchor"] += np.nan_to_num(mean(gains + 0 * residuals, axis=(1, 2)))[:, None, None] * step
         return np.where(np.isnan(expected), corrected + 0 * residuals, left)
 
+    def _unexplained(self, left: np.ndarray, variance: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        """Return the variance `(agents, outputs)` by which the change of input moved the disturbance, beyond Δ."""
+        if not margin.any():
+            return margin
+        unexplained = np.minimum(self._test.excess(left, variance + self._noise), margin)
+        np.divide(unexplained, margin, out=self._variables["unexplained"], where=margin > 0)
+        return unexplained
+
     def _set_origin(self, outputs: np.ndarray, residuals: np.ndarray) -> None:
-        """Count from the first inputs. If they come near to cancelling the disturbance, as a steady input that holds
-        the machine in place does, then the prior describes what they leave."""
+        """Count from the first inputs. If they hold the machines in place, the prior describes what they leave."""
         variables = self._variables
         variables["origin"] = variables["baseline"].copy()
         if variables["origin"].any():
@@ -147,35 +149,6 @@ class RobustTeam(KalmanTeam):
         error = self._error or ModelError.empty(self._bank, units, self._pools, len(step))
         return error.updated(regression, (past_noise + self._noise) / units**2)
 
-    def _screen(
-        self, residuals: np.ndarray, errors: np.ndarray, expected: np.ndarray, variance: np.ndarray, margin: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the agents whose trial ran away, and those that have changed. A first trial is judged by the fleet."""
-        trial, suspects = int(self._variables["trials"]), self._variables["suspects"]
-        ran = ~np.isnan(residuals).all(axis=(1, 2))
-        runaway = self._test.surprising(errors, variance + self._noise + margin)
-        new = ran & np.isnan(errors).all(axis=(1, 2))
-        if new.any():
-            noise = self._noise + trial * self._drift
-            unknown = np.isnan(expected)
-            runaway |= new & self._test.surprising(residuals, self._prior + noise + margin)
-            means, variances = np.where(unknown, residuals, expected), np.where(unknown, noise + margin, variance)
-            # A machine may differ from the others by half the disturbance, however alike they are.
-            runaway |= new & self._test.unlike_fleet(means, variances + self._prior / 50)
-
-        changed = np.zeros_like(runaway)
-        if runaway.any():
-            # Two such trials in a row that agree show a machine that has changed. It starts afresh.
-            changed = runaway & self._test.alike(residuals - suspects, 2 * self._noise + self._drift + margin)
-            for channel in self._channels:
-                channel.forget(changed)
-            self._variables["restarts"][changed & ~new] = trial
-            runaway &= ~changed
-            self._flagged += [(int(agent), trial) for agent in np.flatnonzero(runaway)]
-        suspects[ran] = np.nan
-        suspects[runaway] = residuals[runaway]
-        return runaway, changed
-
     def _judge(
         self, inputs: np.ndarray, outputs: np.ndarray, surprises: np.ndarray, variance: np.ndarray, changed: np.ndarray
     ) -> None:
@@ -185,10 +158,12 @@ class RobustTeam(KalmanTeam):
         if np.any(inputs != variables["accepted_inputs"]):
             common = 0 * (variables["accepted_outputs"] + surprises)
             promised = np.sqrt((outputs - surprises) ** 2 + variance)
-            costs = (self._cost(x + common) for x in (variables["accepted_outputs"], promised, outputs))
+            before, promised, after = (
+                self._cost(x + common) for x in (variables["accepted_outputs"], promised, outputs)
+            )
             noise = self._planner.output_weights @ (self._noise + self._drift)
             freedom = effective_samples(np.sum(common == 0, axis=1).min(axis=1), self._correlation.max())
-            trust, rejected = Trust(*variables["trust"].T).judged(*costs, noise, freedom)
+            trust, rejected = Trust(*variables["trust"].T).judged(before, promised, after, noise, freedom)
             variables["trust"] = np.column_stack(trust)
             accepted &= ~rejected
         variables["trust"][changed] = FULL_TRUST, 0, 0
@@ -204,16 +179,8 @@ class RobustTeam(KalmanTeam):
         variables["origin"] = variables["baseline"].copy()
         variables["accepted_inputs"] = variables["baseline"].copy()
         variables["anchor"][:] = 0
-        variables["suspects"][:] = variables["accepted_outputs"][:] = np.nan
+        variables["accepted_outputs"][:] = np.nan
         variables["trust"][:] = FULL_TRUST, 0, 0
-
-    def _pool(self) -> tuple[np.ndarray, np.ndarray]:
-        means, variances = self._alone()
-        unlike = self._test.unlike_fleet(means, variances)
-        extra = np.zeros(self._shape[::2])
-        if unlike.any():  # the prior of such a machine is as wide as its distance from the others
-            extra[unlike] = np.nan_to_num(mean((means[unlike] - median(means)) ** 2, axis=1))
-        return ~unlike, extra
 
     def _expected(self, inputs: np.ndarray) -> np.ndarray:
         return self._disturbances() + self._response(inputs) + self._deviation(inputs)
@@ -247,16 +214,13 @@ class RobustTeam(KalmanTeam):
         if self._error is None:
             return None
         weights, identity = self._planner.output_weights, np.eye(self.briefing.n_outputs)
-        taps = self._error.taps(agents)
+        taps = self._error.convolution.taps[agents].copy()
         taps[:, 0] += identity
-        gain = np.mean(self._error.gains[agents] ** 2, axis=1)
+        gain = np.maximum(np.mean(self._error.gains[agents] ** 2, axis=1), 1e-12)
         variance = self._error.variance_spectrum(agents, weights)
-        variance += (
-            (weights * self._variables["unexplained"][agents])[:, None, None]
-            * identity
-            * np.minimum(gain, 1)[:, None, None, None]
-        )
-        return Correction(taps, self._bank.frequencies, variance, np.maximum(gain, 1e-12))
+        unexplained = weights * self._variables["unexplained"][agents] * np.minimum(gain, 1)[:, None]
+        variance += unexplained[:, None, None] * identity
+        return Correction(taps, self._bank.frequencies, variance, gain)
 
     def _model_error(self, frequencies: np.ndarray) -> np.ndarray:
         return super()._model_error(frequencies) if self._error is None else self._error.response(frequencies)
@@ -266,7 +230,9 @@ class RobustTeam(KalmanTeam):
 
     def _deviation(self, inputs: np.ndarray) -> np.ndarray | float:
         """Return what the model's error adds to the model's response."""
-        return 0.0 if self._error is None else self._error.apply(self._response(inputs - self._variables["origin"]))
+        return (
+            0.0 if self._error is None else self._error.convolution(self._response(inputs - self._variables["origin"]))
+        )
 
     @property
     def _pools(self) -> bool:
@@ -287,7 +253,7 @@ class RobustTeam(KalmanTeam):
 
 
 def _apply(error: ModelError | None, signals: np.ndarray) -> np.ndarray:
-    return np.zeros_like(signals) if error is None else error.apply(signals)
+    return np.zeros_like(signals) if error is None else error.convolution(signals)
 
 
 def _mean_square(signals: np.ndarray) -> np.ndarray:

@@ -257,7 +257,7 @@ class ILCTeam(ABC):
         if doubled.any():
             # An input that answers the last trial's noise doubles the noise's variance, and so may chance.
             noise = self._planner.output_weights @ (2 * np.asarray(known.noise_variance) + known.drift_variance)
-            correlation = np.abs([known.noise_correlation, known.disturbance_correlation]).max()
+            correlation = np.abs(np.r_[known.noise_correlation, known.disturbance_correlation]).max()
             freedom = effective_samples(np.sum(~np.isnan(outputs), axis=1).min(axis=1), correlation)
             doubled &= errors > noise * chi2_quantile(freedom, 6)
         if doubled.any():

@@ -1,12 +1,14 @@
 from dataclasses import replace
 
 import numpy as np
+import piqp
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import LinearConstraint, minimize
+from scipy.optimize import LinearConstraint, lsq_linear, minimize
 
 import ilc_env
-from ilc_env import Fleet, Plant, plants
+from ilc_env import Briefing, Fleet, Plant, plants
+from learners import LearnerWarning
 from learners.ilc import IndependentKalman, JointKalman, NormOptimalILC
 
 
@@ -66,7 +68,7 @@ def test_the_input_is_the_optimum_that_another_solver_finds(matrix, limits, rate
 def test_the_default_input_stays_bounded_where_the_plant_has_no_inverse(plant):
     fleet = Fleet(3, 1.0, measurement_variance=1e-4, plant=plant, disturbance_correlation=0.999)
     errors, inputs, team = closed_loop(fleet, JointKalman(), 10)
-    # No gain s/(s² + p) exceeds 1/(2√p), and p is 1e-4 of the largest s².
+    # No gain s/(s² + p) exceeds 1/(2√p). Here a p below 1e-4 of the largest s² would not clearly pay.
     assert np.linalg.norm(inputs) <= 50 * np.linalg.norm(team.estimate) / np.linalg.norm(plant.matrix, 2)
     assert np.linalg.cond(plant.matrix) > 1e12
     assert errors[-1] < errors[0] / 2
@@ -93,6 +95,73 @@ def test_the_default_keeps_listening_on_a_nonlinear_machine():
     fleet = Fleet(4, 0.01, measurement_variance=1e-8, horizon=50, real_plants=[machine] * 4)
     listening, exact = (closed_loop(fleet, JointKalman(robust=robust), 20)[0][-1] for robust in (None, False))
     assert listening < 1e-3 < 0.05 < exact
+
+
+@pytest.mark.parametrize("delay", [0, 4])
+def test_the_sparse_program_finds_the_bounded_least_squares_solution(delay):
+    plant = Plant.from_system(([-1, 30], [1, 4, 30]), 200, 0.05, delay=delay)
+    disturbance = np.sin(np.arange(200) / 9) * np.linspace(0, 2, 200)
+    team = NormOptimalILC(input_penalty=1e-3, input_limits=(-1, 0.7)).start(Fleet(1, plant=plant).briefing)
+    team.record(None, [disturbance])
+    stacked = np.vstack([plant.matrix, 1e-3**0.5 * np.eye(200)])
+    best = lsq_linear(stacked, -np.r_[disturbance, np.zeros(200)], (-1, 0.7), "bvls")
+    found = team.next_inputs()[0]
+    assert np.sum((stacked @ found + np.r_[disturbance, np.zeros(200)]) ** 2) / 2 == pytest.approx(best.cost, rel=1e-7)
+    assert -1 == found.min() < found.max() == 0.7
+    assert np.mean(team.on_limits(found[None])[0] == (best.active_mask != 0)) > 0.98
+
+
+def oven_team(learner, n_agents):
+    """Ovens that are held at 40%, and run up to 2 degrees hot in the middle of a trial."""
+    plant = Plant.from_system(([3], [54000, 960, 1]), 120, 15.0, delay=2)
+    error = 2 * np.sin(np.pi * np.arange(120) / 120) ** 2
+    briefing = Briefing(n_agents=n_agents, plant=plant, disturbance_variance=1.5, noise_variance=0.05**2)
+    return learner.start(briefing), plant, error + np.random.default_rng(0).normal(0, 0.05, (n_agents, 120))
+
+
+@pytest.mark.parametrize("kind", [JointKalman, NormOptimalILC])
+@pytest.mark.parametrize("rate", [None, 1])
+def test_an_oven_at_40_percent_is_never_switched_off(kind, rate):
+    team, plant, outputs = oven_team(kind(input_limits=(0, 100), rate_limit=rate), 3)
+    outputs[:, 100:] = outputs[2] = np.nan  # the log ends early, and one oven has yet to run
+    team.record(np.full((3, 120), 40.0), outputs)
+    heat = team.next_inputs()
+    assert heat.min() > 20
+    assert np.all(np.abs(heat[:, 0] - 40) <= (rate or 20))
+    assert np.nanstd(outputs + plant(heat - 40)) < 0.2
+    team.new_task()
+    assert_allclose(team.next_inputs(), 40)
+
+
+def test_limits_out_of_a_machines_reach_are_refused_before_anything_changes():
+    team, _, outputs = oven_team(JointKalman(input_limits=(0, 30), rate_limit=1), 2)
+    before = team.state
+    with pytest.raises(ValueError, match="no input can meet the limits: agent_1 runs at 40"):
+        team.record(np.full((2, 120), [[30.5], [40.0]]), outputs)
+    np.testing.assert_equal(team.state, before)
+
+
+def test_too_many_states_under_limits_are_refused_at_the_start():
+    briefing = Fleet(1, plant=Plant.from_system(([1], [1, 1]), 50_000, 0.1, delay=40)).briefing
+    JointKalman().start(briefing)
+    with pytest.raises(ValueError, match="must be at most 50,000,000"):
+        JointKalman(rate_limit=1).start(briefing)
+
+
+def test_a_failure_of_the_solver_costs_only_that_machines_step(monkeypatch):
+    class FailsOnce(piqp.SparseSolver):
+        def solve(self):
+            monkeypatch.undo()
+            return piqp.PIQP_MAX_ITER_REACHED
+
+    teams = [oven_team(NormOptimalILC(rate_limit=0.1), 2) for _ in range(2)]
+    for team, _, outputs in teams:
+        team.record(None, outputs)
+    expected = teams[0][0].next_inputs()
+    monkeypatch.setattr(piqp, "SparseSolver", FailsOnce)
+    with pytest.warns(LearnerWarning, match="agent_0 repeats its input"):
+        assert_allclose(teams[1][0].next_inputs(), [np.zeros(120), expected[1]])
+    assert expected[1].any()
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ def trained(learner, briefing, outputs):
     return team
 
 
+@pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 @pytest.mark.parametrize(("n", "assumed"), list(product((1, 2, 10), (0, 0.3, 0.75, 1))))
 def test_the_joint_filter_is_the_papers_19_and_21(n, assumed):
     rng, plant = np.random.default_rng(0), Plant(np.tri(3))
@@ -83,9 +84,8 @@ def test_simulated_errors_match_the_closed_form(assumed):
 
 @pytest.mark.parametrize("share", [0, 0.6, 1])
 @pytest.mark.parametrize("drift", [0, 0.2])
-@pytest.mark.parametrize("correlations", [(0, 0), (0.9, 0.5), (0, -0.4)])
 @pytest.mark.parametrize("gaps", [False, True])
-def test_real_data_give_the_dense_posterior(share, drift, correlations, gaps):
+def test_without_correlation_any_log_gives_the_dense_posterior(share, drift, gaps):
     rng = np.random.default_rng(1)
     outputs = rng.standard_normal((4, 5, 6, 2))
     outputs[:3, 3] = outputs[:, 4] = outputs[1, 2] = np.nan  # one joins late, one never runs, one skips a trial
@@ -98,19 +98,43 @@ def test_real_data_give_the_dense_posterior(share, drift, correlations, gaps):
         disturbance_variance=variances,
         noise_variance=noises,
         drift_variance=drift,
-        disturbance_correlation=correlations[0],
-        noise_correlation=correlations[1],
     )
     team = trained(JointKalman(similarity=share), briefing, outputs)
     for channel in range(2):
-        expected = dense_posterior(
-            outputs[..., channel], variances[channel], share, noises[channel], drift, *correlations
-        )
+        expected = dense_posterior(outputs[..., channel], variances[channel], share, noises[channel], drift)
         assert_allclose((team.estimate[:, channel::2], team.uncertainty[:, channel::2]), expected, rtol=0, atol=1e-10)
 
 
-@pytest.mark.parametrize("correlation", [0, 0.7])
-def test_faults_are_reported_and_the_rest_is_the_dense_posterior_without_them(correlation):
+@pytest.mark.parametrize("correlations", [(0.9, 0.5), (0.99, 0), (0, 0.9), (0.98, 0.94), (0.5, -0.4)])
+@pytest.mark.parametrize(("noise", "drift"), [(1, 0), (1, 0.1), (1e-4, 0)])
+@pytest.mark.parametrize(("gaps", "excess"), [("none", 0.01), ("scattered", 0.1), ("stopped", 0.15), ("common", 0.03)])
+def test_with_correlation_the_error_is_near_the_dense_posteriors(correlations, noise, drift, gaps, excess):
+    """The bounds are those that the manual states. The squared distance from the exact mean adds to its variance."""
+    fleet = Fleet(3, 1.0, 0.6, 0, noise, 100, None, drift, *correlations)
+    outputs, rng = simulate(fleet, 2)[0], np.random.default_rng(0)
+    missing = {
+        "none": False,
+        "scattered": rng.random(outputs.shape) < 0.05,
+        "stopped": np.arange(100) > rng.integers(30, 130, (2, 3, 1)),
+        "common": np.abs(np.arange(100) - 50) < 10,
+    }
+    outputs = np.where(missing[gaps], np.nan, outputs)
+    team = trained(JointKalman(similarity=0.6), fleet.briefing, outputs)
+    mean, deviation = dense_posterior(outputs, 1.0, 0.6, noise, drift, *correlations)
+    assert np.mean((team.estimate - mean) ** 2 / deviation**2) < excess
+    assert 0.9 < np.mean(team.uncertainty / deviation) < 1.4
+
+
+def test_equal_correlations_give_the_exact_mean():
+    fleet = Fleet(3, 1.0, 0.6, 0, 0.5, 7, None, 0.1, 0.8, 0.8)
+    outputs = simulate(fleet, 4)[0]
+    outputs[:2, 2] = np.nan
+    team = trained(JointKalman(similarity=0.6), fleet.briefing, outputs)
+    assert_allclose(team.estimate, dense_posterior(outputs, 1.0, 0.6, 0.5, 0.1, 0.8, 0.8)[0], rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("correlation", "tolerance"), [(0, 1e-10), (0.7, 0.1)])
+def test_faults_are_reported_and_the_rest_is_the_dense_posterior_without_them(correlation, tolerance):
     fleet = Fleet(8, 1.0, 0.8, 0, 0.5, 20, disturbance_correlation=correlation, noise_correlation=correlation / 2)
     outputs, truth = simulate(fleet, 4)
     outputs[2, 1] += 50
@@ -124,7 +148,7 @@ def test_faults_are_reported_and_the_rest_is_the_dense_posterior_without_them(co
 
     outputs[2, 1] = outputs[0, 2] = np.nan
     expected = dense_posterior(outputs[:, :7], 1.0, team.similarity[0], 0.5, 0, correlation, correlation / 2)
-    assert_allclose((team.estimate[:7], team.uncertainty[:7]), expected, rtol=0, atol=1e-10)
+    assert_allclose((team.estimate[:7], team.uncertainty[:7]), expected, rtol=0, atol=tolerance)
     assert np.abs(team.estimate[7] - truth[7] - 30).mean() < 1  # the broken machine still learns
 
 

@@ -1,6 +1,8 @@
 """What must hold for every ILC learner, on any log."""
 
 import pickle
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,14 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-from ilc_env import Briefing, Fleet, Plant
+from ilc_env import Briefing, Fleet, Plant, parallel_env
 from learners.api import Learner, Team
 from learners.ilc import IndependentKalman, JointKalman, NormOptimalILC
 
 LEARNERS = [JointKalman(), JointKalman(similarity=1), IndependentKalman(robust=True), NormOptimalILC()]
 MATRIX = np.tril(np.random.default_rng(0).standard_normal((8, 8)))
+CORRELATED = {"disturbance_correlation": 0.9, "noise_correlation": 0.4, "drift_variance": 0.01}
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::learners.LearnerWarning")
 
 
 @st.composite
@@ -102,8 +105,49 @@ def test_a_prior_mean_is_a_head_start():
     assert_allclose(team.estimate, 5)  # the mean of 3, 6 and 6
 
 
-def test_gaps_past_the_memory_limit_are_refused_first():
-    team = JointKalman().start(Fleet(7000, horizon=200, noise_correlation=0.5).briefing)
-    with pytest.raises(ValueError, match="would need over 2 GiB"):
-        team.record(None, np.tile([np.nan] + [1.0] * 199, (7000, 1)))
-    assert team.state["trials"] == 0
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_actions_lie_in_the_float32_space_and_within_the_limits(learner):
+    env = parallel_env(Fleet(horizon=3, disturbance_variance=9))
+    team = replace(learner, input_limits=(-0.1, 0.1)).start(env.briefing)
+    observations = env.step(team.act(env.reset(seed=0)[0]))[0]
+    team.record(None, list(observations.values()))
+    actions = team.act(observations)
+    assert all(env.action_spaces[agent].contains(action) for agent, action in actions.items())
+    assert 0.0999999 < np.abs(list(actions.values())).astype(float).max() <= 0.1
+    assert set(env.observation_spaces) == set(actions)
+
+
+def test_a_masked_sample_is_missing():
+    team = IndependentKalman().start(Fleet(1, 1.0, horizon=2).briefing)
+    team.record(None, np.ma.masked_equal([[4, -999]], -999))
+    assert_allclose(team.estimate, [[2, 0]])
+
+
+def test_a_long_trial_without_a_plant():
+    team = IndependentKalman().start(Fleet(n_agents=2, horizon=6000, disturbance_variance=1).briefing)
+    team.record(None, np.ones((2, 6000)))
+    assert_allclose(team.estimate, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "learner", "more", "tolerance"),
+    [
+        ("norm_optimal", NormOptimalILC(), {}, 1e-12),
+        ("paper", JointKalman(similarity=0.5), {}, 1e-12),
+        # A fifth of the estimate's standard deviation, for the cosine modes that replace the dense basis.
+        ("correlated", JointKalman(), CORRELATED, 0.03),
+    ],
+)
+def test_a_team_of_format_1_loads_and_carries_on(name, learner, more, tolerance):
+    """Release 0.1.0 wrote the teams, and their estimates before and after the trial below."""
+    folder = Path(__file__).parent / "format_1"
+    estimates = np.load(folder / "estimates.npz")
+    plant = Plant.from_system(([1], [0.1, 1]), 12, 0.05)
+    team = learner.start(Fleet(4, 1.0, measurement_variance=0.1, plant=plant, **more).briefing)
+    team.load(folder / f"{name}.npz")
+    assert_allclose(team.estimate, estimates[name], rtol=0, atol=1e-12)
+    outputs = np.sin(np.arange(12) / 3) + 0.3 * np.random.default_rng(1).standard_normal((4, 12))
+    outputs[1, 4] = np.nan
+    team.record(None, outputs)
+    assert_allclose(team.estimate, estimates[f"{name}, taught once more"], rtol=0, atol=tolerance)
+    assert np.all(np.std(team.predict(team.next_inputs())[:, 1:], axis=1) < 0.01)

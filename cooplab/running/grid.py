@@ -103,6 +103,10 @@ def _in_words(value: Any) -> str:
         return "default"
     if isinstance(value, Mapping):
         return ", ".join(_in_words(x) if name == "kind" else f"{name}={_in_words(x)}" for name, x in value.items())
+    if isinstance(value, nx.Graph):
+        degrees = [degree for _, degree in value.degree] or [0]
+        span = " to ".join(map(str, sorted({min(degrees), max(degrees)})))
+        return value.name or f"{len(value)} agents of degree {span}"
     if getattr(value, "ndim", 0) > 1:
         return f"array {np.shape(value)}"
     if isinstance(value, list | tuple | np.ndarray):

@@ -137,7 +137,7 @@ def _too_short(problem: Problem, projection: Projection, rule: Rule, declared: O
     elif mixing_is_slowest and rate < 0.1:
         cause = f"The network is the bottleneck (λ₂ is about {connectivity:.2g}): add links, or try ConsensusLSTD"
     elif first_step * longest**2 > 0.02:
-        cause = "Some states are rare, or some features nearly dependent: take more steps, or try ConsensusLSTD"
+        cause = "Take more steps, or try ConsensusLSTD, which a high discount and rare states slow down far less"
     elif rule.learner.step_size is not None:
         cause = "The step size is small: raise it, or leave it at its default"
     else:

@@ -155,7 +155,7 @@ def silent(value):
         (
             "network",
             [Network.server(3, period=2), GRAPH],
-            ["Network.server(3, period=2)", "Graph with 3 nodes and 2 edges"],
+            ["Network.server(3, period=2)", "3 agents of degree 1 to 2"],
         ),
     ],
 )

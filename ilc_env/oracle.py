@@ -14,6 +14,14 @@ from ilc_env.validation import PerChannel, per_channel
 def variance(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | None = None) -> np.ndarray:
     """Return the variance of the error in an agent's estimate of its disturbance, (34).
 
+    Parameters
+    ----------
+    fleet : Fleet
+    trials : float or array
+    assumed : float or (channels,), optional
+
+    Examples
+    --------
     >>> print(variance(Fleet(), [1, 10, np.inf], assumed=1).round(5))
     [0.08375 0.05372 0.045  ]
     """
@@ -28,7 +36,19 @@ def variance(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | None = None)
 
 
 def performance_index(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | None = None) -> np.ndarray:
-    """Return R of (28): the error of independent estimation over that of joint estimation. Above 1, pooling pays."""
+    """Return R of (28): the error of independent estimation over that of joint estimation. Above 1, pooling pays.
+
+    Parameters
+    ----------
+    fleet : Fleet
+    trials : float or array
+    assumed : float or (channels,), optional
+
+    Examples
+    --------
+    >>> print(performance_index(Fleet(), [10, 100], assumed=0.75).round(2))
+    [1.22 0.98]
+    """
     process = np.mean(fleet.process_variance)
     alone, joint = variance(fleet, trials, 0) + process, variance(fleet, trials, assumed) + process
     # Where both errors vanish, as noise/trials, only a filter for identical agents divides that among them: (50).
@@ -39,7 +59,20 @@ def performance_index(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | Non
 
 
 def break_even(fleet: Fleet, trials: ArrayLike, assumed: float) -> np.ndarray:
-    """Return the least true similarity at which a filter for `assumed` matches independent estimation, (61)."""
+    """Return the least true similarity at which a filter for `assumed` matches independent estimation, (61).
+
+    Parameters
+    ----------
+    fleet : Fleet
+        With one channel.
+    trials : float or array
+    assumed : float
+
+    Examples
+    --------
+    >>> print(break_even(Fleet(), np.inf, assumed=0.75).round(3))
+    0.568
+    """
     per_channel("assumed", assumed, 1, high=1)
     if fleet.briefing.n_outputs > 1:
         raise ValueError("fleet: each channel breaks even on its own, so give a fleet with one channel")

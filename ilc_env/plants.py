@@ -17,6 +17,18 @@ def servo(load: float = 1.0, horizon: int = 472, inject: Literal["input", "refer
 
     The input adds to the motor's torque, and the output is its angle. The numbers are those of the tests of
     IterativeLearningControl2.jl.
+
+    Parameters
+    ----------
+    load : float
+        The load's inertia, where the motor's is 1.
+    horizon : int
+    inject : "input" or "reference"
+
+    Examples
+    --------
+    >>> servo(load=1.5, horizon=100)
+    Plant(horizon=100, n_inputs=1, n_outputs=1, dt=0.02)
     """
     spring, damper, friction = 100.0, 1.0, 1.0
     per_channel("load", load, 1, low=1e-6)
@@ -33,8 +45,20 @@ def servo(load: float = 1.0, horizon: int = 472, inject: Literal["input", "refer
 def servo_fleet(n_agents: int = 10, spread: float = 0.3, noise: float = 0.01, horizon: int = 472) -> Fleet:
     """Return servos that follow a rounded square wave, with loads from 1 − `spread` to 1 + `spread` times the model's.
 
-    `noise` is the standard deviation of the measured angle. The only disturbance is the error in following the wave,
-    and the briefing says that it is smooth.
+    The only disturbance is the error in following the wave, and the briefing says that it is smooth.
+
+    Parameters
+    ----------
+    n_agents : int
+    spread : float
+    noise : float
+        The standard deviation of the measured angle.
+    horizon : int
+
+    Examples
+    --------
+    >>> servo_fleet(n_agents=3, horizon=100).briefing.lifted_outputs
+    100
     """
     wave = np.sin(SERVO_PERIOD * np.arange(horizon))
     reference = np.sign(wave) * ((np.abs(wave) + 0.01) ** 0.2 - 0.01**0.2)
@@ -51,8 +75,18 @@ def servo_fleet(n_agents: int = 10, spread: float = 0.3, noise: float = 0.01, ho
 def precision_stage(sensor_height: float = 0.085, horizon: int = 400) -> Plant:
     """Return the tilting stage of Fujimoto et al. (2010) under lead control, sampled at 200 Hz.
 
-    The input adds to the force, and the output is the position at the sensor. With the sensor at 0.085 m the stage
-    is minimum phase, and at 0.3 m it is not. The controller is our own, and stabilises both.
+    The input adds to the force, and the output is the position at the sensor. The controller is our own.
+
+    Parameters
+    ----------
+    sensor_height : float
+        At 0.085 m the stage is minimum phase, and at 0.3 m it is not. The controller stabilises both.
+    horizon : int
+
+    Examples
+    --------
+    >>> precision_stage(0.3).dt
+    0.005
     """
     per_channel("sensor_height", sensor_height, 1)
     carriage, table, inertia, friction, spring, damper, arm, gravity = 7.7, 5.3, 0.015, 24, 1700, 0.2, 0.092, 9.8

@@ -1,6 +1,7 @@
 """The limits on a machine's input and on its rate of change."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
@@ -33,12 +34,19 @@ class Limits:
             raise ValueError(f"input_limits must be (lowest, highest), not {input_limits!r}")
         return cls(low, high, setting("rate_limit", rate_limit, np.inf, 0.0))
 
+    @cached_property
+    def exist(self) -> bool:
+        """Whether there is any limit."""
+        return bool(np.isfinite([self.low, self.high, self.rate]).any())
+
     def rest(self, baseline: np.ndarray) -> np.ndarray:
         """Return where each machine stands before a trial, `(agents, inputs)`, from its first applied input.
 
         An input of 0 says only that nothing was applied, so it stands for the allowed input nearest to 0.
         """
         start = baseline[:, : len(self.rate)]
+        if not self.exist:
+            return start
         allowed = np.clip(start, self.low, self.high)
         rest = np.where(start == 0, allowed, start)
         if (out_of_reach := np.abs(allowed - rest) > self.rate).any():
@@ -52,6 +60,8 @@ class Limits:
 
     def violated(self, inputs: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """Return which agents' `inputs` `(agents, lifted inputs)` break a limit."""
+        if not self.exist:
+            return np.zeros(len(inputs), dtype=bool)
         samples = inputs.reshape(len(inputs), -1, len(self.rate))
         changes = np.abs(np.diff(samples, axis=1, prepend=rest[:, None]))
         return np.any((samples < self.low) | (samples > self.high) | (changes > self.rate), axis=(1, 2))

@@ -57,6 +57,11 @@ class Objective:
         costs = self.output_weights * (self.errors + self._corrected(response)) ** 2 + response * doubt
         return costs.sum(axis=(1, 2)) / self.plant.horizon
 
+    @property
+    def present_cost(self) -> np.ndarray:
+        """The expected cost a sample with no step."""
+        return np.sum(self.errors**2 @ self.output_weights, axis=1) / self.plant.horizon
+
     @cached_property
     def gradient(self) -> np.ndarray:
         """Half the gradient at no step."""

@@ -88,14 +88,14 @@ class Planner:
             return self._step(objective, position, everyone, np.zeros(n_agents)), np.zeros(n_agents)
         gain = np.ones(n_agents) if objective.correction is None else np.maximum(1, objective.correction.gain)
         floor = position.unpredictable
-        tolerated = 1.1 * objective(0 * position.start) + 0.02 * floor
+        tolerated = 1.1 * objective.present_cost + 0.02 * floor
         steps, factors = np.zeros_like(position.start), np.zeros(n_agents)
         scores = np.full(n_agents, np.inf)
         for tenths, relative in enumerate(RELATIVE_PENALTIES):
             rows = np.flatnonzero(2**tenths * floor < scores)
             if not len(rows):
                 break
-            candidates = objective[rows]
+            candidates = objective if len(rows) == n_agents else objective[rows]
             step = self._step(candidates, position, rows, relative * gain[rows])
             cost = candidates(step)
             acceptable = (cost <= tolerated[rows]) | (relative == RELATIVE_PENALTIES[-1])

@@ -35,11 +35,9 @@ class Projection:
         width = len(plant.system.a) + plant.n_inputs if plant.system else plant.shape[1]
         # Each sample of the sparse form costs about a cube of its width, and the dense form a cube of its size.
         self.dense = plant.shape[1] <= MAX_MATRIX and plant.shape[1] ** 3 < 100 * plant.horizon * width**3
-        static = plant.system is not None and not len(plant.system.a)
         paths = plant.impulse_response[0] != 0
-        self._separable = static and paths.sum(axis=1).max() == 1 and np.isinf(limits.rate).all()
-        limited = np.isfinite([limits.low, limits.high, limits.rate]).any()
-        if limited and not self.dense and plant.horizon * width**2 > MAX_ENTRIES:
+        self._separable = solver.static and paths.sum(axis=1).max() == 1 and np.isinf(limits.rate).all()
+        if limits.exist and not self.dense and plant.horizon * width**2 > MAX_ENTRIES:
             raise ValueError(
                 f"under limits, horizon × (states + inputs)², dead time included, must be at most {MAX_ENTRIES:,}, "
                 f"not {plant.horizon * width**2:,}; sample more slowly, or reduce the model"

@@ -10,6 +10,7 @@ from ilc_env.convolution import matvec
 from ilc_env.plant import Plant
 from learners.ilc.objective import Objective
 
+MAX_DIRECT = 512  # lifted inputs
 MAX_ITERATIONS = 500
 TOLERANCE = 1e-9  # of the step, in the objective's own norm
 
@@ -19,6 +20,7 @@ Operator = Callable[[np.ndarray], np.ndarray]
 class Solver:
     """Conjugate gradients, preconditioned by the frequency response of a state space or the eigenvectors of a matrix.
 
+    Where the model is taken to be right, the eigenvectors give the answer at once, so a short trial uses them too.
     The penalty on each input channel is `fixed` plus a factor, which differs by agent, times `peak_gains`.
     """
 
@@ -26,6 +28,9 @@ class Solver:
         self.plant = plant
         self.output_weights = output_weights
         self.fixed = fixed
+        self.static = plant.system is not None and not len(plant.system.a)  # one small problem for each sample
+        self._channels = np.arange(plant.shape[1]) % plant.n_inputs
+        self._decomposable = self.static or plant.system is None or plant.shape[1] <= MAX_DIRECT
 
     def penalty(self, factors: np.ndarray) -> np.ndarray:
         """Return the penalty `(agents, inputs)`."""
@@ -33,15 +38,15 @@ class Solver:
 
     def lifted(self, per_input: np.ndarray) -> np.ndarray:
         """Repeat `(..., inputs)` for each sample."""
-        return np.tile(per_input, self.plant.shape[1] // self.plant.n_inputs)
+        return per_input[..., self._channels]
 
     def minimize(self, objective: Objective, factors: np.ndarray, pull: np.ndarray) -> np.ndarray:
         """Return the steps that minimise the objective + penalty × step² − 2 pull × step."""
-        penalty = self.lifted(self.penalty(factors))
-        precondition = (
-            self._by_frequency(objective, factors) if self.plant.system else self._by_mode(objective, factors)
-        )
         residual = pull - objective.gradient
+        if self._decomposable and objective.correction is None:
+            return self._by_mode(objective, factors)(residual)
+        precondition = (self._by_frequency if self.plant.system else self._by_mode)(objective, factors)
+        penalty = self.lifted(self.penalty(factors))
         steps = np.zeros_like(residual)
         direction = precondition(residual)
         energy = np.vecdot(residual, direction)
@@ -90,16 +95,23 @@ class Solver:
     @cached_property
     def _modes(self) -> tuple[np.ndarray, np.ndarray]:
         """One decomposition serves every factor."""
-        scale = self.lifted(self.peak_gains**-0.5)
-        hessian = self.model_hessian + np.diag(self.lifted(self.fixed))
+        gain = self.plant.impulse_response[0]
+        hessian = gain.T * self.output_weights @ gain if self.static else self.model_hessian
+        scale = np.resize(self.peak_gains**-0.5, len(hessian))
+        hessian = hessian + np.diag(np.resize(self.fixed, len(hessian)))
         values, vectors = linalg.eigh(hessian * np.outer(scale, scale), driver="evd")
         return np.maximum(values, 0), scale[:, None] * vectors
 
     def _by_mode(self, objective: Objective, factors: np.ndarray) -> Operator:
         values, vectors = self._modes
         gain = 1.0 if objective.correction is None else objective.correction.gain[:, None]
-        stiffness = gain * values + factors[:, None]
-        return lambda residual: (residual @ vectors / stiffness) @ vectors.T
+        stiffness = (gain * values + factors[:, None])[:, None]
+
+        def solve(residual: np.ndarray) -> np.ndarray:
+            modes = (residual.reshape(-1, len(values)) @ vectors).reshape(len(residual), -1, len(values))
+            return ((modes / stiffness).reshape(-1, len(values)) @ vectors.T).reshape(residual.shape)
+
+        return solve
 
     def _by_frequency(self, objective: Objective, factors: np.ndarray) -> Operator:
         horizon, n_inputs = self.plant.horizon, self.plant.n_inputs

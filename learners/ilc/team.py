@@ -252,14 +252,14 @@ class ILCTeam(ABC):
         known, variables = self.briefing, self._variables
         errors = self._cost(outputs)
         variables["least_error"] = np.fmin(variables["least_error"], errors)
-        learning = np.any(variables["inputs"] != variables["baseline"], axis=1) & ~variables["has_doubled"]
-        doubled = learning & (errors > 4 * variables["least_error"])
+        # An input that answers the last trial's noise doubles the noise's variance, and chance may add to that.
+        noise = self._planner.output_weights @ (2 * np.asarray(known.noise_variance) + known.drift_variance)
+        doubled = (errors > 4 * np.fmax(variables["least_error"], noise / 2)) & ~variables["has_doubled"]
         if doubled.any():
-            # An input that answers the last trial's noise doubles the noise's variance, and so may chance.
-            noise = self._planner.output_weights @ (2 * np.asarray(known.noise_variance) + known.drift_variance)
             correlation = np.abs(np.r_[known.noise_correlation, known.disturbance_correlation]).max()
             freedom = effective_samples(np.sum(~np.isnan(outputs), axis=1).min(axis=1), correlation)
             doubled &= errors > noise * chi2_quantile(freedom, 6)
+            doubled &= np.any(variables["inputs"] != variables["baseline"], axis=1)
         if doubled.any():
             variables["has_doubled"] |= doubled
             warnings.warn(

@@ -109,7 +109,7 @@ def test_without_correlation_any_log_gives_the_dense_posterior(share, drift, gap
 @pytest.mark.parametrize(("noise", "drift"), [(1, 0), (1, 0.1), (1e-4, 0)])
 @pytest.mark.parametrize(("gaps", "excess"), [("none", 0.01), ("scattered", 0.1), ("stopped", 0.15), ("common", 0.03)])
 def test_with_correlation_the_error_is_near_the_dense_posteriors(correlations, noise, drift, gaps, excess):
-    """The bounds are those that the manual states. The squared distance from the exact mean adds to its variance."""
+    """The squared distance from the exact mean adds to its variance."""
     fleet = Fleet(3, 1.0, 0.6, 0, noise, 100, None, drift, *correlations)
     outputs, rng = simulate(fleet, 2)[0], np.random.default_rng(0)
     missing = {

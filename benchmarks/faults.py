@@ -72,6 +72,14 @@ def faults():
         print_row(graph_name, setting, *(rounded(ratio) + mark for ratio, mark in zip(ratios, marks, strict=True)))
 
 
+def delay_and_large_rewards():
+    garnet = problems.garnet(50, 8, Network(REGULAR, delay=3))
+    problem = Problem.from_chain(garnet.transitions, garnet.rewards + 100, garnet.features, 0.9, garnet.network)
+    results = cooplab.run(problem, [learners.ConsensusLSTD(), learners.ConsensusLSTD(pooled=True)], STEPS, range(8))
+    plain, pooled = final_errors(results) / plain_lstd_errors(problem, STEPS, range(8)).mean()
+    print(f"\nConsensusLSTD with a delay of 3 and rewards near 100: {plain:.2f}, and pooled {pooled:.2f}.")
+
+
 def compression():
     problem = problems.garnet(100, 32, nx.random_regular_graph(4, 20, seed=0))
     team = {f"`bits={bits}`": CompressedTD(bits=bits) for bits in (4, 2, 1)} | {"`keep=4`": CompressedTD(keep=4)}
@@ -104,5 +112,6 @@ def attacks():
 if __name__ == "__main__":
     warnings.simplefilter("ignore", learners.LearnerWarning)
     faults()
+    delay_and_large_rewards()
     compression()
     attacks()

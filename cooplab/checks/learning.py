@@ -7,7 +7,7 @@ from cooplab.tasks import ControlTask, ProblemTask, ValueErrors
 from learners import Target
 
 ERROR_LEFT = 0.02  # the share of its first error that a learner may keep
-BIAS_LEFT = 0.001  # the same without the noise. Rewards that are 4% too large leave more
+BIAS_LEFT = 0.001  # the same without the noise. Values that are 3% too large leave about this
 GAP_LEFT = 0.25  # the same for a policy, which may still explore
 
 
@@ -77,8 +77,12 @@ def _error_left(errors: np.ndarray, yardstick: float, floor: float = 0.0) -> str
 def _bias_left(misses: np.ndarray, scores: ValueErrors, yardstick: float) -> str | None:
     """Judge the average of the last `misses` `(checkpoints, features)`, which noise and disagreement barely move."""
     average = misses.mean(axis=0)
-    bias, spread = _value_error(average[None], scores), _value_error(misses - average, scores)
-    if bias <= max(BIAS_LEFT * yardstick, 10 * spread):  # a wide spread: too noisy to tell, or still on its way
+    batch_means = misses.reshape(10, -1, len(average)).mean(axis=1)
+    bias, spread = _value_error(average[None], scores), _value_error(batch_means - average, scores)
+    if bias <= BIAS_LEFT * yardstick + spread:  # the noise in an average is well below that of its terms
+        return None
+    earlier, later = (_value_error(half.mean(axis=0, keepdims=True), scores) for half in np.split(misses, 2))
+    if later < 0.7 * earlier:  # it is still on its way
         return None
     return (
         f"it settles on values that are off by {np.sqrt(bias / yardstick):.0%}; check that the mean of its update "

@@ -15,7 +15,7 @@ from learners.rules.rule import Rule
 
 SHORT = 12  # steps, in the checks of the contract
 LONG = {"compiled": 200_000, "step": 5_000, "trial": 50}  # in the checks of learning
-TAIL = 20  # checkpoints in the second half of the long run
+TAIL = 100  # checkpoints in the second half of the long run
 BONUS_STEP = 2
 
 
@@ -42,9 +42,9 @@ class Subject:
 
     @cached_property
     def long_run(self) -> Result:
-        """One seed, with every variable and the estimate recorded. It ends on `TAIL` evenly spaced checkpoints."""
+        """One seed, with every variable and the estimate recorded. It ends on evenly spaced checkpoints."""
         steps = LONG.get(self.engine, LONG[self.task.unit])
-        tail = np.linspace(steps // 2, steps, TAIL).astype(int).tolist()
+        tail = np.unique(np.linspace(steps // 2, steps, TAIL).astype(int)).tolist()
         checkpoints = (*(step for step in log_grid(steps) if step < tail[0]), *tail)
         team = self.start()
         names = (*team.state, "estimate") if "estimate" in dir(team) else tuple(team.state)

@@ -28,7 +28,7 @@ class TrackingTD(TDLearner):
 
     variables = ("theta", "tracker", "previous")
     ode = ODE("centralized")
-    tolerates = ("link_failure", "period", "switching", "own_trajectories", "unlike_chains")
+    tolerates = ("link_failure", "period", "switching", "own_trajectories", "unlike_chains", "client_drift")
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         theta = peers.mixed.theta + alpha * own.tracker

@@ -133,6 +133,10 @@ class Generous(Sound):
         return super().direction(own, sample._replace(reward=1.1 * sample.reward))
 
 
+class GenerousAndNoisy(Wrapped):
+    inner = Generous(step_size=0.02)
+
+
 class OnlyValues:
     """A team that has values and no estimate, as a neural critic does."""
 
@@ -210,6 +214,7 @@ def test_teams_without_an_estimate_pass(learner):
         (Myopic, "target: .*declare another `target`"),
         (ResidualGradient, "target: .*declare another `target`"),
         (Generous, r"target: it settles on values that are off by (9|10|11)%"),
+        (GenerousAndNoisy, "target: it settles"),
         (HalfValues, "target: its error went from"),
         (ClairvoyantValues, "reach"),
         (Contrary, "target: its optimality gap"),

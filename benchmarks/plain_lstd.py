@@ -15,7 +15,7 @@ def plain_lstd_errors(problem, steps, seeds, sampling="iid"):
         samples = Sampler(problem, [seed], sampling == "iid").draw(steps)
         ratio = np.ones_like(samples.discount) if samples.ratio is None else samples.ratio
         state, following, row, discount, ratio = (
-            np.broadcast_to(x.reshape(steps, -1), (steps, problem.n_agents))[:, honest].ravel()
+            np.broadcast_to(np.atleast_3d(x)[0], (steps, problem.n_agents))[:, honest].ravel()
             for x in (samples.state, samples.next_state, samples.reward_row, samples.discount, ratio)
         )
         rewards = samples.rewards[row, np.tile(np.flatnonzero(honest), steps)]

@@ -87,7 +87,7 @@ on {tuning} seeds, and reported on others. Rows are in the order of their median
 | The same, and links are one-way | `PushSumTD` |
 | The same, and bits are dear | `CompressedTD` |
 | The same, and TD diverges off policy | `ConsensusGTD`. Where TD is stable, it is slower. |
-| The step must stay large, as for a critic | `DistributedTDv1`, `DistributedTDv2`, `TrackingTD` or `ScaffoldTD`, whose means are unbiased at a constant step. On unlike chains, not version 2; with a period too, only the last two. |
+| The step must stay large, as for a critic | `DistributedTDv1`, `DistributedTDv2`, `TrackingTD` or `ScaffoldTD`, whose means are unbiased at a constant step. On unlike chains, not version 2; with a long period, `ScaffoldTD`. |
 | Some agents lie, and the honest ones have equal samples | `TrimmedTD` |
 | You want references | `CentralizedLSTD` is the statistical limit, `CentralizedTD` is TD without a network, and `IndependentTD` never talks. |
 

@@ -91,7 +91,7 @@ class MeanDynamics(LinearRule):
         if (np.abs(poles) < RESOLUTION).any():
             raise NotExact(
                 f"the slowest decay of {self.rule.name} is lost in rounding; scale each feature to a size of about 1, "
-                "remove nearly dependent ones, or raise the step size"
+                "remove nearly dependent ones, raise the step size, or shorten the period"
             )
         if _grows(poles).any():
             growth = np.log(np.nanmax(np.abs(1 + poles))) / self.period

@@ -13,7 +13,8 @@ from mamdp_env.briefing import Briefing
 class TrackingTD(TDLearner):
     """θ⁺ = Wθ + αy and y⁺ = Wy + g(θ⁺) − the previous g, with g = ρδφ. So y tracks the team's mean of g.
 
-    A message that is lost one way breaks that mean for good.
+    A message that is lost one way breaks that mean for good. On unlike chains, y dies away between exchanges that are
+    far apart, and then no longer corrects the agents' drift.
 
     Parameters
     ----------
@@ -28,7 +29,7 @@ class TrackingTD(TDLearner):
 
     variables = ("theta", "tracker", "previous")
     ode = ODE("centralized")
-    tolerates = ("link_failure", "period", "switching", "own_trajectories", "unlike_chains", "client_drift")
+    tolerates = ("link_failure", "period", "switching", "own_trajectories", "unlike_chains")
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         theta = peers.mixed.theta + alpha * own.tracker

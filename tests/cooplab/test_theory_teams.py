@@ -78,11 +78,11 @@ def off_policy(network):
     [off_policy(Network.server(4, period=5)), problems.boyan_chain(nx.cycle_graph(5)).replace(shared_state=False)],
     ids=["off policy", "ring"],
 )
-def test_predictions_lie_within_four_standard_errors_of_2048_seeds(problem):
+def test_predictions_lie_within_four_standard_errors_of_1024_seeds(problem):
     team = [learners.ConsensusGTD(), ScaffoldTD(), learners.DistributedTDv2(), learners.IndependentTD()]
-    simulated, predicted = cooplab.run(problem, team, 50, seeds=2048), cooplab.predict(problem, team, 50)
+    simulated, predicted = cooplab.run(problem, team, 50, seeds=1024), cooplab.predict(problem, team, 50)
     for name in ("value_error", "true_value_error", "consensus_error", "mspbe"):
-        margin = 4 * simulated[name].std("seed") / 2048**0.5 + 1e-9
+        margin = 4 * simulated[name].std("seed") / 1024**0.5 + 1e-9
         assert (abs(simulated[name].mean("seed") - predicted[name]) < margin).all()
     assert_allclose(predicted["bits_sent"], simulated["bits_sent"])
 

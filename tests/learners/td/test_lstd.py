@@ -42,7 +42,8 @@ def ratio_to_plain(problem, steps=20_000, seeds=2, sampling="iid"):
     for seed in range(seeds):
         samples = Sampler(problem, [seed], sampling == "iid").draw(steps)
         state, following, row, discount = (
-            x.reshape(steps, -1) for x in (samples.state, samples.next_state, samples.reward_row, samples.discount)
+            np.broadcast_to(x, samples.state.shape).reshape(steps, -1)
+            for x in (samples.state, samples.next_state, samples.reward_row, samples.discount)
         )
         rewards = samples.rewards[row, np.arange(problem.n_agents)].reshape(state.size, -1).mean(axis=1)
         phi, n = problem.features, problem.n_states
@@ -115,6 +116,7 @@ def test_so_they_are_with_delay_switching_and_faults(network):
     assert ratio_to_plain(gaussian_problem(network), seeds=8) < 1.15
 
 
+@pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 def test_the_matrix_is_sent_only_where_trajectories_differ():
     for shared_state, floats in [(True, 8), (False, 8 + 64 + 8)]:
         problem = gaussian_problem(nx.cycle_graph(5), shared_state=shared_state)

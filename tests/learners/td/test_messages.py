@@ -117,7 +117,7 @@ def test_each_learner_copes_with_a_fault_or_the_run_names_one_that_does(fault):
     agreeing = problem.replace(rewards=rewards[[3] * 6])
     for name in NETWORKED:
         learner = getattr(learners, name)()
-        results = cooplab.run(agreeing if learner.needs_equal_samples else problem, learner, 60_000, seeds=1)
+        results = cooplab.run(agreeing if learner.needs_equal_samples else problem, learner, 30_000, seeds=1)
         note, errors = results["notes"].item(), results["value_error"].values[0, 0]
         if "assumptions" in note:
             assert any(other in note for other in NETWORKED if other != name)

@@ -68,7 +68,6 @@ def test_its_bias_grows_with_the_period_and_scaffold_tds_does_not():
         biases.append(value_error(federated_mean(period, 0.02, 15_000)))
         assert cooplab.analyze(unlike(period), ConsensusTD(step_size=0.02)).bias == pytest.approx(biases[-1], rel=1e-4)
         assert cooplab.analyze(unlike(period), ScaffoldTD(step_size=0.02)).bias < 1e-15
-        assert cooplab.analyze(unlike(period), learners.TrackingTD()).bias < 1e-12
     assert biases == sorted(biases)
     assert biases[-1] > 100 * biases[0]
 

@@ -167,7 +167,7 @@ def _repeats(outputs: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.
     size = mean(outputs**2, axis=2)
     level = small & (size[:, 1:] < 2 * size[:, :-1]) & (size[:, :-1] < 2 * size[:, 1:])
     at_rest = (np.sum(level & (change < step / 2), axis=1) > 1) | np.any(level & (change < step / 100), axis=1)
-    unaffected = (small.sum(axis=1) > 2) & (np.sqrt(_range(change, small) / 10) > _range(step, small))
+    unaffected = (small.sum(axis=1) >= LEAST_FOR_LEVEL) & (np.sqrt(_range(change, small) / 10) > _range(step, small))
     trusted = at_rest | unaffected
     if 2 * trusted.sum() <= np.any(change > 0, axis=1).sum():  # a few machines may pass by chance
         trusted[:] = False

@@ -76,7 +76,7 @@ class CompiledStepper(Stepper):
     def _compile(self) -> Kernel:
         network, layout = self.rule.network, self._layouts["ring"]
         wiring = Wiring.of(network, scattered=network.n_agents * layout.size > CACHED_FLOATS)
-        self._forms = {label: Form.of(label, *feed) for label, feed in self._feeds.items()}
+        self._forms = {label: self._form(label) for label in self._feeds}
         forms, traces = frozenset(self._forms.items()), self._layouts["traces"] if self.traces else None
         with _COMPILING:
             kernel = compile_kernel(self._tape, layout, wiring, forms, traces)
@@ -101,10 +101,13 @@ class CompiledStepper(Stepper):
             kernel.checked = True
         return kernel
 
+    def _form(self, label: str) -> Form:
+        return Form.of(label, *self._feeds[label], is_table=f"{label} rows" in self._feeds)
+
     def _point_to(self, labels: Iterable[str]) -> None:
         for label in self._positions.keys() & labels:
-            values, kind = self._feeds[label]
-            if Form.of(label, values, kind) != self._forms[label]:
+            values, _ = self._feeds[label]
+            if self._form(label) != self._forms[label]:
                 self._kernel = None
             n_seeds, n_steps, n_agents, size = values.shape
             numbers = {

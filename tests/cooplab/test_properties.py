@@ -15,7 +15,7 @@ NAMES = ["DistributedTDv1", "DistributedTDv2", "ConsensusTD", "TrackingTD", "Pus
 quick = settings(max_examples=12, deadline=None, derandomize=True, database=None)
 any_learner = st.sampled_from(NAMES).map(lambda name: getattr(learners, name)())
 faults = st.fixed_dictionaries(
-    {}, optional={"link_failure": st.just(0.3), "message_loss": st.just(0.3), "period": st.just(2)}
+    {}, optional={"link_failure": st.just(0.3), "message_loss": st.just(0.3), "period": st.just(2), "delay": st.just(2)}
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
@@ -44,9 +44,9 @@ def estimates(chain, learner, engine="numpy"):
 
 
 @quick
-@given(chains(), any_learner, faults)
-def test_the_engines_agree(chain, learner, fault):
-    chain["network"] = Network(chain["network"], **fault)
+@given(chains(), any_learner, faults, st.booleans())
+def test_the_engines_agree(chain, learner, fault, shared_state):
+    chain.update(network=Network(chain["network"], **fault), shared_state=shared_state)
     for engine in ("compiled", "env"):
         assert_allclose(estimates(chain, learner, engine), estimates(chain, learner), rtol=1e-9, atol=1e-9)
 

@@ -22,6 +22,9 @@ from learners.rules.tape import Node, Tape
 #: A kernel's first arguments, which change in each call: the steps to take, and the first step of each kind of feed.
 LEADING_ARGUMENTS = ("start", "stop", SUPPLIED, SEEDED)
 
+CACHED_TABLE = 2**16  # doubles
+AGENTS_AHEAD = 16
+
 
 class Form(NamedTuple):
     """What the code may assume of a feed."""
@@ -29,11 +32,13 @@ class Form(NamedTuple):
     kind: str
     size: int
     per_agent: bool
+    large: bool  # whether it is a table that outgrows the cache
 
     @classmethod
-    def of(cls, label: str, values: np.ndarray, kind: str) -> "Form":
+    def of(cls, label: str, values: np.ndarray, kind: str, is_table: bool) -> "Form":
         """The number of links stays out of it, so that networks of any size share a kernel."""
-        return cls(kind, 0 if label == DELIVERED else values.shape[3], values.shape[2] > 1)
+        size = 0 if label == DELIVERED else values.shape[3]
+        return cls(kind, size, values.shape[2] > 1, is_table and values.size > CACHED_TABLE)
 
 
 Forms = frozenset[tuple[str, Form]]
@@ -114,7 +119,7 @@ class _Writer:
     def locate(self, label: str, kind: type, agent: Operand | int) -> Operand:
         """Return the address of an agent's part of a feed in this step."""
         code = self.code
-        origin, size, per_agent = self.forms[label]
+        origin, size, per_agent, _ = self.forms[label]
         stride = code.integer("mul", code.argument("agents"), size) if per_agent else size
         pointer = code.at(code.argument(label, kind), self.seed, code.argument(f"{label} seed stride"))
         if f"{label} rows" in self.forms:
@@ -164,7 +169,12 @@ class _Writer:
             return self.code.argument(f"constant {node.key}", float), False
         if node.key.source == "own":
             return self.code.at(self.own, self.walker.offsets[node.key.name]), True
-        return self.locate(node.key.label, float, self.agent), False
+        label = node.key.label
+        if self.forms[label].large and self.forms[f"{label} rows"].per_agent:  # each agent reads a row at random
+            later = self.code.integer("add", self.agent, AGENTS_AHEAD)
+            exists = self.code.is_below(later, self.code.argument("agents"))
+            self.code.prefetch(self.locate(label, float, self.code.select(exists, later, self.agent)))
+        return self.locate(label, float, self.agent), False
 
     def keep(self, index: int) -> None:
         """Store a vector in aligned memory."""

@@ -77,6 +77,10 @@ class Code:
         """Return the condition that an integer or a byte is not 0."""
         return self._builder.icmp_signed("!=", value, value.type(0))
 
+    def is_below(self, value: Operand, limit: Operand) -> Operand:
+        """Return the condition that one integer is less than another."""
+        return self._builder.icmp_signed("<", value, limit)
+
     def exceeds(self, value: Operand, number: float) -> Operand:
         """Return the condition that a double is above a number."""
         return self._builder.fcmp_ordered(">", value, DOUBLE(number))

@@ -250,3 +250,16 @@ def test_the_engines_do_not_part_under_error_feedback():
     problem = problems.garnet(20, 8, RING)
     runs = [cooplab.run(problem, learners.CompressedTD(), 400, 1, engine=engine) for engine in ("numpy", "compiled")]
     assert_allclose(*(results["estimate"] for results in runs), rtol=1e-10)
+
+
+def test_a_large_team_on_own_trajectories_equals_its_recursion():
+    """Its variables and its table of rewards outgrow the cache, so the compiled code fetches ahead."""
+    problem = problems.garnet(20, 12, nx.cycle_graph(4000)).replace(shared_state=False)
+    samples, theta = Sampler(problem, [0], independent=True).draw(5), np.zeros((4000, 12))
+    for states, following, rows in zip(samples.state[0], samples.next_state[0], samples.reward_row[0], strict=True):
+        phi, rewards = problem.features[states], samples.rewards[rows, np.arange(4000)]
+        errors = rewards + np.vecdot(problem.discount * problem.features[following] - phi, theta)
+        theta = (np.roll(theta, 1, axis=0) + theta + np.roll(theta, -1, axis=0)) / 3 + ALPHA * errors[:, None] * phi
+    for engine in ("numpy", "compiled"):
+        results = cooplab.run(problem, learners.ConsensusTD(step_size=ALPHA), 5, 1, engine=engine, theory=False)
+        assert_allclose(results["estimate"][0, 0], theta, rtol=1e-10, atol=1e-12)

@@ -39,7 +39,13 @@ def chains(draw):
 
 
 def estimates(chain, learner, engine="numpy"):
-    results = cooplab.run(Problem.from_chain(**chain), learner, 25, seeds=1, sampling="markov", engine=engine)
+    """Along one trajectory, unless that could end in any of several closed classes."""
+    problem, sampling = Problem.from_chain(**chain), "markov"
+    try:
+        problem.check_one_trajectory()
+    except ValueError:
+        sampling = "iid"
+    results = cooplab.run(problem, learner, 25, seeds=1, sampling=sampling, engine=engine)
     return results["estimate"].values[0, 0]
 
 

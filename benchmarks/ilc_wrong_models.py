@@ -1,7 +1,7 @@
 """`JointKalman()` on machines that differ from the model: python benchmarks/ilc_wrong_models.py
 
 Errors are the fleet's true RMS error over the sensors' noise. The rival is norm-optimal ILC behind a zero-phase
-Q-filter, written here in NumPy, at the best of 294 settings. It writes results/ilc-wrong-models.png.
+Q-filter, written here in NumPy, at the best of 144 settings. It writes results/ilc-wrong-models.png.
 """
 
 from functools import cache
@@ -15,9 +15,9 @@ from scipy import signal
 from cooplab.reporting.canvas import COLOURS, new_axes
 from learners import JointKalman
 
-INPUT_PENALTIES = (0, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2)  # of the plant's largest squared gain, as is the next
-CHANGE_PENALTIES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1, 10)
-CUTOFFS = (None, 0.5, 0.25, 0.15, 0.1, 0.06, 0.03)  # of the Nyquist frequency
+INPUT_PENALTIES = (0, 1e-6, 1e-4, 1e-2)  # of the plant's largest squared gain, as is the next
+CHANGE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1, 10)
+CUTOFFS = (None, 0.4, 0.2, 0.13, 0.08, 0.04)  # of the Nyquist frequency
 
 
 @cache

@@ -7,6 +7,7 @@ import numpy as np
 from ilc_env.plant import Plant
 
 RANGE = 200  # the highest section's frequency over the lowest's
+RESOLUTION = 3 * np.pi  # over the horizon; a trial cannot tell closer sections apart
 HIGHEST = 3.0  # radians a sample
 
 
@@ -20,10 +21,10 @@ class FilterBank:
     def __init__(self, plant: Plant, sections: int) -> None:
         self.horizon = plant.horizon
         top = min(HIGHEST, 4 * _bandwidth(plant))
-        centres = np.geomspace(top / RANGE, top, sections + 1)[1:]
-        damping = 0.6 * np.log(RANGE) / max(sections, 1)  # so that neighbours overlap
-        self.poles = np.exp(centres * (1j - damping))
-        shares = np.minimum(centres * damping, 1) * np.clip(16 * centres / top, 0.3, 1) ** 2
+        centres, spacings = _centres(top, sections, RESOLUTION / plant.horizon)
+        decays = 0.6 * spacings  # so that neighbours overlap
+        self.poles = np.exp(1j * centres - decays)
+        shares = np.minimum(decays, 1) * np.clip(16 * centres / top, 0.3, 1) ** 2
         self.prior = np.r_[0.3**2, np.repeat(shares, 2)]
         self.band_edges = np.r_[0, np.geomspace(np.pi, top / RANGE / 2, 4 * sections + 2)[::-1]]
         self.frequencies = (self.band_edges[1:] + self.band_edges[:-1]) / 2
@@ -76,6 +77,17 @@ class FilterBank:
         """`(filters, lags)`, up to where the slowest has died away."""
         decay = np.min(-np.log(np.abs(self.poles)), initial=np.inf)
         return self(np.eye(1, min(self.horizon, 1 + int(50 / decay)))[0])
+
+
+def _centres(top: float, most: int, least_spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return rising frequencies up to `top`, at equal ratios or `least_spacing` apart, and the spacing at each."""
+    log_ratio = np.log(RANGE) / max(most, 1)
+    centres, centre = [], top
+    while len(centres) < most and centre > least_spacing / 4:
+        centres.append(centre)
+        centre = min(centre / np.exp(log_ratio), centre - least_spacing)
+    rising = np.array(centres[::-1])
+    return rising, np.maximum(log_ratio * rising, least_spacing)
 
 
 def _section(pole: complex) -> tuple[list[float], float, float]:

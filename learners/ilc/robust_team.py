@@ -242,7 +242,7 @@ class RobustTeam(ScreenedTeam):
     def _bank(self) -> FilterBank:
         n_agents, horizon, n_outputs = self._shape
         weights = min(MAX_WEIGHTS, np.sqrt(MAX_EVIDENCE / (n_agents * n_outputs)))
-        filters = min(2 * MAX_SECTIONS + 1, horizon, weights / n_outputs)
+        filters = min(2 * MAX_SECTIONS + 1, weights / n_outputs, np.inf if horizon > 1 else 1)
         return FilterBank(self._planner.plant, max(0, int((filters - 1) // 2)))
 
     def _from_format_1(self, state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -7,6 +7,7 @@ import numpy as np
 FULL_TRUST = 4.0  # so that one miss, from which the model learns, shortens no step
 LEAST_TRUST = 1e-6
 FACTOR = 4.0
+PATIENCE = 8  # what may be promised without a verdict, in multiples of what chance can do
 LEAST_PROGRESS = 0.05  # of what was promised; a machine that sticks by friction still brings more
 
 
@@ -41,7 +42,9 @@ class Trust(NamedTuple):
         promised_fall = np.maximum(self.promised_fall + promise, 0)
         actual_fall = self.actual_fall + fall
         kept = ~harmed & (actual_fall > np.maximum(chance, LEAST_PROGRESS * promised_fall))
-        broken = harmed | (~kept & (LEAST_PROGRESS * promised_fall > chance))
+        broken = harmed | (~kept & (promised_fall > PATIENCE * chance))
         level = np.clip(self.level * np.select([kept, broken], [FACTOR, 1 / FACTOR], 1), LEAST_TRUST, FULL_TRUST)
-        pending = ~(kept | broken)
-        return Trust(level, pending * promised_fall, pending * actual_fall), harmed
+        # After a verdict against it, slow progress stays on the account, and so is seen in the end.
+        promised_fall = np.where(broken, np.minimum(promised_fall, PATIENCE * chance / 2), ~kept * promised_fall)
+        actual_fall = np.where(broken, np.maximum(actual_fall, 0), ~kept * actual_fall)
+        return Trust(level, promised_fall, actual_fall), harmed

@@ -71,8 +71,15 @@ def test_the_input_stops_growing_where_the_actuator_does_not_answer(machines, bu
     assert_never_much_worse(rms(errors, axis=(1, 2)))
 
 
+def test_the_input_stops_growing_when_the_noise_nearly_hides_the_saturation(machines):
+    case = machines.belts()
+    case = replace(case, machines=[replace(machine, saturation=2) for machine in case.machines])
+    inputs = np.array([inputs for inputs, _ in islice(case.trials(JointKalman().start(case.briefing)), 40)])
+    assert rms(inputs[-1]) < 1.1 * rms(inputs[12])
+
+
 def test_the_model_error_is_the_true_one_where_the_task_moves(machines):
-    case, hertz = machines.stages(delay=5), np.array([1, 10, 20, 30])
+    case, hertz = machines.stages(delay=5), np.array([1, 5, 10, 20, 30])
     team = JointKalman().start(case.briefing)
     case.errors(team, 5)
     points = np.exp(2j * np.pi * hertz * 1e-3)
@@ -119,7 +126,7 @@ def test_a_new_task_keeps_the_machines_and_forgets_the_disturbance(machines, tmp
         replace(machine, disturbance=np.r_[np.zeros(30), -2 * machine.disturbance[:-30]]) for machine in case.machines
     ]
     errors = replace(case, machines=other).errors(team, 5)
-    assert errors[1] < errors[0] / 10  # a fresh team would double it
+    assert errors[1] < errors[0] / 50  # a fresh team would double it
     assert errors[-1] < 1
 
     team.save(tmp_path / "team.npz")

@@ -60,7 +60,8 @@ class CompressedTD(TDLearner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("bits", self.bits)
+        if require_count("bits", self.bits) > 32:
+            raise ValueError(f"bits: expected at most 32, got {self.bits}")
         if self.keep is not None:
             require_count("keep", self.keep)
         if self.gain is not None:

@@ -32,8 +32,8 @@ class ConsensusLSTD(LSTD):
     momentum : float, optional
         Heavy-ball momentum of the mixing, by default 0.8. At 0 the mixing is push-sum. That is the default around
         hubs, where it mixes faster, and with a flaw or a given `mixing`, where momentum may be unstable.
-    pooled : bool, optional
-        Whether the matrix is averaged too. By default it is where the agents' trajectories differ.
+    pooled : bool
+        Whether the matrix is averaged even on a shared trajectory, which is more accurate under delay.
 
     Examples
     --------
@@ -47,13 +47,15 @@ class ConsensusLSTD(LSTD):
     tolerates = (*FAULTS, *LSTD.tolerates, "directed", "switching", "delay")
 
     momentum: float | None = None
-    pooled: bool | None = None
+    pooled: bool = False
     _delay: int = field(default=0, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.momentum is not None and not (isinstance(self.momentum, Real) and 0 <= self.momentum < 1):
             raise ValueError(f"momentum: expected a number from 0 to below 1, got {self.momentum!r}")
+        if not isinstance(self.pooled, bool | np.bool):
+            raise ValueError(f"pooled: expected True or False, got {self.pooled!r}")
 
     def configure(self, briefing: Briefing) -> Self:
         network = briefing.network

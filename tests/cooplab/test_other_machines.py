@@ -14,6 +14,7 @@ import cooplab
 STUDY = """
 steps = 50
 seeds = 2
+theory = false
 engine = "compiled"
 sampling = "markov"
 problem = { kind = "boyan_chain", network = { kind = "cycle_graph", n = 3, link_failure = 0.1 } }

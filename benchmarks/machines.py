@@ -182,7 +182,7 @@ def arms(horizon=300):
         return matrix
 
     gravity = 8 * np.sin(np.pi * time) ** 2 * np.cos(5 * time)
-    machines = [Machine(lifted(load, 2), lifted(load, 0) @ gravity * (1 + load)) for load in (0.2, 0.4, 0.6)]
+    machines = [Machine(lifted(load, 2), lifted(load, 0) @ gravity * (1 + load)) for load in np.linspace(0.2, 0.6, 6)]
     return Case(Plant(lifted(0, 0)), 1e-5, machines)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ilc_env.plant import Plant
 
 RANGE = 200  # the highest section's frequency over the lowest's
-RESOLUTION = 3 * np.pi  # over the horizon; a trial cannot tell closer sections apart
+RESOLUTION = 2 * np.pi  # over the horizon; a trial cannot tell closer sections apart
 HIGHEST = 3.0  # radians a sample
 
 

@@ -18,8 +18,8 @@ from learners.ilc.regression import Regression, times
 
 FIRST_SCALE = 0.02  # of the bank's prior: the error that a model is suspected of before any trial shows one
 FIRST_COUNT = 0.03  # the number of weights that this suspicion counts for
-RANGE_FILTERS = 10  # neighbours in frequency, which share a scale
-DISCOUNT = 0.5  # on a range's own scale, so that chance alone does not sustain it
+RANGE_FILTERS = 4  # neighbours in frequency, which share a scale
+DISCOUNT = 0.3  # on a range's own scale, so that chance alone does not sustain it
 MAX_ITERATIONS = 20
 
 
@@ -142,18 +142,17 @@ class ModelError:
         determined = determined.reshape(by_path)
         gain = np.maximum(np.mean(self.gains**2, axis=0), 1e-8)[:, None, None]  # errors are relative to it
 
-        def scale(filters: slice, suspicion: float) -> np.ndarray:
+        def scale(filters: slice, count: float) -> np.ndarray:
             """MacKay's update: the weights' squares over the number of them that the trials determine."""
-            total = squares[..., filters].sum(axis=-1, keepdims=True) + FIRST_COUNT * suspicion * gain
-            return total / (determined[..., filters].sum(axis=-1, keepdims=True) + FIRST_COUNT)
+            total = squares[..., filters].sum(axis=-1, keepdims=True) + count * FIRST_SCALE * gain
+            return total / (determined[..., filters].sum(axis=-1, keepdims=True) + count)
 
-        static = scale(slice(1), FIRST_SCALE) * self.bank.prior[0]
+        static = scale(slice(1), FIRST_COUNT) * self.bank.prior[0]
+        dynamic = np.repeat(scale(slice(1, None), FIRST_COUNT), len(self.bank) - 1, axis=-1)
         # Above a range of frequencies that is clearly worse than the rest, the model is no better either.
-        dynamic = np.repeat(scale(slice(1, None), FIRST_SCALE), len(self.bank) - 1, axis=-1)
         for start in range(0, len(self.bank) - 1, RANGE_FILTERS):
-            worse = DISCOUNT * scale(slice(1 + start, 1 + start + RANGE_FILTERS), 0)
-            above = dynamic[..., start:]
-            np.maximum(above, worse, out=above)
+            worse = DISCOUNT * scale(slice(1 + start, 1 + start + RANGE_FILTERS), 1e-6)
+            np.maximum(dynamic[..., start:], worse, out=dynamic[..., start:])
         # Friction can pass for any amount of dynamics, and to expect those everywhere would hold back every step.
         dynamic = np.minimum(dynamic, np.maximum(gain, static.sum(axis=0))) * self.bank.prior[1:]
         return np.concatenate([static, dynamic], axis=-1).reshape(self.priors.shape)

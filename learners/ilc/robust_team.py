@@ -20,6 +20,7 @@ from learners.ilc.spectrum import without_noise
 from learners.ilc.trust import FULL_TRUST, Trust
 
 FIRST_DOUBT = 0.05**2  # of the first step, which no trial has tested
+OPENING = 4096  # samples
 MAX_SECTIONS = 40
 MAX_WEIGHTS = 250  # of one output
 MAX_EVIDENCE = 2**25  # numbers in the fleet's precision matrices
@@ -80,7 +81,10 @@ class RobustTeam(ScreenedTeam):
         effects = residuals - anchored - expected
         foreseen = _apply(self._error, step)
         surprises = effects - foreseen
-        error = self._fitted(step, effects, outputs - step - effects, variance)
+        # A change that is below the noise is alike all along a trial, so the opening of a long one tells enough.
+        used = np.s_[:, : OPENING if np.all(_mean_square(change) < self._noise) else None]
+        past = outputs - step - effects
+        error = self._fitted(step[used], effects[used], past[used], variance[used])
         left = effects - _apply(error, step)
         # What is not linear, such as friction, may move the disturbance by as much as the change of input does.
         margin = np.maximum(_mean_square(change), _mean_square(change + _apply(error, change)))
@@ -93,7 +97,7 @@ class RobustTeam(ScreenedTeam):
             variance[changed] = np.nan
             residuals[runaway] = np.nan
             self._error = self._error and self._error.without(changed)
-            error = self._fitted(step, effects, outputs - step - effects, variance)
+            error = self._fitted(step[used], effects[used], past[used], variance[used])
         self._judge(inputs, np.where(runaway[:, None, None], np.nan, outputs), surprises, variance, changed)
 
         unexplained = self._unexplained(left, variance, margin[:, 0])

@@ -45,6 +45,13 @@ def test_a_long_run_stays_at_the_noise(machines):
     assert errors[-1] < 0.5
 
 
+def test_a_long_trial_reaches_the_noise(machines):
+    case = machines.stages(mode=90, delay=2, horizon=12_000, noise=1e-4, n=2)
+    errors = case.errors(JointKalman().start(case.briefing), 12)
+    assert_never_much_worse(errors)
+    assert errors[-1] < 0.5
+
+
 def test_under_limits_it_matches_the_learner_with_the_true_model(machines):
     case = machines.limited(n=2, horizon=500)
     errors = case.errors(JointKalman(**case.limits).start(case.briefing), 8)
@@ -74,8 +81,8 @@ def test_the_input_stops_growing_where_the_actuator_does_not_answer(machines, bu
 def test_the_input_stops_growing_when_the_noise_nearly_hides_the_saturation(machines):
     case = machines.belts()
     case = replace(case, machines=[replace(machine, saturation=2) for machine in case.machines])
-    inputs = np.array([inputs for inputs, _ in islice(case.trials(JointKalman().start(case.briefing)), 40)])
-    assert rms(inputs[-1]) < 1.1 * rms(inputs[12])
+    inputs = np.array([inputs for inputs, _ in islice(case.trials(JointKalman().start(case.briefing)), 60)])
+    assert rms(inputs[-1]) < 1.02 * rms(inputs[29])
 
 
 def test_the_model_error_is_the_true_one_where_the_task_moves(machines):

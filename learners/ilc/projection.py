@@ -14,6 +14,7 @@ from learners.ilc.solver import Solver
 
 MAX_ROUNDS = 4
 SLACK = 1e-8
+FAR = 1e5
 MAX_ENTRIES = 50_000_000  # samples × (states + inputs)²
 
 
@@ -92,7 +93,9 @@ class Projection:
         slowest, fastest = (((sign * lifted(limits.rate) - changes) / unit)[rated] for sign in (-1, 1))
 
         # An interior point stops just short of a limit. Past a slightly wider one, it is clipped onto the real one.
-        low, high, slowest, fastest = low - SLACK, high + SLACK, slowest - SLACK, fastest + SLACK
+        # A limit that is far out of reach would only spoil the scaling.
+        low, slowest = (np.where(bound > -FAR, bound - SLACK, -np.inf) for bound in (low, slowest))
+        high, fastest = (np.where(bound < FAR, bound + SLACK, np.inf) for bound in (high, fastest))
 
         if self.dense:
             program = piqp.DenseSolver()

@@ -111,6 +111,16 @@ def test_the_sparse_program_finds_the_bounded_least_squares_solution(delay):
     assert np.mean(team.on_limits(found[None])[0] == (best.active_mask != 0)) > 0.98
 
 
+def test_a_huge_limit_is_as_good_as_none():
+    plant, found = Plant.from_system(([1], [0.1, 1]), 300, 0.01), []
+    for high, rate in ((None, None), (1e12, 1e12)):
+        team = NormOptimalILC(input_limits=(-0.45, high), rate_limit=rate).start(Fleet(1, plant=plant).briefing)
+        team.record(None, [np.sin(np.pi * np.arange(300) / 300) ** 2])
+        found.append(team.next_inputs())
+    assert_allclose(*found, atol=1e-4)
+    assert found[1].min() == -0.45
+
+
 def oven_team(learner, n_agents):
     """Ovens that are held at 40%, and run up to 2 degrees hot in the middle of a trial."""
     plant = Plant.from_system(([3], [54000, 960, 1]), 120, 15.0, delay=2)

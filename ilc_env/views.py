@@ -41,7 +41,7 @@ class JointFleetEnv(gymnasium.Env):
         reward = sum(rewards.values()) / len(agents)
         return np.concatenate(list(observations.values())), reward, False, not self.parallel.agents, {}
 
-    def render(self) -> np.ndarray | None:
+    def render(self) -> Any:
         """Draw the fleet."""
         return self.parallel.render()
 

@@ -82,7 +82,8 @@ class FilterBank:
 def _centres(top: float, most: int, least_spacing: float) -> tuple[np.ndarray, np.ndarray]:
     """Return rising frequencies up to `top`, at equal ratios or `least_spacing` apart, and the spacing at each."""
     log_ratio = np.log(RANGE) / max(most, 1)
-    centres, centre = [], top
+    centres: list[float] = []
+    centre = top
     while len(centres) < most and centre > least_spacing / 4:
         centres.append(centre)
         centre = min(centre / np.exp(log_ratio), centre - least_spacing)

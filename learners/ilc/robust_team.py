@@ -31,6 +31,7 @@ class RobustTeam(ScreenedTeam):
 
     An agent's filter is a weighted mean of its trials, and its `anchor` is the same mean of their F(u − origin). Any
     linear machine would reproduce that pair, so a new trial differs from it by the response to the step between them.
+    The next input is planned from the `accepted_inputs`: the last ones that did no harm.
     """
 
     _may_be_missing = (*ScreenedTeam._may_be_missing, "accepted_outputs")
@@ -43,9 +44,7 @@ class RobustTeam(ScreenedTeam):
         self._variables |= {
             "origin": np.zeros_like(self._variables["inputs"]),
             "anchor": np.zeros(self._shape),
-            "unexplained": np.full(
-                self._shape[::2], FIRST_DOUBT
-            ),  # the share of its last step's effect that Δ did not explain
+            "unexplained": np.full(self._shape[::2], FIRST_DOUBT),  # the share of the last change's effect
             "accepted_inputs": np.zeros_like(self._variables["inputs"]),
             "accepted_outputs": np.full(self._shape, np.nan),
             "trust": np.tile([FULL_TRUST, 0, 0], (briefing.n_agents, 1)),
@@ -111,8 +110,10 @@ class RobustTeam(ScreenedTeam):
 
         if step.any():  # the anchor moves by the filter's mean gain
             gains = 1 - self._noise / (np.nan_to_num(variance, nan=np.inf) + unexplained[:, None] + self._noise)
-            variables["anchor"] += np.nan_to_num(mean(gains + 0 * residuals, axis=(1, 2)))[:, None, None] * step
-        return np.where(np.isnan(expected), corrected + 0 * residuals, left)
+            variables["anchor"] += (
+                np.nan_to_num(mean(_where_known(gains, residuals), axis=(1, 2)))[:, None, None] * step
+            )
+        return np.where(np.isnan(expected), _where_known(corrected, residuals), left)
 
     def _unexplained(self, left: np.ndarray, variance: np.ndarray, margin: np.ndarray) -> np.ndarray:
         """Return the variance `(agents, outputs)` by which the change of input moved the disturbance, beyond Δ."""
@@ -135,10 +136,11 @@ class RobustTeam(ScreenedTeam):
         self, step: np.ndarray, effects: np.ndarray, past: np.ndarray, variance: np.ndarray
     ) -> ModelError | None:
         """Return the evidence about Δ with this trial added."""
-        if not step.any():
+        n_agents, _, n_outputs = self._shape
+        if not step.any() or n_agents * n_outputs**3 > MAX_EVIDENCE:
             return self._error
         units, correlation = self.briefing.output_sizes, np.asarray(self.briefing.noise_correlation)
-        past_noise = np.nan_to_num(mean(variance + 0 * effects, axis=1))
+        past_noise = np.nan_to_num(mean(_where_known(variance, effects), axis=1))
         regression = regress(
             self._bank,
             step / units,
@@ -160,14 +162,15 @@ class RobustTeam(ScreenedTeam):
         variables = self._variables
         accepted = ~np.isnan(outputs).all(axis=(1, 2))
         if np.any(inputs != variables["accepted_inputs"]):
-            common = 0 * (variables["accepted_outputs"] + surprises)
-            promised = np.sqrt((outputs - surprises) ** 2 + variance)
-            before, promised, after = (
-                self._cost(x + common) for x in (variables["accepted_outputs"], promised, outputs)
-            )
+            before = _where_known(variables["accepted_outputs"], surprises)
+            promised = _where_known(np.sqrt((outputs - surprises) ** 2 + variance), before)
+            after = _where_known(outputs, before)
             noise = self._planner.output_weights @ (self._noise + self._drift)
-            freedom = effective_samples(np.sum(common == 0, axis=1).min(axis=1), self._correlation.max())
-            trust, rejected = Trust(*variables["trust"].T).judged(before, promised, after, noise, freedom)
+            freedom = effective_samples(np.sum(~np.isnan(before), axis=1).min(axis=1), self._correlation.max())
+            account = Trust(*variables["trust"].T)
+            trust, rejected = account.judged(
+                self._cost(before), self._cost(promised), self._cost(after), noise, freedom
+            )
             variables["trust"] = np.column_stack(trust)
             accepted &= ~rejected
         variables["trust"][changed] = FULL_TRUST, 0, 0
@@ -258,6 +261,11 @@ class RobustTeam(ScreenedTeam):
 
 def _apply(error: ModelError | None, signals: np.ndarray) -> np.ndarray:
     return np.zeros_like(signals) if error is None else error.convolution(signals)
+
+
+def _where_known(values: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return `values`, with NaN wherever `other` has it."""
+    return np.where(np.isnan(other), np.nan, values)
 
 
 def _mean_square(signals: np.ndarray) -> np.ndarray:

@@ -312,6 +312,8 @@ def _in_order(network: Network, agents: Sequence[str]) -> Network:
     """Renumber a network whose nodes are the agents' names, so that it follows their order."""
     graphs, mixings, names = network.topology
     if names is None or set(names) != set(agents):
+        if any(isinstance(name, str) and name in agents for name in names or ()):
+            raise ValueError(f"network: some of its nodes bear the agents' names, but not all; those are {agents[:8]}")
         return network
     number_of = {name: number for number, name in enumerate(names)}
     order = [number_of[agent] for agent in agents]

@@ -71,6 +71,11 @@ class Chain:
         backwards = self.transitions.T
         return markov.reachable(backwards, ~markov.reachable(backwards, self.terminal))
 
+    @property
+    def meets_endless(self) -> bool:
+        """Whether an episode starts in such a state, or the behaviour leads to one."""
+        return bool((self.endless & markov.reachable(self._restarting, np.append(self.start > 0, False))[:-1]).any())
+
     @cached_property
     def outcomes(self) -> Outcomes:
         """The outcomes that occur when a state is drawn from the visit frequencies, and the behaviour acts."""

@@ -54,7 +54,8 @@ class Network:
     mixing : (agents, agents), or a list with one for each graph, optional
         The weights of `peers.mixed`: `i` gives `mixing[i, j]` to `j`. By default they are the Metropolis weights.
     byzantine : sequence of int
-        The agents whose messages are forged. They are left out of the errors and of the target.
+        The agents whose messages are forged, counted from 0 whatever the nodes are called. They are left out of the
+        errors and of the target.
     attack : {"sign_flip", "noise", "constant"} or callable
         What they send: minus their value, Gaussian noise, a constant, or `attack(value)` for a flat vector.
     attack_scale : float

@@ -49,6 +49,10 @@ class Layout:
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise ValueError(f"dtype: expected float32 or float64, got {dtype}")
         network, self.n_features = problem.network, problem.n_features
+        sizes, single = np.abs(problem.features).max(axis=0), np.finfo(np.float32)
+        unfit = (sizes > single.max) | ((sizes > 0) & (sizes < single.tiny))
+        if np.dtype(dtype) == np.float32 and unfit.any():
+            raise ValueError(f"dtype: feature {unfit.argmax()} is outside float32's range; pass dtype=np.float64")
         self.feature_table = problem.features.astype(dtype)
         self._shared_state, self._agents = problem.shared_state, agent_names(problem.n_agents)
         self._n_slots, self._slot_size = int(network.degrees.max()), 1 + message_size

@@ -286,7 +286,8 @@ class Problem(Process):
         ----------
         **changes
             Any argument of its builder, such as `network` or a garnet's `n_states`. Every problem also takes
-            `features`, `discount` and `shared_state`.
+            `features`, `discount` and `shared_state`. The last change wins: `n_features` undoes earlier `features`,
+            and `policy` an earlier `with_policy`.
 
         Examples
         --------

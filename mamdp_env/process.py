@@ -39,6 +39,10 @@ class Definition(TypedDict, total=False):
 class Process:
     """A model with features, a discount, a network and a policy. Treat its attributes as read-only."""
 
+    #: Who talks to whom.
+    network: Network
+    #: The discount γ, from 0 to 1.
+    discount: float
     #: Each state's feature vector, `(states, features)`.
     features: np.ndarray
     #: The policy that is evaluated, `(agents or 1, states or 1, actions)`.
@@ -82,7 +86,7 @@ class Process:
         self.chains = [self._chain(agent) for agent in range(self.n_chains)]
         if start is None and not self.terminal.any():
             self.start = self.stationary_start()
-        if self.discount == 1 and any((chain.endless & (chain.start > 0)).any() for chain in self.chains):
+        if self.discount == 1 and any(chain.meets_endless for chain in self.chains):
             raise ValueError(
                 "discount: 1 is allowed only where every episode ends, and some here never do; "
                 "lower it, or list the end states in `terminal=`"

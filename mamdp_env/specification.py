@@ -14,6 +14,8 @@ from mamdp_env.process import Definition, Policies
 
 #: Every builder takes these keys. Where it has no such argument, they replace what it made; None leaves that.
 COMMON_KEYS = ("features", "discount", "shared_state")
+#: A change to one of these keys undoes an earlier replacement that would hide it.
+HIDDEN_BY = {"n_features": "features", "policy": "policies"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,8 @@ class Specification:
         for key in changes:
             if key not in self.settings:
                 raise ValueError(f"{key}: there is no such setting; this problem has {', '.join(self.settings)}")
-        settings = self.settings | {key: _copied(key, value) for key, value in changes.items()}
+        undone = {HIDDEN_BY[key]: None for key in changes if HIDDEN_BY.get(key) in self.settings}
+        settings = self.settings | undone | {key: _copied(key, value) for key, value in changes.items()}
         policies = None if self.policies is None else settings.pop("policies")
         return dataclasses.replace(self, arguments={**self.arguments, **settings}, policies=policies)  # type: ignore[arg-type]
 

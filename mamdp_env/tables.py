@@ -51,15 +51,17 @@ def chain_model(
 def mdp_model(
     transitions: dict[str, Table], rewards: Table, terminal: ArrayLike, states: Labels, actions: Labels
 ) -> Model:
-    """Take `each_agents` transitions `(S, A, S)` and rewards `(S, A)`, for agents that act alone."""
+    """Take `each_agents` transitions `(S, A, S)` and rewards `(N, S, A)`, for agents that act alone."""
     if _depth(rewards) != 3:
         raise ValueError(f"rewards: expected shape (agents, states, actions), got {np.shape(rewards)}")
-    by_agent = {
-        name: validation.finite(name, arranged(name, table, states, actions))
+    shape = validation.finite(*next(iter(transitions.items()))).shape
+    if len(shape) != 3:
+        raise ValueError(f"transitions: expected shape (states, actions, states), or one for each agent; got {shape}")
+    n_states, n_actions, _ = shape
+    paid = [
+        validation.shaped(name, arranged(name, table, states, actions), shape[:2], "(states, actions)")
         for name, table in each_agents("rewards", rewards, 2).items()
-    }
-    n_states, n_actions = next(iter(by_agent.values())).shape
-    paid = [validation.shaped(name, x, (n_states, n_actions), "(states, actions)") for name, x in by_agent.items()]
+    ]
     ends, tables = validation.terminal_mask(terminal, n_states), []
     for name, given in transitions.items():
         given = arranged(name, given, states, actions, states)

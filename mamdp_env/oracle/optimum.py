@@ -31,17 +31,23 @@ def optimal_value(problem: Process) -> np.ndarray:
     >>> optimal_value(problems.server_farm([[0]], capacity=1, delay=0)) + 0  # waiting is free, so never work
     array([0., 0.])
     """
+    return best_values(problem).mean(axis=0)
+
+
+def best_values(problem: Process) -> np.ndarray:
+    """Return the optimal values `(1, states)` of a team with one state, or else `(honest agents, states)`."""
     model, honest = problem.model, problem.network.honest
     if model.n_summaries == 1:
         raise ValueError(
-            "problem: its policy is part of the chain, so no other can be compared; build it with Problem.from_tables"
+            "problem: no agent has a choice, since its policy is part of the chain; build it with Problem.from_tables "
+            "or Problem.from_mdp, and leave `shared_state` as it is"
         )
     if problem.shared_state:
         shares = honest / honest.sum()
-        return _iterate(problem, model, _expected(model, model.rewards @ shares) + _best_action_rewards(model, shares))
+        rewards = _expected(model, model.rewards @ shares) + _best_action_rewards(model, shares)
+        return _iterate(problem, model, rewards)[None]
     own_models = {agent: model.of_agent(agent) for agent in np.flatnonzero(honest).tolist()}
-    values = [_iterate(problem, own, _expected(own, own.rewards[:, agent])) for agent, own in own_models.items()]
-    return np.mean(values, axis=0)
+    return np.array([_iterate(problem, own, _expected(own, own.rewards[:, i])) for i, own in own_models.items()])
 
 
 def _iterate(problem: Process, model: Model, rewards: np.ndarray) -> np.ndarray:

@@ -56,8 +56,12 @@ def value_function(problem: Process, agent: int | None = None) -> np.ndarray:
     """
     if agent is not None:
         return _values(problem.chain_of(agent), problem.rewards[int(agent)], problem.discount)
-    walked = _walked_chains(problem)
-    return np.mean([_values(chain, rewards, problem.discount) for chain, rewards in walked], axis=0)
+    return chain_values(problem).mean(axis=0)
+
+
+def chain_values(problem: Process) -> np.ndarray:
+    """Return the true values `(1, states)` where all walk one chain, or else `(honest agents, states)`."""
+    return np.array([_values(chain, rewards, problem.discount) for chain, rewards in _walked_chains(problem)])
 
 
 def fixed_point(problem: Process, trace_decay: float = 0.0) -> np.ndarray:

@@ -208,3 +208,31 @@ def test_a_singular_averaged_system_is_refused():
     with pytest.raises(ValueError, match="averaged system is singular"):
         oracle.fixed_point(problem)
     assert_allclose(oracle.fixed_point(problem.replace(discount=0.5)), 1.5)
+
+
+def test_an_undiscounted_problem_is_refused_where_the_behaviour_leads_to_a_state_without_a_value():
+    moves = np.eye(3)[[[2, 1], [1, 2], [2, 2]]]  # the policy ends at once from state 0, and never from state 1
+    with pytest.raises(ValueError, match="discount: 1 is allowed only"):
+        Problem.from_mdp(moves, np.ones((1, 3, 2)), [[1, 0]] * 3, np.eye(3), 1, [[0]], np.full((3, 2), 0.5), 0, [2])
+
+
+def test_rewards_for_too_few_states_are_blamed_and_not_the_transitions():
+    with pytest.raises(ValueError, match=r"rewards of agent 0: expected shape \(states, actions\) = \(4, 2\)"):
+        PROBLEM.replace(rewards=MDP["rewards"][:, :3])
+
+
+def test_the_last_change_wins_over_an_earlier_replacement():
+    garnet = problems.garnet(6, 2, GRAPH)
+    replaced = garnet.replace(features=np.eye(6))
+    assert replaced.replace(n_features=3).digest == garnet.replace(n_features=3).digest
+    assert replaced.replace(discount=0.5).n_features == 6
+    uniform = np.full((4, 2), 0.5)
+    assert PROBLEM.with_policy([[1, 0]]).replace(policy=uniform).digest == PROBLEM.replace(policy=uniform).digest
+
+
+@pytest.mark.parametrize("size", [1e-50, 1e50])
+def test_features_that_float32_would_lose_are_refused(size):
+    problem = PROBLEM.replace(features=MDP["features"] * [1, size])
+    with pytest.raises(ValueError, match="feature 1 is outside float32's range"):
+        mamdp_env.vector_env(problem)
+    assert np.isfinite(mamdp_env.vector_env(problem, dtype=np.float64).reset(seed=0)[0]).all()

@@ -98,12 +98,12 @@ class Plan:
         with warnings.catch_warnings(action="ignore", category=LearnerWarning):  # the jobs turn them into notes
             cases = self._cases(grid, problem, learners, build, failures)
         self._check_record(cases)
-        checkpoints = log_grid(self.steps, math.lcm(*(case.task.period for case in cases)))
+        checkpoints = log_grid(self.steps, math.gcd(*(case.task.period for case in cases)) or 1)
         measured = self._measure(cases, checkpoints, failures, executor, store, progress)
 
         work = reference_curves.WORK / max(1, len(measured))
         findings = [self._finding(case, result, work) for case, result in measured.items()]
-        dataset = results.assemble(findings, grid) if findings else None
+        dataset = results.assemble(findings, grid, checkpoints) if findings else None
         if store:
             store.finish()
         if dataset is None or failures:
@@ -176,14 +176,15 @@ class Plan:
         progress: ProgressCallback | None,
     ) -> dict[Case, Result]:
         """Run the seeds that the store lacks. A learner with a failed job enters `failures`, and has no result."""
-        shelves = {case: store.shelf(case, checkpoints, self.record) for case in cases} if store else {}
+        stops = {case: _ends_of_rounds(checkpoints, case.task.period) for case in cases}
+        shelves = {case: store.shelf(case, stops[case], self.record) for case in cases} if store else {}
         parts = {case: list(shelves[case].load()) if store else [] for case in cases}
         work = []
         for case in cases:
             stored = {seed for part in parts[case] for seed in part.seeds.tolist()}
             missing = [seed for seed in self.seeds if seed not in stored]
             for seeds in groups_of(missing, self.steps, case.rule, case.engine, self.threads):
-                work.append((case, Job(case.task, case.learner, case.engine, seeds, checkpoints, self.record)))
+                work.append((case, Job(case.task, case.learner, case.engine, seeds, stops[case], self.record)))
 
         tally = execution.Tally(work, progress)
         if executor:
@@ -210,6 +211,11 @@ class Plan:
         except Exception as error:
             notes.append(f"Its diagnosis or exact curves are missing, after an error: {located(error)}")
         return Finding(case, result, notes, curves)
+
+
+def _ends_of_rounds(checkpoints: tuple[int, ...], period: int) -> tuple[int, ...]:
+    """Move each checkpoint but the last back to the end of a round, as a sweep over periods needs."""
+    return tuple(sorted({checkpoints[-1], *(step - step % period for step in checkpoints[:-1])}))
 
 
 def _refuse_many_tasks(sizes: Sequence[int], count: int) -> None:

@@ -31,11 +31,11 @@ RESERVED = (
 DataVariables = dict[str, tuple[tuple[str, ...], np.ndarray]]  # each with its dimensions
 
 
-def assemble(findings: Sequence[Finding], grid: Grid) -> xr.Dataset:
+def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]) -> xr.Dataset:
     """Lay every case's arrays into the grid. Where sizes differ, or a learner lacks a variable, the rest is NaN."""
     kinds = {finding.case.name: type(finding.case.learner).__name__ for finding in findings}
     rows = {name: row for row, name in enumerate(kinds)}
-    tables = [_variables(finding) for finding in findings]
+    tables = [_held(finding, checkpoints) for finding in findings]
     sizes: dict[str, int] = {}
     for variables in tables:
         for dims, x in variables.values():
@@ -64,7 +64,7 @@ def assemble(findings: Sequence[Finding], grid: Grid) -> xr.Dataset:
         **grid.labels,
         "seed": result.seeds,
         "kind": ("learner", list(kinds.values())),
-        "step": list(result.checkpoints),
+        "step": list(checkpoints),
     }
     common = [name for name in result.metrics if all(name in finding.result.metrics for finding in findings)]
     attributes = {
@@ -76,6 +76,19 @@ def assemble(findings: Sequence[Finding], grid: Grid) -> xr.Dataset:
         "metric": next(iter(common or result.metrics)),
     }
     return xr.Dataset(data, coordinates, attributes)
+
+
+def _held(finding: Finding, checkpoints: Sequence[int]) -> DataVariables:
+    """Return a case's variables at the run's checkpoints. Within one of its rounds, they are those of the last."""
+    variables = _variables(finding)
+    if finding.result.checkpoints == checkpoints:  # which spares a copy of all that was recorded
+        return variables
+    latest = np.searchsorted(finding.result.checkpoints, checkpoints, "right") - 1
+    for name, (dims, x) in variables.items():
+        if "step" in dims:
+            axis = dims.index("step")
+            variables[name] = dims, x.take(latest[latest < x.shape[axis]], axis)  # an exact curve may stop early
+    return variables
 
 
 def _variables(finding: Finding) -> DataVariables:

@@ -10,7 +10,9 @@ from pettingzoo import ParallelEnv
 import mamdp_env
 from cooplab.tasks.task import Arrays, Scorer, Snapshot, Task
 from learners import Learner
-from mamdp_env import Briefing, Problem, oracle
+from mamdp_env import Briefing, Problem
+from mamdp_env.oracle.optimum import best_values
+from mamdp_env.oracle.values import chain_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class ControlTask(Task):
     @cached_property
     def optimum(self) -> float:
         """The value of the best joint policy, from the start distribution."""
-        return self._from_start(oracle.optimal_value(self.problem))
+        return self._from_start(best_values(self.problem))
 
     def environment(self, steps: int) -> ParallelEnv:
         # Only a policy that ignores the neighbours' last actions has an exact value.
@@ -48,11 +50,14 @@ class ControlTask(Task):
         if "policy" not in dir(snapshot.team):
             raise ValueError("policy: a control learner's team needs one, in any form that Problem.with_policy takes")
         played = self.problem.with_policy(snapshot.team.policy, show_actions=False, dtype=np.float64)
-        value = np.array([self._from_start(oracle.value_function(played))])
+        value = np.array([self._from_start(chain_values(played))])
         gap = np.maximum(self.optimum - value, 0)  # rounding could take it below 0
         return {"optimality_gap": gap, "policy_value": value}
 
     def _from_start(self, values: np.ndarray) -> float:
-        start = np.atleast_2d(self.problem.start).mean(axis=0)  # agents that act alone may each have their own
-        possible = start > 0  # elsewhere an undiscounted value may not exist
-        return float(start[possible] @ values[possible])
+        """Return the mean over rows of values, one for the team or for each honest agent, each from its own start."""
+        start = self.problem.start
+        if start.ndim > 1:
+            start = start[self.problem.network.honest]
+        values = np.where(start > 0, values, 0)  # elsewhere an undiscounted value may not exist
+        return float(np.vecdot(start, values).mean())

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -14,7 +15,7 @@ from cooplab.tasks.evaluation import EvaluationTask, declared_target
 from cooplab.tasks.result import Result
 from cooplab.tasks.scores import ValueErrors
 from cooplab.tasks.task import Arrays, Scorer, Snapshot
-from learners import Learner, Target
+from learners import Learner, LearnerWarning, Target
 from mamdp_env import Briefing, validation
 from mamdp_env.briefing import Samples, Transition
 from mamdp_env.oracle.projection import Coordinates, Projection
@@ -45,6 +46,8 @@ class ExternalTask(EvaluationTask):
             raise ValueError(
                 "briefing: an environment needs briefing=Briefing.for_env(env, network, features, discount)"
             )
+        if not briefing.shared_state:
+            raise ValueError("briefing: in an environment, a run needs one shared state; or run on its Problem")
         width = 2 * briefing.n_features + briefing.n_agents
         validation.refuse_huge("steps", (len(seeds), steps, width), "use fewer steps or seeds")
         rollouts = {seed: _play(env, briefing, seed, steps) for seed in seeds}
@@ -70,7 +73,10 @@ class ExternalTask(EvaluationTask):
 
         def score(snapshot: Snapshot) -> Arrays:
             if snapshot.estimate is None:
-                raise ValueError("estimate: this environment has no known true values, so a team needs an `estimate`")
+                raise ValueError(
+                    "estimate: this environment has no known true values, so a team needs an `estimate`, "
+                    "(agents, features); one that has only `values` can be scored on a Problem"
+                )
             estimates = self.of_honest(snapshot.estimate)
             rows = [errors.score(x[None]) for errors, x in zip(references, estimates, strict=True)]
             return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
@@ -130,36 +136,62 @@ def _play(env: ParallelEnv, briefing: Briefing, seed: int, steps: int) -> Rollou
         transitions.append(transition)
         if transition.terminated or transition.truncated:
             observations, _ = env.reset()
+    played.append(briefing.policy(observations, rng))  # the loop acts once more before its last checkpoint
     phi, rewards, next_phi, terminated, truncated = zip(*transitions, strict=True)
     return Rollout(briefing.samples(phi, rewards, next_phi, terminated, truncated, first=True), played)
 
 
 class ReplayedEnv(BaseParallelWrapper):
-    """Plays a seed's recorded actions again, since a user's policy may draw random numbers of its own."""
+    """Plays a seed's recorded actions again, since a user's policy may draw random numbers of its own.
+
+    Its briefing's policy gives those actions, so only a team that acts in another way sees its own replaced.
+    """
 
     def __init__(self, task: ExternalTask) -> None:
         super().__init__(copy.deepcopy(task.env))
-        self.briefing = task.briefing
+        self.briefing = dataclasses.replace(task.briefing, policy=self._recorded_actions)
         self._rollouts = task.rollouts
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:
-            samples, actions = self._rollouts[seed]
-            next_phi = samples.features[samples.next_state[0]]
-            self._remaining = zip(actions, np.hstack([samples.rewards, next_phi]), strict=True)
+            samples, self._actions = self._rollouts[seed]
+            self._outcomes = np.hstack([samples.rewards, samples.features[samples.next_state[0]]])
+            self._steps, self._warned = 0, False
         return copy.deepcopy(self.env.reset(seed=seed))  # an environment may reuse its arrays
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
-        actions, recorded = next(self._remaining, (actions, None))
-        outcome = copy.deepcopy(self.env.step(actions))
+        recorded = self._recorded_actions()
+        if not self._warned and not _same(actions, recorded):
+            self._warned = True
+            warnings.warn(
+                "Its own actions were not played: in this environment every learner gets the transitions of the "
+                "briefing's policy. Act with briefing.policy, or give your policy to Briefing.for_env.",
+                LearnerWarning,
+                stacklevel=2,
+            )
+        outcome = copy.deepcopy(self.env.step(recorded))
         observations, rewards, terminations, truncations, _ = outcome
         again = self.briefing.read(observations, rewards, observations, terminations, truncations)
-        if recorded is not None and not np.allclose(recorded, np.hstack([again.rewards, again.next_phi])):
+        expected = self._outcomes[self._steps : self._steps + 1]  # none for the step after the last checkpoint
+        if not np.allclose(expected, np.hstack([again.rewards, again.next_phi])):
             raise ValueError(
                 "env: it did not repeat from its seed, so this learner would be scored on samples that it never saw; "
                 "draw its random numbers from a generator that reset(seed=...) sets"
             )
+        self._steps += 1
         return outcome
+
+    def _recorded_actions(self, *_: object) -> dict:
+        return copy.deepcopy(self._actions[self._steps])
+
+
+def _same(actions: dict, recorded: dict) -> bool:
+    """Compare actions of any space, nested ones too, whatever their number types."""
+    try:
+        np.testing.assert_equal(actions, recorded)
+    except AssertionError:
+        return False
+    return True
 
 
 class ReplayedSamples:

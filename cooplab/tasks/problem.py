@@ -59,7 +59,7 @@ class ProblemTask(EvaluationTask):
 
     @cached_property
     def _control(self) -> ControlTask:
-        return ControlTask(self.problem)
+        return ControlTask(Problem(**self.problem.definition() | {"behavior": None}))  # the team chooses its own
 
     def for_learner(self, learner: Learner) -> Task:
         if getattr(learner, "family", None) == "control":

@@ -3,6 +3,7 @@ import runpy
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
@@ -120,6 +121,20 @@ def test_every_engine_gets_the_same_transitions_even_from_a_policy_with_its_own_
     )
     assert results.engine.values.tolist() == ["numpy", "env"]
     np.testing.assert_allclose(*results.value_error.values)
+    assert results.notes.values.tolist() == ["", ""]
+
+
+def test_a_team_is_told_that_its_actions_were_replaced_or_that_it_needs_an_estimate():
+    def pusher(**members):
+        team = SimpleNamespace(act=lambda seen: dict.fromkeys(seen, 1), observe=lambda *_: None, **members)
+        return SimpleNamespace(start=lambda *_, **__: team)
+
+    with pytest.warns(learners.LearnerWarning, match="own actions were not played"):
+        run(Wheel(), pusher(estimate=np.zeros((3, 3))), 10, engine="env")
+    pushing = lambda seen: dict.fromkeys(seen, np.int64(1))  # noqa: E731
+    assert not run(Wheel(), pusher(estimate=np.zeros((3, 3))), 10, pushing, engine="env").notes.item()
+    with pytest.raises(cooplab.LearnerFailed, match="only `values` can be scored on a Problem"):
+        run(Wheel(), pusher(values=np.sum), 10, engine="env")
 
 
 def test_seeds_repeat_and_differ():
@@ -209,6 +224,11 @@ def test_a_replay_that_differs_is_not_scored():
 @pytest.mark.parametrize("links", [[("bob", "ann"), ("ann", "cy")], [(1, 0), (0, 2)]])
 def test_a_node_is_the_agent_that_its_label_names(links):
     assert Briefing.for_env(Wheel(), nx.Graph(links), features, DISCOUNT).network.degrees.tolist() == [2, 1, 1]
+
+
+def test_a_misspelt_agent_does_not_make_the_nodes_count_by_position():
+    with pytest.raises(ValueError, match="bear the agents' names, but not all"):
+        Briefing.for_env(Wheel(), nx.path_graph(["bob", "ann", "Cy"]), features, DISCOUNT)
 
 
 def test_a_turn_based_environment_is_named():

@@ -241,10 +241,17 @@ def test_a_sweep_over_too_many_large_problems_is_refused():
         cooplab.run(large, learners.IndependentTD(), 1, 1, sweep={"problem.seed": range(5000)})
 
 
-def test_checkpoints_lie_on_the_ends_of_every_swept_round():
+def test_a_sweep_over_periods_shows_each_ones_last_finished_round():
     problem, learner = GARNET.replace(network=nx.complete_graph(5)), learners.ConsensusTD(step_size=0.05)
-    results = cooplab.run(problem, learner, 600, 1, sweep={"problem.network.period": [4, 6]})
-    assert results["step"][1] == 12 and results["step"][-1] == 600 and not (results["step"] % 12).any()
+    sweep = {"problem.network.period": [7, 11]}
+    results = cooplab.run(problem, learner, 154, 1, sweep=sweep, theory=True, record=["theta"])
+    assert results.sizes["step"] > 20
+    for period, step, end in [(7, 100, 98), (11, 100, 99), (11, 13, 11), (7, 154, 154)]:
+        rounds = problem.replace(network=Network(nx.complete_graph(5), period=period))
+        alone = cooplab.run(rounds, learner, end, 1, theory=True, record=["theta"]).sel(step=end)
+        swept = results.sel({"problem.network.period": period, "step": step})
+        for name in ("value_error", "predicted_error", "bits_sent", "theta"):
+            np.testing.assert_allclose(swept[name], alone[name])
     assert not any("into a round" in note for note in results["notes"].values.ravel())
     cut_short = cooplab.run(problem, learner, 603, 1, sweep={"problem.network.period": [4]})
     assert cut_short["step"][-1] == 603 and "stops 3 of 4 steps into a round" in cut_short["notes"].item()

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import cooplab
 import learners
-from mamdp_env import Problem, problems
+from mamdp_env import Network, Problem, problems
 
 pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 
@@ -119,6 +119,25 @@ def test_a_control_learner_plays_real_episodes_from_the_start_whatever_the_sampl
     cooplab.run(PROBLEM, SimpleNamespace(family="control", start=lambda *_, **__: team), 50, 1, sampling="iid")
     before, after = np.array(steps).T
     assert before[0] < 0.5 and (before[1:] == after[:-1]).all()
+
+
+@pytest.mark.parametrize("byzantine", [[], [1]])
+def test_agents_that_act_alone_are_valued_from_their_own_starts_and_free_of_the_behaviour(byzantine):
+    moves, pay, first = MOVES.transpose(1, 0, 2, 3), PAY[:, :, 0], np.tile([1.0, 0], (STATES, 1))
+    problem = Problem.from_mdp(
+        moves, pay, first, FEATURES, DISCOUNT, Network.server(2, byzantine=byzantine), [first, POLICIES[0]]
+    )
+
+    def value(agent, actions):
+        taken = agent, range(STATES), actions
+        return problem.start[agent] @ np.linalg.solve(np.eye(STATES) - DISCOUNT * moves[taken], pay[taken])
+
+    honest = [agent for agent in (0, 1) if agent not in byzantine]
+    played = np.mean([value(agent, [1] * STATES) for agent in honest])
+    best = np.mean([max(value(i, actions) for actions in itertools.product((0, 1), repeat=STATES)) for i in honest])
+    results = cooplab.run(problem, Fixed({"policy": 1 - first}, family="control"), 1, 1)
+    assert_allclose(results["policy_value"], played)
+    assert_allclose(results["optimality_gap"], best - played)
 
 
 def test_a_problem_without_choices_is_refused_for_control():

@@ -12,7 +12,8 @@ MISSING = ["", "NaN", "nan", "NAN", "NA", "na", "N/A", "n/a", "#N/A", "#n/a", "N
 LARGEST = 1e100  # the squares of anything larger overflow
 NUMBER_START = r"[^\w#]*\d"
 DATE_OR_CLOCK = r"\s*(\d+[-/.]\d+[-/.]\d{1,2}(T|\b)|\d+[-/.]\d+[-/.]\d{4}\b|\d+:\d\d)"
-NO_SIGNAL = re.compile(r"(comment|remark|note)s?|time[ _]?stamp|date[ _]?(time)?|wall[ _]?clock")
+NO_SIGNAL = re.compile(r"(comment|remark|note)s?|time[ _]?stamp|date[ _]?(time)?|wall[ _]?clock|index|unnamed: \d+")
+DAY = pd.Timedelta(days=1)
 THOUSANDS = r"-?[1-9]\d{0,2}([.,]\d{3})+"
 
 
@@ -57,10 +58,15 @@ def times(path: Path, column: pd.Series, decimal: str) -> np.ndarray:
         if not first.str.match(DATE_OR_CLOCK).any():
             return numbers(path, column, decimal)
         text = _text(column).str.replace(",", ".")
-        if first.str.match(r"\d+:").any():
+        times_of_day = first.str.match(r"\d+:").any()
+        if times_of_day:
             text = "2000-01-01 " + text
         dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
         _refuse(path, column, dates.isna(), "is no ISO date; write it as 2026-03-02 09:15:00.25, or in seconds")
+        if times_of_day:  # a run may pass midnight, so the day begins after the log's longest pause
+            moments = dates.sort_values()
+            pauses = moments.diff().fillna(moments.iloc[0] + DAY - moments.iloc[-1])
+            dates = dates.mask(dates < moments[pauses.idxmax()], dates + DAY)
         column = dates
     return (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
 

@@ -9,6 +9,7 @@ WALL_CLOCK = 1e8  # no trial lasts this many units, and every date since 1973 is
 TIME_UNIT = re.compile(r"(?<![a-z])(m|milli|u|μ|micro|n|nano)?s(ec(ond)?s?)?(?![a-z])")
 MAX_JITTER = 0.55  # of a sample, either way; the half that is promised, and room for an error in the period
 MAX_OVERRUN = 5  # times the usual length of a run
+LEAST_PAUSE = 10  # samples
 
 
 class OffClock(ValueError):
@@ -28,8 +29,8 @@ class Placed(NamedTuple):
     """For each row, its distance from the grid in periods. It is infinite where two rows fall on one sample."""
 
 
-def sample_numbers(times: np.ndarray, run: np.ndarray, n_trials: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's sample, and the time of each sample.
+def sample_numbers(times: np.ndarray, run: np.ndarray, n_trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's sample, the time of each sample, and the runs whose clock does not tell where they start.
 
     `run` numbers each row's run as agent × `n_trials` + trial. Rows of a run with equal times share a sample.
     """
@@ -65,11 +66,16 @@ def sample_numbers(times: np.ndarray, run: np.ndarray, n_trials: int) -> tuple[n
     if outside.any():
         span = f"from {origin * period:g} to {(origin + last) * period:g}"
         raise OffClock(rows[outside.argmax()], f"most runs go {span}; start each run's clock at the same moment")
+    usual = np.quantile(delays + lengths, 0.5, method="lower")
+    resumed = (samples > usual) & (np.diff(samples, prepend=0) > max(usual / 4, LEAST_PAUSE))
+    if np.any(resumed[1:] & (np.diff(run) == 0)):
+        row = rows[1 + np.argmax(resumed[1:] & (np.diff(run) == 0))]
+        raise OffClock(row, "it follows a pause, after most runs have ended; give each run a trial number of its own")
 
     by_row = np.empty(len(order), dtype=int)
     by_row[order] = samples[np.cumsum(distinct) - 1]
     first = _rounded(origin * period, period * (3 * misfit.std() / np.sqrt(counts.mean()) + 1e-9))
-    return by_row, first + period * np.arange(by_row.max() + 1)
+    return by_row, first + period * np.arange(by_row.max() + 1), run[firsts][~shared]
 
 
 def in_seconds(times: np.ndarray) -> np.ndarray:
@@ -87,13 +93,36 @@ def _best_grid(runs: list[np.ndarray]) -> tuple[float, list[Placed]]:
     if not len(gaps):
         return 1e-9, [_place(times, 1e-9) for times in runs]
     usual = np.quantile(gaps, 0.5, method="lower")
-    # Counting rows suits heavy jitter, rounding the gaps suits lost rows, and with both only a round period is found.
+    # Counting rows suits heavy jitter, and rounding the gaps suits lost rows. With both, the period may be round.
     counted = _period(runs, [np.arange(len(times)) for times in runs])
     rounded = _period(runs, [np.cumsum(np.round(np.diff(times, prepend=times[0]) / usual)) for times in runs])
     periods = dict.fromkeys([rounded, counted, _rounded(usual, 0.1 * usual)])
 
     grids = [(period, [_place(times, period) for times in runs]) for period in periods]
+    if all(max(one.misfit.max() for one in placed) > MAX_JITTER for _, placed in grids):
+        searched = _searched_period(runs, usual)
+        refined = _period(runs, [_place(times, searched).samples for times in runs])
+        grids += [(period, [_place(times, period) for times in runs]) for period in (refined, searched)]
     return min(grids, key=lambda grid: sum(np.sum(np.minimum(one.misfit, 1e3) ** 2) for one in grid[1]))
+
+
+def _searched_period(runs: list[np.ndarray], guess: float) -> float:
+    """Return the period that leaves the widest stretch between samples with no time in it.
+
+    The first rows of the runs place it roughly, and each doubling of their number halves the range to search.
+    """
+    runs = sorted(runs, key=len)[-16:]
+    period, reach, n_rows = guess, 0.2, 100
+    while True:
+        periods = period * (1 + reach * np.linspace(-1, 1, int(100 * reach * min(n_rows, len(runs[-1]))) + 3))
+        free = np.zeros(len(periods))
+        for times in runs:
+            phases = np.sort((times[:n_rows] - times[0]) / periods[:, None] % 1)
+            free += len(phases[0]) * np.diff(phases, append=1).max(axis=1)
+        period = periods[free.argmax()]
+        if n_rows >= len(runs[-1]):
+            return period
+        reach, n_rows = 0.15 / n_rows, 2 * n_rows
 
 
 def _period(runs: list[np.ndarray], samples: list[np.ndarray]) -> float:
@@ -132,7 +161,8 @@ def _restarts(starts: np.ndarray, lengths: np.ndarray, agents: np.ndarray) -> np
     """Return which runs are on a clock that starts anew with each trial, rather than running on through them."""
     near_most = np.abs(starts - np.quantile(starts, 0.5, method="lower")) <= lengths.max()
     shared = near_most & (2 * near_most.sum() > len(starts))
-    runs_on = starts[1:] > starts[:-1] + lengths[:-1]
+    # Tomorrow's run may be at an earlier time of day, so it only matters that two runs do not overlap.
+    runs_on = (starts[1:] > starts[:-1] + lengths[:-1]) | (starts[1:] + lengths[1:] < starts[:-1])
     for agent in np.flatnonzero(np.bincount(agents) > 1):
         own = np.flatnonzero(agents == agent)
         shared[own] = runs_on[own[:-1]].mean() < 0.5

@@ -95,6 +95,8 @@ def _fit_channel(residuals: np.ndarray, response: np.ndarray, tasks: np.ndarray,
     steps[np.diff(tasks, axis=1) != 0] = np.nan
     changes = np.diff(response, axis=1) + 0 * steps
     repeats = _repeats(residuals + response, steps, changes)
+    # A machine that changed for good makes one step far beyond all others, which is no noise.
+    repeats &= ~_far(np.where(repeats[..., None], steps, np.nan), np.zeros(repeats.shape))
     # Repeats join runs into stretches, within each of which the disturbance is taken to be the same.
     stretches = np.cumsum(np.c_[np.zeros(len(tasks), dtype=bool), ~repeats], axis=1)
 
@@ -139,7 +141,9 @@ def _far(gaps: np.ndarray, margin: np.ndarray) -> np.ndarray:
     horizon = gaps.shape[2]
     distances = mean(gaps**2, axis=2)
     lengths = np.sum(~np.isnan(gaps), axis=2)
-    usual = distances[(distances > 0) & (2 * lengths >= lengths.max())]  # a fragment may hold only the quiet part
+    usual = distances[
+        (distances > 0) & (2 * lengths >= lengths.max(initial=0))
+    ]  # a fragment may hold just a quiet part
     if not len(usual):
         return np.zeros(distances.shape, dtype=bool)
     # Two runs differ by twice the variance of one, which the median of few samples understates.
@@ -159,7 +163,9 @@ def _repeats(outputs: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> np.
         return change == 0
     # If two steps are both noise, they are as correlated in time as the smallest, and as unlike in size as that allows.
     quietest = np.take_along_axis(steps, np.nan_to_num(step, nan=np.inf).argmin(axis=1)[:, None, None], axis=1)
-    correlation = autocorrelation(quietest)[1:2].sum()
+    # The quieter a machine, the more it counts: one that has just joined has no step of noise alone yet.
+    power = np.fmin.reduce(step, axis=1)[:, None, None]
+    correlation = autocorrelation(quietest / np.where(power > 0, power, np.nan))[1:2].sum()
     freedom = effective_samples(np.sum(~np.isnan(steps), axis=2), correlation)
     lowest = np.fmin.reduce(step * freedom / chdtri(freedom, 0.9), axis=1, keepdims=True)
     small = step <= np.maximum(1.1, chdtri(freedom, 0.002) / freedom) * lowest
@@ -201,7 +207,7 @@ def _noise_of_repeats(residuals: np.ndarray, steps: np.ndarray, stretches: np.nd
     if stated is not None:
         return _Noise(stated, 0.0, shape, correlation)
     if drift := _drift(steps, correlation):
-        return _Noise((np.nanmean(steps**2) - drift) / 2, drift, shape, correlation)
+        return _noise_beside_drift(steps, drift, shape, correlation)
 
     # The pooled variance within stretches, as in a one-way analysis of variance.
     runs = residuals.reshape(stretches.size, -1)
@@ -222,6 +228,22 @@ def _drift(steps: np.ndarray, correlation: float) -> float:
     if growth.mean() <= STANDARD_ERRORS * standard_error:
         return 0.0
     return min(growth.mean(), 0.99 * np.nanmean(steps**2))
+
+
+def _noise_beside_drift(steps: np.ndarray, drift: float, shape: np.ndarray, correlation: float) -> _Noise:
+    """Return the noise, as what one step does and the next undoes.
+
+    A steady, smooth drift, as of a machine that warms up, hides that. It cannot hide the part that is rough in time.
+    """
+    power = np.nanmean(steps**2)
+    variance = (power - drift) / 2
+    differences = np.diff(steps, axis=2)
+    rough = min(-mean(differences[:, 1:] * differences[:, :-1], axis=(0, 1, 2)) / 2, power / 2)
+    if correlation > 0 and rough > 2 * (1 - correlation) * variance:
+        variance = max(variance, rough)
+        correlation = 1 - rough / variance
+        shape = correlation ** np.arange(len(shape))
+    return _Noise(variance, power - 2 * variance, shape, correlation)
 
 
 def _stated_noise(variance: float, runs: np.ndarray) -> _Noise:

@@ -12,8 +12,9 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from ilc_env.logs import cells, clock
+from ilc_env.logs.alignment import align
 from ilc_env.logs.headings import key, tidy
-from ilc_env.logs.roles import assign_roles
+from ilc_env.logs.roles import assign_roles, references_among
 from ilc_env.logs.screening import screen
 from ilc_env.logs.tables import Table, read_tables
 from ilc_env.logs.trials import Trials
@@ -66,11 +67,13 @@ def read_trials(
     roles = assign_roles(signals, log.units(), outputs, inputs, reference)
     names = [*roles.outputs, *roles.inputs, *roles.reference]
     log.check_columns([time, *names])
+    if reference is None and not roles.reference and (empty := references_among(log.empty_names())):
+        raise ValueError(f"{path}: the column {empty[0]!r} is empty; fill it in, or say --reference none")
 
     values = [log.numbers(name) for name in names]
     if all(np.isnan(column).all() for column in values[: len(roles.outputs)]):
         raise ValueError(f"{path} has no measurements in {roles.outputs}")
-    agents, numbers, moments, grid = log.arrange(values)
+    agents, numbers, moments, grid = log.arrange(values, guides=slice(-len(roles.reference), None))
     measured, applied, desired = (
         np.moveaxis(signals, 0, -1) for signals in np.split(grid, np.cumsum([len(roles.outputs), len(roles.inputs)]))
     )
@@ -120,6 +123,9 @@ class _Log:
                     names[key(name)] = name
         return list(names.values())
 
+    def empty_names(self) -> list[str]:
+        return [name for name, column in self.tables[0].rows.items() if column.isna().all()]
+
     def units(self) -> dict[str, str]:
         return {name: unit for table in self.tables for name, unit in table.units.items()}
 
@@ -138,8 +144,11 @@ class _Log:
     def numbers(self, name: str) -> np.ndarray:
         return np.concatenate([cells.numbers(table.path, _column(table, name), table.decimal) for table in self.tables])
 
-    def arrange(self, values: list[np.ndarray]) -> tuple[list[str], list[int], np.ndarray, np.ndarray]:
-        """Return the machines, the trials' numbers, the clock, and the values as `(column, agent, trial, time)`."""
+    def arrange(self, values: list[np.ndarray], guides: slice) -> tuple[list[str], list[int], np.ndarray, np.ndarray]:
+        """Return the machines, the trials' numbers, the clock, and the values as `(column, agent, trial, time)`.
+
+        The columns `guides`, which are the references or else all, tell where a run starts if its clock does not.
+        """
         times = self._times()
         trial, numbers = self._trials()
         agent, agents = self._agents(trial, times)
@@ -148,7 +157,7 @@ class _Log:
             self._refuse(n_rows[agent] == 1, "no other row names this machine; remove a row of totals, or correct it")
         run = agent * len(numbers) + trial
         try:
-            sample, moments = clock.sample_numbers(times, run, len(numbers))
+            sample, moments, adrift = clock.sample_numbers(times, run, len(numbers))
         except clock.OffClock as error:
             raise ValueError(f"{self._where(error.row)}: {error}") from None
 
@@ -164,7 +173,9 @@ class _Log:
             if clash.any():
                 twin = self._where(np.flatnonzero(place == place[clash.argmax()])[-1])
                 self._refuse(clash, f"it has the same agent, trial and time as {twin}, but other values; remove one")
-        return agents, numbers, moments, grid
+        if len(adrift):
+            grid = align(grid.reshape(len(values), -1, len(moments)), adrift, guides).reshape(*grid.shape[:3], -1)
+        return agents, numbers, moments[: grid.shape[3]], grid
 
     def _times(self) -> np.ndarray:
         name = self.keys["time"]

@@ -4,6 +4,7 @@ A sensor's fault is a stretch of readings that does not join on to the rest of i
 stretch, and a dead sensor the longest. Whole runs that went astray are a matter for `ilc_env.logs.outliers`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from ilc_env.statistics import mean, median
 LEAST_SAMPLES = 21  # with fewer, a run does not show what an ordinary step is
 JUMP = 5  # times the largest ordinary step between samples
 LONGEST_GLITCH = 3  # samples; a longer stretch is a fault only if it reads one value
+UNSEEN = 4  # the factor by which leaving out an input's spike must improve the model's fit, in mean square
 MAX_GAP_EFFECT = 0.5  # of a run's RMS error
 
 
@@ -33,8 +35,8 @@ def screen(trials: Trials, plant: Plant | None = None) -> Trials:
     Returns
     -------
     Trials
-        A copy with NaN for each faulty output, and in `faults` a mask for each of ``"dead sensor"``, ``"glitch"``
-        and, if there were any to fill, ``"input gap"``.
+        A copy with NaN for each faulty output, and in `faults` a mask for each of ``"dead sensor"`` and ``"glitch"``.
+        Inputs and a plant add ``"input glitch"`` and, if there were any to fill, ``"input gap"``.
 
     Examples
     --------
@@ -47,13 +49,26 @@ def screen(trials: Trials, plant: Plant | None = None) -> Trials:
     if not trials.faults:
         measured = trials.outputs if trials.measured is None else trials.measured
         dead = _dead_sensors(trials, measured)
-        glitches = _glitches(trials.outputs, measured) & ~dead
-        trials = replace(trials.without(dead | glitches), faults={"dead sensor": dead, "glitch": glitches})
-    if plant is None or trials.inputs is None or not trials.driven or not np.isnan(trials.inputs).any():
+        glitches = _glitches(trials.outputs, measured)
+        if trials.reference is not None:
+            bad_cells = _reference_glitches(trials.reference)
+            trials = replace(trials, reference=np.where(bad_cells, np.nan, trials.reference))
+            glitches |= bad_cells
+        trials = replace(trials.without(dead | glitches), faults={"dead sensor": dead, "glitch": glitches & ~dead})
+    if plant is None or trials.inputs is None or not trials.driven:
         return trials
 
     trials.check_sizes(plant)
-    inputs, margins = _fill_gaps(trials.inputs)
+    inputs = trials.inputs
+    if "input glitch" not in trials.faults:
+        bad_cells = _input_glitches(trials, inputs, plant)
+        inputs = np.where(bad_cells, np.nan, inputs)
+        moments = np.broadcast_to(bad_cells.any(axis=3, keepdims=True), trials.outputs.shape)
+        trials = replace(trials.without(moments), faults={**trials.faults, "input glitch": moments})
+    if not np.isnan(inputs).any():
+        return trials
+
+    inputs, margins = _fill_gaps(inputs)
     effect = np.zeros(trials.outputs.shape)
     for channel in np.eye(plant.n_inputs):
         effect += np.abs(replace(trials, inputs=margins * channel).response(plant))
@@ -95,20 +110,13 @@ def _dead_sensors(trials: Trials, measured: np.ndarray) -> np.ndarray:
 
 def _glitches(errors: np.ndarray, measured: np.ndarray) -> np.ndarray:
     """Return the samples that jumps cut off from their run, unless they repeat and so belong to the task."""
-    cut_off = np.zeros(errors.shape, dtype=bool)
+    cut_off = _by_run(_cut_off, errors, measured)
     if errors.shape[2] < LEAST_SAMPLES:
         return cut_off
-    for agent, trial, channel in np.ndindex(*errors.shape[:2], errors.shape[3]):
-        run = np.s_[agent, trial, :, channel]
-        present = ~np.isnan(errors[run])
-        if present.sum() >= LEAST_SAMPLES:
-            cut_off[run][present] = _cut_off(errors[run][present], measured[run][present])
-
     zero = measured == 0  # what a logger writes when it has no reading, however often it does so
     if cut_off.any():
-        on_this_machine = cut_off.sum(axis=1, keepdims=True) > 1
-        on_most_machines = cut_off.any(axis=1).sum(axis=0) > max(1, len(errors) / 2)
-        cut_off &= zero | ~(on_this_machine | on_most_machines)
+        cut_off &= zero | _placeholders(measured, cut_off) | ~_repeated(cut_off)
+    cut_off |= _by_run(_frozen, errors, measured)
 
     # A zero that ends every run may be too near the truth for a jump. But a sensor's noise would not repeat it.
     ended = ~np.isnan(errors[:, :, -1])
@@ -117,13 +125,80 @@ def _glitches(errors: np.ndarray, measured: np.ndarray) -> np.ndarray:
     return cut_off
 
 
-def _cut_off(errors: np.ndarray, readings: np.ndarray) -> np.ndarray:
+def _reference_glitches(reference: np.ndarray) -> np.ndarray:
+    """Return the reference's bad cells: a few samples that jumps cut off, and that other runs do not have."""
+    spikes = _by_run(_spikes, reference)
+    return spikes & ~_repeated(spikes)
+
+
+def _input_glitches(trials: Trials, inputs: np.ndarray, plant: Plant) -> np.ndarray:
+    """Return the spikes in the logged inputs that the outputs do not show, and so were never applied."""
+    spikes = _by_run(_spikes, inputs)
+    runs = np.argwhere(trials.ran)
+    for agent, trial in np.argwhere(spikes.any(axis=(2, 3))):
+        # Against the machine's nearest run of this task, or else another machine's, the disturbance cancels.
+        unrelated = (runs[:, 0] != agent) | (trials.tasks[trials.ran] != trials.tasks[agent, trial])
+        distance = np.abs(runs[:, 1] - trial) + len(runs) * unrelated
+        other = tuple(runs[np.where(distance > 0, distance, np.inf).argmin()])
+        logged, marked = inputs[agent, trial], spikes[agent, trial]
+        moved = (trials.outputs[agent, trial] - trials.outputs[other]).ravel()
+        changes = np.nan_to_num([logged - inputs[other], np.where(marked, 0, logged - inputs[other])])
+        with_them, without = mean((moved - plant(changes.reshape(2, -1))) ** 2, axis=1)
+        marked &= with_them > UNSEEN * without
+    return spikes
+
+
+def _by_run(test: Callable[..., np.ndarray], signals: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """Apply a test to the known samples of each run and channel that has enough of them."""
+    mask = np.zeros(signals.shape, dtype=bool)
+    for agent, trial, channel in np.ndindex(*signals.shape[:2], signals.shape[3]):
+        run = np.s_[agent, trial, :, channel]
+        present = ~np.isnan(signals[run])
+        if np.count_nonzero(present) >= LEAST_SAMPLES:
+            mask[run][present] = test(*(signal[run][present] for signal in (signals, *others)))
+    return mask
+
+
+def _repeated(mask: np.ndarray) -> np.ndarray:
+    """Return the moments that are marked in several runs of a machine, or on most machines."""
+    on_this_machine = mask.sum(axis=1, keepdims=True) > 1
+    on_most_machines = mask.any(axis=1).sum(axis=0) > max(1, len(mask) / 2)
+    return on_this_machine | on_most_machines
+
+
+def _placeholders(measured: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    """Return the suspects that share one exact value, such as -9999, although the sensor's readings seldom repeat."""
+    values, counts = np.unique(measured[suspects], return_counts=True)
+    changes = np.abs(np.diff(measured.reshape(-1, *measured.shape[2:]), axis=0))
+    noisy = np.sum(changes > 0, axis=(0, 1)) > 4 * np.sum(changes == 0, axis=(0, 1))
+    return noisy & np.isin(measured, values[counts > 1])
+
+
+def _frozen(errors: np.ndarray, readings: np.ndarray) -> np.ndarray:
+    """Return a run's longest stretch of one reading, if the reference meanwhile moves far beyond any other error."""
+    mask = np.zeros(len(errors), dtype=bool)
+    moves = readings[1:] != readings[:-1]
+    if moves.all():
+        return mask
+    edges = np.flatnonzero(np.r_[True, moves, True])
+    longest = np.diff(edges).argmax()
+    mask[edges[longest] + 1 : edges[longest + 1]] = True
+    others = np.abs(errors[~mask])
+    return mask & (len(others) >= LEAST_SAMPLES and np.ptp(errors[mask]) > JUMP * others.max())
+
+
+def _spikes(signal: np.ndarray) -> np.ndarray:
+    """Return the very short stretches that jumps cut off from a reference or an input."""
+    return _cut_off(signal, signal, sensor=False)
+
+
+def _cut_off(errors: np.ndarray, readings: np.ndarray, sensor: bool = True) -> np.ndarray:
     """Return the stretches of one run that lie between jumps or its ends, and are very short or read one value."""
     steps = np.abs(np.diff(errors))
     rank = int(0.9 * len(steps))
     ordinary = np.partition(steps, rank)[rank]
     mask = np.zeros(len(errors), dtype=bool)
-    if ordinary == 0 or steps.max() <= JUMP * ordinary:
+    if (sensor and ordinary == 0) or steps.max() <= JUMP * ordinary:  # a coarse sensor moves in jumps alone
         return mask
     # A step in the reference is a jump in the error alone.
     sizes = np.minimum(steps, np.abs(np.diff(readings)))
@@ -138,7 +213,8 @@ def _cut_off(errors: np.ndarray, readings: np.ndarray) -> np.ndarray:
     abrupt = ((starts == 0) | (entry > beside)) & ((ends == len(errors)) | (leave > beside))
     rises = np.r_[0, np.diff(errors), 0]
     returns = rises[starts] * rises[ends] <= 0
-    faulty = abrupt & (constant | (ends - starts <= LONGEST_GLITCH)) & (returns | (constant & (ends - starts > 1)))
+    held = constant & sensor & (ends - starts > 1)
+    faulty = abrupt & (held | (returns & (ends - starts <= LONGEST_GLITCH)))
     return np.repeat(faulty & (ends - starts < len(errors)), ends - starts)
 
 
@@ -146,24 +222,41 @@ def _fill_gaps(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Interpolate each run up to its last known input. Return also by how much each filled sample may be off."""
     filled, margins = inputs.copy(), np.zeros(inputs.shape)
     missing = np.isnan(inputs)
-    steps = np.sqrt(mean(np.diff(inputs, axis=2) ** 2, axis=2))
-    bends = np.abs(np.diff(inputs, 2, axis=2, prepend=inputs[:, :, :1], append=inputs[:, :, -1:])) / 2
+    # Once learning slows, the change from the run before is far smoother than the input, so that is interpolated.
+    changes = np.diff(inputs, axis=1, prepend=np.nan)
+    relative = mean(_bends(changes) ** 2, axis=2) < mean(_bends(inputs) ** 2, axis=2) / 2
+    relative[:, 1:] &= ~missing[:, :-1, -LONGEST_GLITCH:].all(axis=2)
+    signals = np.where(relative[:, :, None], changes, inputs)
+
+    steps = np.sqrt(mean(np.diff(signals, axis=2) ** 2, axis=2))
+    bends = _bends(signals)
     usual_bends = np.nan_to_num(median(bends, axis=2))
     # Where most runs that have an input bend sharply, as at a pulse, a straight line may be far off.
     driven = np.any(np.abs(inputs) > 0, axis=2, keepdims=True)
-    shared_bends = _upper_median(np.where(driven, bends, np.nan).reshape(-1, *inputs.shape[2:]))[0]
+    bends_by_kind = np.where(driven, _bends(inputs), np.nan), np.where(relative[:, :, None], bends, np.nan)
+    shared_bends = [_upper_median(kind.reshape(-1, *inputs.shape[2:]))[0] for kind in bends_by_kind]
     for agent, trial, channel in np.argwhere(missing.any(axis=2) & ~np.isnan(steps)):
-        run = np.s_[agent, trial, :, channel]
-        known = np.flatnonzero(~missing[run])
-        gaps = np.flatnonzero(missing[run][: known[-1]])
-        filled[run][gaps] = np.interp(gaps, known, inputs[run][known])
-        following = np.searchsorted(known, gaps)
-        distance = np.minimum(known[following] - gaps, np.abs(gaps - known[following - 1]))
-        bend = np.fmax(usual_bends[agent, trial, channel], shared_bends[gaps, channel])
+        run, before = np.s_[agent, trial, :, channel], np.s_[agent, trial - 1, :, channel]
+        is_relative = int(relative[agent, trial, channel])
+        known = np.flatnonzero(~np.isnan(signals[run]))
+        gaps = np.flatnonzero(missing[run][: np.flatnonzero(~missing[run])[-1]])
+        filled[run][gaps] = np.interp(gaps, known, signals[run][known])
+
+        following = np.minimum(np.searchsorted(known, gaps), len(known) - 1)
+        distance = np.minimum(np.abs(known[following] - gaps), np.abs(gaps - known[following - 1]))
+        bend = np.fmax(usual_bends[agent, trial, channel], shared_bends[is_relative][gaps, channel])
         margin = distance * bend + (distance - 1) * steps[agent, trial, channel]
+        if is_relative:
+            filled[run][gaps] += filled[before][gaps]
+            margin += np.abs(margins[before][gaps])
         signs = (-1) ** np.unique(following, return_inverse=True)[1]  # the errors of two gaps do not add up
         margins[run][gaps] = signs * margin
     return filled, margins
+
+
+def _bends(signals: np.ndarray) -> np.ndarray:
+    """Return how far each sample lies from the line through its neighbours."""
+    return np.abs(np.diff(signals, 2, axis=2, prepend=signals[:, :, :1], append=signals[:, :, -1:])) / 2
 
 
 def _upper_median(values: np.ndarray) -> np.ndarray:

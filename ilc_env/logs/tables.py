@@ -127,8 +127,9 @@ def _parse(path: Path, text: bytes, header: Header, needed: Mapping[str, str]) -
     start = sum(map(len, lines[:skipped]))
     # Files that were joined repeat their header. It is blanked, not cut, so that the rows keep their numbers.
     for line in [header_line.removeprefix(codecs.BOM_UTF8), below][: 1 + bool(units_row)]:
+        line = line.rstrip(b"\r\n")
         if text.find(line, start) >= 0:
-            text, start = text[start:].replace(line, b"\n"), 0
+            text, start = re.sub(re.escape(line) + rb"(?![^\r\n])", b"", text[start:]), 0
 
     separator = header.separator
     decimal = "," if separator != "," and DECIMAL_COMMA.search(_decoded(text[start : start + 10_000])) else "."

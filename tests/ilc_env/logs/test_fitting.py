@@ -139,3 +139,19 @@ def test_an_offset_in_each_run_is_noise_even_while_a_learner_chases_it():
     inputs = -np.concatenate([0 * noise[:, :1], noise[:, :-1]], axis=1).mean(axis=2, keepdims=True) + 0 * noise
     log = Trials([""] * 30, list(range(9)), np.arange(100), inputs + noise, inputs, ["y"], ["u"])
     assert_allclose(Fleet.fit(log, Plant.identity(100)).measurement_variance, 26, rtol=4 * np.sqrt(2 / 120))
+
+
+def test_a_machine_that_has_just_joined_does_not_raise_the_noise():
+    rng, shape = np.random.default_rng(0), np.sin(np.arange(120) / 40)[:, None]
+    inputs = -100 * shape * np.array([[0, 0.9, 0.99, 1, 1]] * 2 + [[0, 0, 0, 0, 0.75]])[..., None, None]
+    inputs[:2, 3:] += rng.normal(0, 0.2, (2, 2, 120, 1))
+    outputs = 1.2 * (100 * shape + inputs) + rng.standard_normal(inputs.shape)
+    outputs[2, :3] = np.nan
+    log = Trials(list("abc"), list(range(5)), np.arange(120), outputs, inputs, ["y"], ["u"])
+    assert_allclose(Fleet.fit(log, Plant.identity(120)).measurement_variance, 1, rtol=0.3)
+
+
+def test_a_steady_smooth_drift_does_not_hide_the_noise():
+    warming = 3 * np.arange(6)[:, None] * np.sin(np.arange(500) / 30)
+    fit = Fleet.fit(warming + np.random.default_rng(0).standard_normal((3, 6, 500)))
+    assert_allclose([fit.measurement_variance[0], fit.drift_variance[0]], [1, 9 / 2], rtol=0.1)

@@ -282,3 +282,52 @@ def test_text_far_down_a_long_column_of_decimal_commas(read):
     rows = [f"a;1;{k};0,25" for k in range(150_000)]
     with pytest.raises(ValueError, match="row 150002, column 'y': 'oops'"):
         read("\n".join(["agent;trial;time;y", *rows, "a;1;150000;oops"]))
+
+
+@pytest.mark.parametrize("lost", [[60], [119], [60, 61, 119], range(60, 90)])
+def test_on_a_running_clock_the_reference_tells_which_end_of_a_run_was_lost(read, lost):
+    log = LOG.rename(columns={"error": "y"}).assign(time=RUNNING, ref=np.sin(LOG.time))
+    trials = read(log.drop(lost).to_csv())
+    assert_allclose(trials.measured.ravel(), log.y.mask(log.index.isin(lost)))
+    assert not trials.tasks.any()
+
+
+def test_on_a_running_clock_a_run_that_was_logged_early_is_cut(read):
+    log = LOG.rename(columns={"error": "y"}).assign(time=RUNNING, ref=np.sin(LOG.time))
+    early = log.loc[[60]].assign(time=log.time[60] - 0.02)
+    assert_allclose(read(pd.concat([log, early]).to_csv()).measured[..., 0], VALUES)
+
+
+def test_two_runs_under_one_number_are_refused(read):
+    with pytest.raises(ValueError, match="a trial number of its own"):
+        read(
+            LOG.assign(time=LOG.time + 2 * LOG.trial, trial=LOG.trial.mask(LOG.index.isin(range(120, 180)), 2)).to_csv()
+        )
+
+
+def test_times_of_day_on_different_days_and_across_midnight(read):
+    starts = pd.to_datetime(LOG.trial.map({1: "23:59:59.5", 2: "09:15:00.0", 3: "08:50:00.0"}), format="%H:%M:%S.%f")
+    times = (starts + pd.to_timedelta(LOG.time, "s")).dt.strftime("%H:%M:%S.%f")
+    assert_allclose(read(LOG.assign(time=times).to_csv()).outputs[..., 0], VALUES)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_jitter_and_lost_rows_at_a_period_that_is_not_round(read, seed):
+    lost = range(20, 360, 23)
+    times = (50 * LOG.time + np.random.default_rng(seed).uniform(-0.4, 0.4, len(LOG))) / 48.3
+    trials = read(LOG.assign(time=times).drop(lost).to_csv())
+    assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(lost)))
+
+
+def test_files_that_were_joined_may_differ_in_their_line_ends(read):
+    assert_array_equal(read(CLEAN + CLEAN.replace("\n", "\r\n")).outputs, EXPECTED)
+
+
+def test_headings_as_controllers_write_them(read):
+    trials = read("index,agent,trial,time,ActualPos,TargetPos,TorqueFF,u_fb\n0,a,1,0,5,3,1,7")
+    assert (trials.outputs.item(), trials.inputs.item(), trials.unused_names) == (2, 1, ["u_fb"])
+
+
+def test_an_empty_reference_is_not_taken_for_zero(read):
+    with pytest.raises(ValueError, match="'ref' is empty"):
+        read("agent,trial,time,y,ref\na,1,0,5,")

@@ -41,6 +41,8 @@ def read(tmp_path):
         (range(240, 260), 0, "glitch"),
         (range(350, 400), 0, "glitch"),
         (range(199, 800, 200), 0, "glitch"),
+        (range(0, 800, 200), -9999, "glitch"),
+        ([50, 250], -9999, "glitch"),
     ],
 )
 def test_just_the_faulty_samples_are_left_out(read, rows, value, fault):
@@ -97,3 +99,39 @@ def test_quiet_fragments_do_not_make_outliers_of_the_whole_runs(read):
     fragments = [table.query("trial == 2 and time < 12").assign(trial=trial) for trial in (2, 3)]
     fitted = Fleet.fit(read(pd.concat([table.query("trial == 1"), *fragments])), noise_variance=1e-5)
     assert_allclose(fitted.disturbance_variance, np.mean((table.y - table.ref) ** 2), rtol=0.01)
+
+
+@pytest.mark.parametrize(("columns", "value"), [(["ref"], -9999), (["ref"], 0), (["y", "ref", "u"], 0)])
+def test_a_bad_cell_in_the_reference_is_a_glitch(read, columns, value):
+    table = log()
+    table.loc[250, columns] = value
+    trials = read(table)
+    assert_array_equal(np.flatnonzero(np.isnan(trials.outputs)), [250])
+    assert not trials.tasks.any()
+
+
+def test_a_sensor_that_freezes_is_left_out_from_there(read):
+    table = log()
+    table.loc[120:199, "y"] = table.y[119]
+    assert_array_equal(np.flatnonzero(read(table).faults["glitch"]), range(120, 200))
+
+
+@pytest.mark.parametrize("row", [50, 250])
+def test_a_spike_in_the_input_counts_only_if_the_output_shows_it(read, row):
+    table = log()
+    spike = -99.0 * (table.index == row)
+    logged = table.assign(u=table.u + spike)
+    assert_allclose(screen(read(logged), PLANT).inputs.ravel(), table.u, atol=0.01)
+    applied = logged.assign(y=table.y + PLANT(spike.reshape(4, -1)).ravel())
+    assert_allclose(screen(read(applied), PLANT).inputs.ravel(), logged.u)
+
+
+def test_a_rough_input_that_hardly_changes_is_filled_from_the_run_before():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(0, 10, (1, 1, 200, 1)) + rng.normal(0, 0.01, (1, 6, 200, 1))
+    lost = rng.random(inputs.shape) < 0.05
+    lost[:, 0] = lost[:, :, -1] = False
+    outputs, logged = (np.where(lost, np.nan, x) for x in (rng.normal(0, 0.1, inputs.shape), inputs))
+    trials = screen(Trials(["a"], list(range(6)), TIME, outputs, logged, ["y"], ["u"]), PLANT)
+    assert_allclose(trials.inputs, inputs, atol=0.1)
+    assert_array_equal(np.isnan(trials.outputs), lost)

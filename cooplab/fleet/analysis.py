@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cooplab.fleet.gain import check_reference, wrong_gains
 from cooplab.fleet.history import error_history
 from cooplab.fleet.pooling import held_out_errors
 from cooplab.fleet.progress import Progress, assess
@@ -76,9 +77,15 @@ def analyse(
     if plant:
         _check_clock(trials, plant)
     observed = screen(trials)  # an output whose input is in doubt still shows how the machine did
+    if plant:
+        check_reference(observed)
     trials = screen(observed, plant)
     fleet = Fleet.fit(trials, plant, variance)
-    learned = replay(learner, fleet, trials)
+    gains = wrong_gains(trials, fleet)
+    # How a machine with the wrong sign or units responds would spoil the model that the others share.
+    misleading = ~np.isnan(gains).all(axis=1)[:, None] & (np.cumsum(trials.ran, axis=1) > 1)
+    sound = trials.without(misleading) if misleading.any() else trials
+    learned = replay(learner, fleet, sound)
 
     history = error_history(observed, fleet, learned)
 
@@ -86,11 +93,11 @@ def analyse(
     limits = Limits.of(learner.input_limits, learner.rate_limit, fleet.briefing.n_inputs)
     if plant:
         next_inputs = learned.team.next_inputs().reshape(len(trials.agents), plant.horizon, -1).copy()
-        holds = find_holds(trials, fleet, learned, history, limits, next_inputs)
+        holds = find_holds(trials, fleet, learned, history, limits, next_inputs, gains)
         for agent, hold in holds.items():
             next_inputs[agent] = hold.inputs
-    progress = assess(trials, fleet, learned, history, limits, next_inputs, holds)
-    held_out = held_out_errors(trials, fleet, learned, variance)
+    progress = assess(trials, fleet, learned, history, limits, next_inputs, holds, bool(np.any(learner.input_penalty)))
+    held_out = held_out_errors(sound, fleet, learned, variance)
     return Analysis(trials, fleet, learned, progress, next_inputs, holds, held_out)
 
 

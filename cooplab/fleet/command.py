@@ -8,6 +8,11 @@ from typer import Argument, Option
 if TYPE_CHECKING:  # the rest is imported when the command runs, so that --help answers at once
     from ilc_env import Trials
 
+UNLOGGED_INPUT = (
+    "the error has more than halved, but the log shows no change of input. Log the learned input that was applied, "
+    "in a column named input. If the log is right, confirm it with --inputs NAME, or with --inputs none"
+)
+
 
 def fleet(
     logs: Annotated[str, Argument(help="A table of all trials, or a pattern such as 'logs/{agent}/run{trial}.csv'.")],
@@ -33,6 +38,7 @@ def fleet(
     from cooplab.fleet import summary
     from cooplab.fleet.analysis import analyse
     from cooplab.fleet.files import write_results
+    from cooplab.fleet.history import error_fell_unaided
     from cooplab.fleet.plant_file import read_plant_file
     from ilc_env import read_trials
 
@@ -49,6 +55,8 @@ def fleet(
     if plant:
         model, settings = read_plant_file(plant, len(trials.time))
         _check_roles(trials, model.n_outputs, inputs_stated=bool(inputs), reference_stated=bool(reference))
+        if not inputs and error_fell_unaided(trials):
+            raise ValueError(UNLOGGED_INPUT)
     analysis = analyse(trials, model, noise or None, settings)
     write_results(analysis, out)
 

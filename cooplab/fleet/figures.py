@@ -1,5 +1,7 @@
 """The figures of a fleet's report."""
 
+import math
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -15,6 +17,7 @@ from ilc_env.statistics import mean
 
 MAX_CURVES, MAX_SPECTRA, MAX_POINTS, FREQUENCIES = 40, 6, 1000, 120
 MAX_NAMED, MAX_LABEL = 6, 24  # machines with a colour of their own, and letters of a name in a legend
+LEGEND_COLUMNS = 3
 
 
 def error_label(output: str) -> str:
@@ -114,7 +117,11 @@ def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _with_legend(figure: Figure) -> Figure:
-    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    legend = figure.legend(loc="upper right", ncols=LEGEND_COLUMNS, frameon=False, fontsize="small")
+    # With fixed margins a figure is drawn once. A layout engine would draw it twice, and measure it in between.
+    figure.set_layout_engine(None)
+    rows = math.ceil(len(legend.texts) / LEGEND_COLUMNS)
+    figure.subplots_adjust(left=0.17, right=0.96, bottom=0.14, top=0.93 - 0.05 * rows)
     for axis in (figure.axes[0].xaxis, figure.axes[0].yaxis):
         low, high = axis.get_view_interval()
         if axis.get_scale() == "log" and high > 20 * low:  # minor ticks would take most of the time to draw

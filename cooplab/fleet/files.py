@@ -1,15 +1,15 @@
 """The files that `cooplab fleet` writes."""
 
 import codecs
+import csv
 import hashlib
+import io
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike
 
 from cooplab.fleet.analysis import Analysis
 from cooplab.fleet.report import input_names, sections
@@ -19,16 +19,19 @@ from cooplab.reporting.formats import spreadsheet_text
 from cooplab.reporting.page import render
 from ilc_env import Trials
 
+DIGITS = 12  # of a time or an estimate; an input keeps all of its own
+
 
 def write_results(analysis: Analysis, folder: Path) -> None:
     """Write the estimates, the report and the next inputs in place of the older ones: all of them, or none."""
     trials, team = analysis.trials, analysis.learned.team
-    time = [f"{moment:.12g}".replace(".", trials.decimal) for moment in trials.time.round(12)]
-    names = np.repeat([spreadsheet_text(name) for name in trials.agents], len(time))
-    estimates = {"agent": names, trials.time_name: np.tile(time, len(trials.agents))}
+    time = _cells(trials.time.round(DIGITS), trials, DIGITS)
+    names = [name for name in map(spreadsheet_text, trials.agents) for _ in time]
+    estimates = {"agent": names, trials.time_name: time * len(trials.agents)}
     signals = (signal.reshape(len(names), -1).T for signal in (team.estimate, team.uncertainty))
     for name, estimate, deviation in zip(trials.output_names, *signals, strict=True):
-        estimates |= {f"{name} estimate": estimate, f"{name} uncertainty": deviation}
+        estimates[f"{name} estimate"] = _cells(estimate, trials, DIGITS)
+        estimates[f"{name} uncertainty"] = _cells(deviation, trials, DIGITS)
     # Excel needs the mark to read the names as UTF-8. A machine's loader may trip on it, so the inputs have none.
     files = {"estimates.csv": codecs.BOM_UTF8 + _csv(estimates, trials)}
 
@@ -36,7 +39,7 @@ def write_results(analysis: Analysis, folder: Path) -> None:
     if analysis.next_inputs is not None:
         input_files = _file_names(trials.agents)
         for name, inputs in zip(input_files, analysis.next_inputs, strict=True):
-            channels = dict(zip(input_names(analysis), inputs.T, strict=True))
+            channels = {key: _cells(u, trials) for key, u in zip(input_names(analysis), inputs.T, strict=True)}
             files[name] = _csv({trials.time_name: time} | channels, trials)
     files["report.html"] = render("Fleet report", sections(analysis, input_files), headline(analysis)).encode()
     Folder(folder, files).write(files, replacing=["next_input_*.csv"])
@@ -53,6 +56,15 @@ def _file_names(agents: list[str]) -> list[str]:
     return names
 
 
-def _csv(columns: Mapping[str, ArrayLike], log: Trials) -> bytes:
-    table = pd.DataFrame(columns).rename(columns=spreadsheet_text)
-    return table.to_csv(index=False, sep=log.separator, decimal=log.decimal, lineterminator="\n").encode()
+def _cells(numbers: np.ndarray, log: Trials, digits: int | None = None) -> list[str]:
+    """Return numbers as text with the log's decimal mark, by default with every digit."""
+    text = "\n".join(map(f"%.{digits}g".__mod__ if digits else repr, numbers.tolist()))
+    return text.replace(".", log.decimal).split("\n")
+
+
+def _csv(columns: Mapping[str, Sequence[str]], log: Trials) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=log.separator, lineterminator="\n")
+    writer.writerow(map(spreadsheet_text, columns))
+    writer.writerows(zip(*columns.values(), strict=True))
+    return text.getvalue().encode()

@@ -7,10 +7,33 @@ can give any slope, so the slope counts only where it leaves little more than no
 import numpy as np
 
 from ilc_env import Fleet, Trials
+from ilc_env.logs.screening import LEAST_SAMPLES
 from ilc_env.statistics import mean, median
 
 MAX_GAIN = 8  # times the model's, or that share of it; no ordinary error of modelling is this large
 CLEAR = 3  # times the variance of the noise in a difference of two runs
+MAX_SCALE = 30  # of an output over its reference, or the inverse; degrees over radians are 57
+
+
+def check_reference(trials: Trials) -> None:
+    """Refuse an output that, before any learning, follows its reference in another unit or with the other sign."""
+    if trials.measured is None or trials.reference is None or len(trials.time) < LEAST_SAMPLES:
+        return
+    first = np.arange(len(trials.agents)), trials.ran.argmax(axis=1)
+    known = 0 * trials.outputs[first]
+    measured, desired = (signal[first] + known for signal in (trials.measured, trials.reference))
+    measured, desired = (signal - mean(signal, axis=1)[:, None] for signal in (measured, desired))
+    power = mean(desired**2, axis=1)
+    slopes = mean(measured * desired, axis=1) / np.where(power > 0, power, np.nan)
+    follows = slopes**2 * power > 0.9 * mean(measured**2, axis=1)
+    wrong = follows & ((np.abs(slopes) > MAX_SCALE) | (np.abs(slopes) < 1 / MAX_SCALE) | (np.abs(slopes + 1) < 0.3))
+    if trials.inputs is not None:  # an input that moves can give the output any size
+        wrong[np.any(np.abs(np.diff(trials.inputs[first], axis=1)) > 0, axis=(1, 2))] = False
+    for agent, output in np.argwhere(wrong):
+        raise ValueError(
+            f"on {trials.agents[agent]!r}, {trials.output_names[output]} is about "
+            f"{float(f'{slopes[agent, output]:.2g}'):g} times its reference; log both in the same unit and direction"
+        )
 
 
 def wrong_gains(trials: Trials, fleet: Fleet) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from cooplab.fleet.replay import Replay
 from ilc_env import Fleet, Trials
+from ilc_env.logs.screening import LEAST_SAMPLES
 from ilc_env.statistics import effective_samples, mean
 
 STANDARD_ERRORS = 3
@@ -32,6 +33,20 @@ def error_history(trials: Trials, fleet: Fleet, learned: Replay) -> History:
     expected = _expected(fleet, learned) if fleet.plant else np.full(logged[:, 0].shape, np.nan)
     samples = effective_samples(fleet.horizon, np.asarray(fleet.briefing.noise_correlation))
     return History(logged, expected, np.exp(STANDARD_ERRORS / np.sqrt(samples)))
+
+
+def error_fell_unaided(trials: Trials) -> bool:
+    """Tell whether most machines' errors fell as under a learned input, although the log shows no such input."""
+    if len(trials.time) < LEAST_SAMPLES:
+        return False
+    fell = []
+    for agent, errors in enumerate(_logged(trials)):
+        runs = np.flatnonzero(~np.isnan(errors).all(axis=1))
+        if trials.inputs is not None and np.any(np.abs(np.diff(trials.inputs[agent, runs], axis=0)) > 0):
+            return False
+        if len(runs) > 1:
+            fell.append(np.any(errors[runs[1]] < errors[runs[0]] / 2))
+    return bool(2 * sum(fell) > len(fell))
 
 
 def _logged(trials: Trials) -> np.ndarray:

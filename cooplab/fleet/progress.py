@@ -15,6 +15,7 @@ from learners.ilc.limits import Limits
 
 State = Literal["getting worse", "stalled", "converging", "at the noise", "no data"]
 WEAK_GAIN = 0.02  # of the plant's largest
+MAX_HIDDEN_DELAY = 10  # samples of dead time that a machine may have and its model not
 
 
 class Progress(NamedTuple):
@@ -40,8 +41,9 @@ def assess(
     limits: Limits,
     next_inputs: np.ndarray | None,
     holds: Mapping[int, Hold],
+    penalized: bool,
 ) -> list[Progress]:
-    """Return a row for each machine and output."""
+    """Return a row for each machine and output. `penalized` tells whether the user set a penalty on the input."""
     noises = np.sqrt(np.asarray(fleet.briefing.noise_variance))
     dead = np.asarray(trials.faults["dead sensor"].any(axis=2))
     rows = []
@@ -52,7 +54,7 @@ def assess(
         first, best, last = (errors[runs[0]], errors[runs].min(), errors[runs[-1]]) if len(runs) else np.full(3, np.nan)
 
         state: State = "no data"
-        if len(runs) and not dead[agent, runs[-1] :, output].any():
+        if not learned.runaway[agent, runs].all() and not dead[agent, runs[-1] :, output].any():
             start = max(learned.restarted[agent].argmax(), _last_before_learning(trials, agent, runs))
             learning = runs[runs >= min(start, runs[-1])]
             state = _state(errors[learning], predicted, noise, max(CLEAR_CHANGE, history.chance[output]))
@@ -63,7 +65,9 @@ def assess(
             cause = "a wrong sign or unit"
         elif fleet.plant and next_inputs is not None:
             left = trials.outputs[agent, runs[-1], :, output]
-            cause = _obstacle(left, output, fleet.plant, binding_limits(next_inputs[agent], limits))
+            binding = binding_limits(next_inputs[agent], limits)
+            foreseen = agent not in holds and CLEAR_CHANGE * predicted > last
+            cause = _obstacle(left, output, fleet.plant, binding, foreseen, penalized)
         else:
             cause = "its repeating error, since no plant was given"
         names = trials.agents[agent], trials.output_names[output]
@@ -93,15 +97,21 @@ def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) ->
     return "converging" if fell and (will_fall or recent[-2] > 1.02 * last > 1.02 * predicted) else "stalled"
 
 
-def _obstacle(errors: np.ndarray, output: int, plant: Plant, binding: Mapping[str, float]) -> str:
-    """Return what keeps this error `(time,)` from falling."""
+def _obstacle(
+    errors: np.ndarray, output: int, plant: Plant, binding: Mapping[str, float], foreseen: bool, penalized: bool
+) -> str:
+    """Return what keeps this error `(time,)` from falling. It is `foreseen` if no fall is predicted either."""
     if binding:
         return " and ".join(f"the limit {name} ({share:.0%} of samples)" for name, share in binding.items())
+    if foreseen and plant.n_inputs < plant.n_outputs:
+        return "having fewer inputs than outputs; output_weights says which output matters most"
     errors = np.nan_to_num(errors)
     response = np.abs(plant.impulse_response[:, output]).max(axis=1)
-    dead_time = np.argmax(response > WEAK_GAIN * response.max())
-    if np.sum(errors[:dead_time] ** 2) > np.sum(errors**2) / 2:
-        return f"the first {dead_time} sample(s), which no input reaches in time"
+    dead_time = int(np.argmax(response > WEAK_GAIN * response.max()))
+    energy = np.cumsum(errors**2)
+    opening = int(np.argmax(energy > energy[-1] / 2)) + 1
+    if opening <= max(dead_time, min(len(errors) // 10, MAX_HIDDEN_DELAY)):
+        return f"the first {max(opening, dead_time)} sample(s), which no input reaches in time"
 
     hertz = fft.rfftfreq(len(errors), plant.dt or 1.0)
     power = np.abs(fft.rfft(errors * np.hanning(len(errors) + 2)[1:-1])) ** 2
@@ -110,4 +120,6 @@ def _obstacle(errors: np.ndarray, output: int, plant: Plant, binding: Mapping[st
     peak = f"{hertz[power.argmax()]:.3g} {'Hz' if plant.dt else 'cycles a sample'}"
     if weak[power.argmax()]:
         return f"an error near {peak}, a frequency that the plant does not answer"
+    if foreseen and penalized:
+        return "the input_penalty; lower it, or leave it out"
     return f"an error near {peak} that the input does not move as predicted; look for saturation, friction or drift"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cooplab.fleet.gain import MAX_GAIN, wrong_gains
+from cooplab.fleet.gain import MAX_GAIN
 from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, PATIENCE, History
 from cooplab.fleet.replay import Replay
 from cooplab.fleet.slack import within_limits
@@ -26,9 +26,18 @@ class Hold(NamedTuple):
 
 
 def find_holds(
-    trials: Trials, fleet: Fleet, learned: Replay, history: History, limits: Limits, proposed: np.ndarray
+    trials: Trials,
+    fleet: Fleet,
+    learned: Replay,
+    history: History,
+    limits: Limits,
+    proposed: np.ndarray,
+    gains: np.ndarray,
 ) -> dict[int, Hold]:
-    """Return the machines that must not get their `proposed` input, which is `(agent, time, input)`."""
+    """Return the machines that must not get their `proposed` input `(agent, time, input)`.
+
+    `gains` is what `wrong_gains` found.
+    """
     # Outputs may have different units, so each counts in proportion to its size before learning.
     noise = np.asarray(fleet.briefing.noise_variance)
     weights = 1 / (fleet.briefing.disturbance_variance + noise + 1e-100)
@@ -36,8 +45,8 @@ def find_holds(
     expected = np.sqrt(history.expected**2 @ weights)
     harmless = NEAR_NOISE * np.sqrt(noise @ weights)
     chance = history.chance.max()
+    luck = (chance - 1) * np.sqrt(noise @ weights)  # by how much noise can move an error of any size
     doubled = max(2, chance)
-    gains = wrong_gains(trials, fleet)
     applied = trials.inputs
     if applied is None or not trials.driven:
         applied = np.zeros((*trials.ran.shape, *proposed.shape[1:]))
@@ -52,13 +61,13 @@ def find_holds(
                 raise ValueError(f"{trials.agents[agent]} has no logged input to return to, and {misfit}")
             continue
         best, last = min(allowed, key=errors.__getitem__), runs[-1]
-        least = errors[best]
+        least = max(errors[best], np.sqrt(noise @ weights) / chance, 1e-100)  # less than the noise is luck
         # Of the runs that did about as well as the best, the one whose input is nearest to the first.
-        equals = [run for run in allowed if errors[run] <= max(CLEAR_CHANGE, chance) * least]
+        equals = [run for run in allowed if errors[run] <= max(CLEAR_CHANGE * least, least + luck)]
         origin = np.nan_to_num(inputs[trials.ran[agent].argmax()])
-        efforts = {run: np.linalg.norm(inputs[run] - origin) for run in equals}
-        mildest = min(efforts, key=efforts.__getitem__)
-        stalled = len(equals) >= PATIENCE and least > harmless
+        efforts = {run: np.linalg.norm(inputs[run] - origin) for run in allowed}
+        mildest = min(equals, key=efforts.__getitem__)
+        stalled = sum(effort >= efforts[mildest] for effort in efforts.values()) >= PATIENCE and least > harmless
 
         if misfit:
             best, reason = mildest, misfit

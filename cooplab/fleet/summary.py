@@ -130,11 +130,15 @@ def _faults(trials: Trials) -> Iterator[str]:
             f"{_listed(signal(*run) for run in np.argwhere(constant))}. "
             "If the machine has feedback, check the sensor before you send any input."
         )
-    glitches = trials.faults["glitch"]
-    if glitches.any():
-        onsets = np.argwhere(np.diff(glitches, axis=2, prepend=False) & glitches)
-        names = (signal(agent, trial, output, f", time {trials.time[k]:g}") for agent, trial, k, output in onsets)
-        yield f"Left out as glitches: {_listed(names)}."
+    for kind, words in {"glitch": "as glitches", "input glitch": "since a spike in the input did not show"}.items():
+        if np.any(mask := trials.faults.get(kind, False)):
+            onsets = np.argwhere(np.diff(mask, axis=2, prepend=False) & mask)
+            names = (signal(agent, trial, output, f", time {trials.time[k]:g}") for agent, trial, k, output in onsets)
+            yield f"Left out {words}: {_listed(names)}."
+    if trials.measured is not None and trials.reference is not None:
+        unaimed = np.isnan(trials.reference) & ~np.isnan(trials.measured) & ~trials.faults["glitch"]
+        if unaimed.any():
+            yield f"{unaimed.sum()} samples were not used, since their reference is empty. Fill it in on every row."
     if lost := np.sum(trials.faults.get("input gap", 0)):
         yield (
             f"{lost} samples were not used, since they follow an absent row or an empty input cell. "

@@ -1,5 +1,7 @@
 """Day after day, from the log alone: what is said of the learning, and which inputs are held back."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -114,6 +116,7 @@ def test_a_zero_as_every_runs_last_sample_does_not_move_the_input():
         (0, {"input_limits": (-1, 1)}, "the limit input_limits"),
         (0, {"rate_limit": 0.02}, "the limit rate_limit"),
         (0.02 * np.sin(2 * np.pi * 22 * TIME), {"input_penalty": 1e-7}, "22 Hz, a frequency that the plant does not"),
+        (0, {"input_penalty": 1e-4}, "the input_penalty"),
     ],
 )
 def test_a_stall_names_its_cause(extra, settings, cause):
@@ -172,3 +175,66 @@ def test_the_interval_of_two_identical_machines_reaches_1(smoothness):
     analysis = analyse(Trials(["a", "b"], [1, 2, 3], TIME, errors[..., None], None, ["y"], []))
     low, high = similarity_interval(analysis.learned, 0)
     assert low > 0.5 and high == 1
+
+
+@pytest.mark.parametrize(
+    ("signal", "place", "value", "said"),
+    [
+        ("outputs", np.s_[0, 1], 0, "never move: y of a (trial 2)."),
+        ("outputs", np.s_[0, 1, 100], 20, "glitches: y of a (trial 2, time 100)."),
+        ("outputs", np.s_[0, 0, 199], -20, "glitches: y of a (trial 1, time 199)."),
+        ("inputs", np.s_[0, 1, 100], -9999, "did not show: y of a (trial 2, time 100)."),
+        ("outputs inputs", np.s_[:, 1, 10], np.nan, ""),
+        ("outputs inputs", np.s_[:, 1, 15:], np.nan, ""),
+    ],
+)
+def test_after_a_fault_the_next_input_still_cancels_the_error(signal, place, value, said):
+    time = np.arange(200)
+    plant = Plant.from_system(([0.2, 0], [1, -0.8]), 200)
+    errors = np.outer([1, 1.1], np.sin(time / 10) * (time / 100) ** 2)
+    inputs = np.stack([0 * errors, -errors / 2], axis=1)
+    outputs = errors[:, None] + plant(inputs) + np.random.default_rng(0).normal(0, 0.003, inputs.shape)
+    trials = Trials(["a", "b"], [1, 2], time, outputs[..., None], inputs[..., None], ["y"], ["u"])
+    for name in signal.split():
+        getattr(trials, name)[place] = value
+    analysis = analyse(trials, plant, 0.003)
+    assert said in for_terminal(analysis)
+    left = errors + plant(analysis.next_inputs[..., 0])
+    assert np.sqrt(np.mean(left**2)) < 0.02 * np.sqrt(np.mean(errors**2))
+
+
+def test_one_machine_in_other_units_does_not_spoil_the_others():
+    log = Log([lambda u: belt()(1000 * u), belt(), belt()])
+    analysis, errors = log.learn(3)
+    assert list(analysis.holds) == [0]
+    assert errors[-1, 1:].max() < NOISE
+
+
+def test_a_machine_that_changes_for_good_does_not_raise_the_noise():
+    log = Log([belt(), belt()])
+    log.learn(3)
+    log.machines[0] = lambda u: belt()(-u)
+    for _ in range(6):
+        assert_allclose(log.learn(1)[0].progress[1].noise, NOISE, rtol=0.3)
+
+
+@pytest.mark.parametrize("scale", [1000, 0.001, -1])
+def test_an_output_in_other_units_than_its_reference_gets_no_first_input(scale):
+    log = Log([belt()])
+    log.run(np.zeros((1, 100)))
+    reference = REFERENCE.reshape(log.trials.outputs.shape)
+    measured = scale * (log.trials.outputs + reference)
+    with pytest.raises(ValueError, match="times its reference"):
+        analyse(replace(log.trials, outputs=measured - reference, measured=measured, reference=reference), MODEL, NOISE)
+
+
+def test_a_stall_names_dead_time_that_the_model_lacks():
+    analysis, _ = Log([lambda u: belt()(np.r_[np.zeros(8), u[:-8]])]).learn(4)
+    assert "no input reaches in time" in analysis.progress[0].cause
+
+
+def test_a_stall_names_a_lack_of_inputs():
+    plant = Plant(np.kron(np.eye(50), [[1], [1]]), n_outputs=2)
+    errors = np.outer(np.sin(np.arange(50) / 5), [1, -1]).reshape(1, 1, 50, 2)
+    analysis = analyse(Trials(["a"], [1], np.arange(50), errors, None, ["x", "y"], []), plant, 0.01)
+    assert "fewer inputs than outputs" in analysis.progress[0].cause

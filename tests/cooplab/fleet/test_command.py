@@ -35,7 +35,7 @@ def run(folder, monkeypatch, capsys):
 
 
 def learning_log(trials=3, individual=0.05, common=1.0, names=NAMES, gains=1.0):
-    """Return a log under u ← u − 0.7 F⁻¹y with noise of 0.1, and the true disturbances."""
+    """Return a log under u ← u − 0.3y with noise of 0.1, and the true disturbances."""
     rng, shape = np.random.default_rng(0), (len(names), len(TIME))
     disturbances = common * rng.standard_normal(len(TIME)) + individual * rng.standard_normal(shape)
     inputs, runs = np.zeros(shape), []
@@ -43,7 +43,7 @@ def learning_log(trials=3, individual=0.05, common=1.0, names=NAMES, gains=1.0):
         outputs = np.reshape(gains, (-1, 1)) * inputs @ MATRIX.T + disturbances + 0.1 * rng.standard_normal(shape)
         for name, u, y in zip(names, inputs, outputs, strict=True):
             runs.append(pd.DataFrame({"agent": name, "trial": trial, "time": TIME, "y": y, "u": u}))
-        inputs = inputs - 0.7 * np.linalg.solve(MATRIX, outputs.T).T
+        inputs = inputs - 0.3 * outputs
     return pd.concat(runs, ignore_index=True), disturbances
 
 
@@ -58,7 +58,8 @@ def test_from_a_log_taken_while_learning_to_inputs_that_cancel_the_errors(run):
     log["y"], log["reference"] = log["y"] + np.sin(log.time), np.sin(log.time)
     printed = run(log)
     assert "runaway trials: m2 (trial 2)." in printed
-    assert errors_under_next_inputs(disturbances).max() < 0.1  # the noise
+    assert "Pooling helps" in printed
+    assert errors_under_next_inputs(disturbances).max() < 0.1 / np.sqrt(3)  # what a machine's own mean would leave
     estimates = pd.read_csv("estimates.csv")
     scores = (estimates["y estimate"] - disturbances.ravel()) / estimates["y uncertainty"]
     assert_allclose(np.mean(scores**2), 1, atol=4 * np.sqrt(2 / 480))
@@ -75,17 +76,19 @@ def test_unlike_machines_gain_nothing_and_a_broken_one_is_named(run):
     log, disturbances = learning_log(individual=1.0, common=0.0)
     log.loc[log.agent == "m7", "y"] += 30
     printed = run(log)
-    assert "Pooling helps" not in printed
     assert "not pooled: m7." in printed
     assert errors_under_next_inputs(disturbances)[:7].max() < 0.08
+    # Under inputs even these machines gain, since they share a model. Without any, only their disturbances count.
+    log = learning_log(individual=1.0, common=0.0, gains=0)[0]
+    assert "Pooling makes no clear difference" in run(log.drop(columns="u"))
 
 
 def test_a_trial_of_zeros_is_a_dead_sensor_unless_the_sensor_is_coarse(run):
     log, disturbances = learning_log()
     log.loc[(log.agent == "m2") & (log.trial == 3), "y"] = 0
     assert "never move: y of m2 (trial 3)." in run(log)
-    assert errors_under_next_inputs(disturbances).max() < 0.1
-    assert "never move" not in run(log.assign(y=4 * np.round(log.y / 4)).drop(columns="u"))
+    assert errors_under_next_inputs(disturbances).max() < 0.1 / np.sqrt(3)
+    assert "never move" not in run(log.assign(y=4 * np.round(log.y / 4)).drop(columns="u"), inputs=["none"])
 
 
 def test_the_first_day_works_from_a_stated_noise(run):
@@ -221,3 +224,17 @@ def test_names_stay_text(folder):
     assert page.count("<img") == 5
     assert {"'=1+1", "'007", "'MAR1", "'TRUE", "Press"} < set(pd.read_csv("out/estimates.csv").agent)
     assert len({path.name.casefold() for path in folder.glob("out/next_input_*")}) == len(names)
+
+
+def test_learning_whose_input_was_not_logged_gets_no_input(run, folder):
+    log = learning_log()[0].query("trial != 2")
+    log = log.assign(y=log.y.where(log.trial == 1, log.y / 2))
+    for unlogged in (log.drop(columns="u"), log.assign(u=0)):
+        with pytest.raises(ValueError, match="Log the learned input"):
+            run(unlogged)
+    assert not list(folder.glob("next_input_*"))
+
+
+def test_rows_without_a_reference_are_counted(run):
+    log = learning_log()[0]
+    assert "480 samples were not used, since their reference" in run(log.assign(ref=np.where(log.trial < 3, 0, np.nan)))

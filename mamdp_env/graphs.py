@@ -53,7 +53,12 @@ class Topology(NamedTuple):
                     "every graph needs all the agents, those without links too"
                 )
 
-        if mixing is None and _are_weights(matrices):
+        if mixing is None and any(map(_looks_like_weights, matrices)):
+            if not all(map(_is_doubly_stochastic, given, matrices)):
+                raise ValueError(
+                    "network: a stochastic matrix W is taken as the weights only if it, and any others in turn, are "
+                    "doubly stochastic; write Network(W.T > 0, mixing=W), or pass W > 0 for the Metropolis weights"
+                )
             graphs, weights = [_links(matrix) for matrix in matrices], matrices
         else:
             graphs = [_links(matrix.T) for matrix in matrices]
@@ -76,6 +81,8 @@ class Topology(NamedTuple):
 
 def _in_turn(graphs: Graph | Sequence[Graph]) -> list[Graph]:
     """Return a list of graphs or matrices as it is, and a single one as a list of one."""
+    if isinstance(graphs, np.ndarray) and graphs.ndim == 3 and len(graphs):
+        return list(graphs)
     if not isinstance(graphs, list | tuple) or not graphs:
         return [graphs]
     first = graphs[0]
@@ -139,13 +146,18 @@ def _links(matrix: sparse.sparray) -> sparse.csr_array:
     return sparse.csr_array((np.ones(links.sum(), bool), (rows[links], columns[links])), shape=matrix.shape)
 
 
-def _are_weights(matrices: Sequence[sparse.csr_array]) -> bool:
-    """Doubly stochastic matrices with fractional entries are mixing weights, not adjacency matrices.
+def _looks_like_weights(matrix: sparse.csr_array) -> bool:
+    """A stochastic matrix with fractional entries is used as weights or refused, but never taken for a graph."""
+    return bool((matrix.data % 1).any() and _sums_near_one(matrix).any())
 
-    Those that were typed with a few digits count too, so that they are refused and not silently taken for a graph.
-    """
-    fractional = any((matrix.data % 1).any() for matrix in matrices)
-    return fractional and all(np.allclose([x.sum(axis=0), x.sum(axis=1)], 1, atol=0.02) for x in matrices)
+
+def _is_doubly_stochastic(given: Graph, matrix: sparse.csr_array) -> bool:
+    return not isinstance(given, nx.Graph) and bool(_sums_near_one(matrix).all())
+
+
+def _sums_near_one(matrix: sparse.csr_array) -> np.ndarray:
+    """Tell it for the columns and for the rows, loosely enough for weights that were typed with a few digits."""
+    return np.isclose([matrix.sum(axis=0), matrix.sum(axis=1)], 1, atol=0.02).all(axis=1)
 
 
 def _is_periodic(weights: sparse.csr_array) -> bool:

@@ -141,5 +141,7 @@ def _replaced(target: Any, changes: Mapping[str, object]) -> object:
         inner = {path.partition(".")[2]: x for path, x in changes.items() if path.startswith(f"{name}.")}
         if value is None and inner:
             raise ValueError(f"sweep: {name} has no value in which to set {next(iter(inner))!r}; give it one first")
+        if isinstance(target, Problem) and name == "network":  # a swept graph takes the settings of a network too
+            value = Network.of(value)
         new[name] = _replaced(value, inner)
     return rebuild(**new)

@@ -13,7 +13,7 @@ from learners import ODE
 from learners.rules import Variables
 from learners.rules.rule import Rule
 from mamdp_env import Network, Problem, oracle
-from mamdp_env.oracle.odes import COUPLINGS
+from mamdp_env.oracle.odes import COUPLINGS, coupled_poles
 from mamdp_env.oracle.projection import Projection
 
 NETWORKED_ODES = {"v1": oracle.v1_ode, "v2": oracle.v2_ode}
@@ -121,12 +121,9 @@ def _too_short(problem: Problem, projection: Projection, rule: Rule, declared: O
     if declared.name in NETWORKED_ODES and network.n_agents > 1 and not problem.unlike_chains:
         coupling = declared.coupling(steps) if callable(declared.coupling) else declared.coupling
         connectivity = _connectivity(network) * _delivery_rate(network)
-        # The slowest modes are the agents' mean and that of λ₂. In each, a pole of A stands in for A.
+        # The slowest modes are the agents' mean and that of λ₂.
         couplings = [COUPLINGS[declared.name](eigenvalue) for eigenvalue in (0, coupling * connectivity)]
-        blocks = np.repeat(np.array(couplings, complex)[:, None], len(poles), axis=1)
-        blocks[..., 0, 0] += poles
-        poles = np.linalg.eigvals(blocks)
-        rate = np.min(-poles.real, initial=np.inf, where=poles != 0)  # a conserved sum gives an exact zero
+        rate = np.min(-coupled_poles(couplings, poles).real, initial=np.inf)
     time_constants = rate * _ode_times(rule, [steps])[0]
     if not 0 <= time_constants < 1:
         return

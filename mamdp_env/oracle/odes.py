@@ -120,10 +120,7 @@ class ODE:
     def _poles(self) -> np.ndarray:
         if self._modes_a_system > 1:
             return _nonzero_eigenvalues(self._matrix(0))
-        eigenvalues = np.linalg.eigvals(self._drift)  # the couplings commute with A, so each can stand in for it
-        blocks = np.repeat(self._couplings[:, None], len(eigenvalues), axis=1).astype(np.complex128)
-        blocks[..., 0, 0] += eigenvalues
-        return _nonzero_eigenvalues(blocks)
+        return coupled_poles(self._couplings, np.linalg.eigvals(self._drift))
 
     def _matrix(self, system: int) -> np.ndarray:
         matrix = np.kron(self._couplings[system], np.eye(self._basis.shape[1]))
@@ -207,6 +204,13 @@ def v2_ode(problem: Process, coupling: float = 1.0) -> ODE:
     ODE(theta, w, v; 2 agents, 4 features)
     """
     return ODE(problem, ("theta", "w", "v"), COUPLINGS["v2"], coupling)
+
+
+def coupled_poles(couplings: ArrayLike, poles: np.ndarray) -> np.ndarray:
+    """Return the ODE's poles in the modes with these `couplings`, given A's. A commutes with them all."""
+    blocks = np.repeat(np.array(couplings, np.complex128)[:, None], len(poles), axis=1)
+    blocks[..., 0, 0] += poles
+    return _nonzero_eigenvalues(blocks)
 
 
 def _spectrum(problem: Process, coupling: float) -> tuple[np.ndarray, np.ndarray]:

@@ -241,6 +241,13 @@ def test_a_sweep_over_too_many_large_problems_is_refused():
         cooplab.run(large, learners.IndependentTD(), 1, 1, sweep={"problem.seed": range(5000)})
 
 
+def test_swept_graphs_take_swept_faults():
+    sweep = {"problem.network": [nx.path_graph(3)], "problem.network.period": [2]}
+    swept = cooplab.run(GARNET, learners.ConsensusTD(), 10, 1, sweep=sweep)
+    alone = cooplab.run(GARNET.replace(network=Network(nx.path_graph(3), period=2)), learners.ConsensusTD(), 10, 1)
+    np.testing.assert_array_equal(swept["estimate"].squeeze(), alone["estimate"].squeeze())
+
+
 def test_a_sweep_over_periods_shows_each_ones_last_finished_round():
     problem, learner = GARNET.replace(network=nx.complete_graph(5)), learners.ConsensusTD(step_size=0.05)
     sweep = {"problem.network.period": [7, 11]}

@@ -192,3 +192,17 @@ def test_labelled_matrices_are_read_by_their_labels():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         Network(**{"graph": PATH} | settings)
+
+
+EVEN, LOPSIDED = np.array([[0.9, 0.1], [0.1, 0.9]]), np.array([[0.9, 0.1], [0.4, 0.6]])
+
+
+@pytest.mark.parametrize("graph", [LOPSIDED, LOPSIDED.T, [EVEN, np.ones((2, 2))], [EVEN, nx.path_graph(2)]])
+def test_weights_that_cannot_be_taken_as_given_are_refused_and_not_replaced(graph):
+    with pytest.raises(ValueError, match=r"write Network\(W.T > 0, mixing=W\)"):
+        Network(graph)
+
+
+def test_graphs_in_turn_may_be_one_array():
+    network = Network(np.array([EVEN, np.eye(2)]))
+    np.testing.assert_allclose([network.matrix("mixed", turn).toarray() for turn in (0, 1)], [EVEN, np.eye(2)])

@@ -157,7 +157,7 @@ def _is_doubly_stochastic(given: Graph, matrix: sparse.csr_array) -> bool:
 
 def _sums_near_one(matrix: sparse.csr_array) -> np.ndarray:
     """Tell it for the columns and for the rows, loosely enough for weights that were typed with a few digits."""
-    return np.isclose([matrix.sum(axis=0), matrix.sum(axis=1)], 1, atol=0.02).all(axis=1)
+    return np.array([np.allclose(matrix.sum(axis=axis), 1, atol=0.02) for axis in (0, 1)])
 
 
 def _is_periodic(weights: sparse.csr_array) -> bool:

@@ -77,8 +77,10 @@ class Process:
         self.terminal = validation.terminal_mask(terminal, self.n_states)
         self.start = self._checked_start(start)
         self.policies = self.behavior = self._checked_policies("policies", policies)
-        if behavior is not None:
-            self._set_behavior(self._checked_policies("behavior", behavior))
+        # Even one that equals the policy is kept, for when the policy changes.
+        self._given_behavior = None if behavior is None else self._checked_policies("behavior", behavior)
+        if self._given_behavior is not None:
+            self._set_behavior(self._given_behavior)
         if shared_state is not None and validation.flag("shared_state", shared_state) != model.shared_state:
             self._fold_policy(shared_state)
         if self.shared_state and self.start.ndim > 1:
@@ -250,7 +252,7 @@ class Process:
             discount=self.discount,
             network=self.network,
             policies=self.policies,
-            behavior=self.behavior if self.off_policy else None,
+            behavior=self._given_behavior,
             start=self.start,
             terminal=self.terminal,
             state_labels=self.state_labels,
@@ -276,6 +278,7 @@ class Process:
             raise ValueError("shared_state: agents with chains or behaviours of their own cannot share a trajectory")
         self.model = self.model.folded(self.policies, shared_state)
         self.policies = self.behavior = self._checked_policies("policies", None)
+        self._given_behavior = None
 
     def _set_features(self, given: Table) -> None:
         self.features = features = _aligned(validation.finite("features", given))

@@ -122,7 +122,7 @@ def _too_short(problem: Problem, projection: Projection, rule: Rule, declared: O
         coupling = declared.coupling(steps) if callable(declared.coupling) else declared.coupling
         connectivity = _connectivity(network) * _delivery_rate(network)
         # The slowest modes are the agents' mean and that of λ₂.
-        couplings = [COUPLINGS[declared.name](eigenvalue) for eigenvalue in (0, coupling * connectivity)]
+        couplings = np.array([COUPLINGS[declared.name](eigenvalue) for eigenvalue in (0, coupling * connectivity)])
         rate = np.min(-coupled_poles(couplings, poles).real, initial=np.inf)
     time_constants = rate * _ode_times(rule, [steps])[0]
     if not 0 <= time_constants < 1:

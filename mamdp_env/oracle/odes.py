@@ -206,9 +206,9 @@ def v2_ode(problem: Process, coupling: float = 1.0) -> ODE:
     return ODE(problem, ("theta", "w", "v"), COUPLINGS["v2"], coupling)
 
 
-def coupled_poles(couplings: ArrayLike, poles: np.ndarray) -> np.ndarray:
+def coupled_poles(couplings: np.ndarray, poles: np.ndarray) -> np.ndarray:
     """Return the ODE's poles in the modes with these `couplings`, given A's. A commutes with them all."""
-    blocks = np.repeat(np.array(couplings, np.complex128)[:, None], len(poles), axis=1)
+    blocks = np.repeat(couplings[:, None], len(poles), axis=1).astype(np.complex128)
     blocks[..., 0, 0] += poles
     return _nonzero_eigenvalues(blocks)
 

@@ -236,3 +236,9 @@ def test_features_that_float32_would_lose_are_refused(size):
     with pytest.raises(ValueError, match="feature 1 is outside float32's range"):
         mamdp_env.vector_env(problem)
     assert np.isfinite(mamdp_env.vector_env(problem, dtype=np.float64).reset(seed=0)[0]).all()
+
+
+def test_a_given_behaviour_outlasts_a_change_of_policy_even_if_it_equalled_the_first():
+    changed = PROBLEM.replace(behavior=MDP["policy"]).with_policy([[0.5, 0.5]])
+    assert changed.off_policy
+    assert_allclose(changed.behavior[0], MDP["policy"])

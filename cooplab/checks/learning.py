@@ -1,14 +1,17 @@
 """Checks that a learner learns, in one long run. Each returns what is wrong, or None."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cooplab.checks.subject import SHORT, TAIL, Subject
-from cooplab.tasks import ControlTask, ProblemTask, ValueErrors
+from cooplab.tasks import ControlTask, ProblemTask
 from learners import Target
 
 ERROR_LEFT = 0.02  # the share of its first error that a learner may keep
 BIAS_LEFT = 0.001  # the same without the noise. Values that are 3% too large leave about this
 GAP_LEFT = 0.25  # the same for a policy, which may still explore
+PATIENCE = 8  # how many times as long a second run is, where the first leaves a doubt
 
 
 def bounded_variables(subject: Subject) -> str | None:
@@ -50,18 +53,40 @@ def target(subject: Subject) -> str | None:
 
 
 def _values(subject: Subject, task: ProblemTask) -> str | None:
-    run, scores = subject.long_run, task.errors(subject.learner)
-    if run.estimate is None:
-        # Its values may be linear in the features, so it gets as far from the true ones as TD's fixed point is.
-        floor = scores.score(scores.target[None, None])["true_value_error"].item()
-        return _error_left(run.error[0], _yardstick(subject, run.error[0]), floor)
-    misses = run.recorded["estimate"][0] - scores.target
-    if getattr(subject.learner, "target", Target()).own_reward:
-        misses = run.recorded["estimate"][0] - task.projection.solve(task.projection.forcing)
-    misses = misses[:, task.problem.network.honest]
-    errors = _value_error(misses, scores)
+    misses, floor = _misses(subject, task)
+    errors = _mean_square(misses)
     yardstick = _yardstick(subject, errors)
-    return _error_left(errors, yardstick) or _bias_left(misses[-TAIL:].mean(axis=1), scores, yardstick)
+    if fault := _error_left(errors, yardstick, floor):
+        return fault
+    bias, noise = _bias(misses)
+    if bias + noise <= floor + BIAS_LEFT * yardstick:
+        return None
+
+    # A bias, noise and a slow approach all look like this, but only a bias outlasts a much longer run.
+    bias, noise = _bias(_misses(replace(subject, patience=PATIENCE), task)[0])
+    if bias <= floor + BIAS_LEFT * yardstick + noise:
+        return None
+    return (
+        f"it settles on values that are off by {np.sqrt((bias - floor) / yardstick):.0%}; check that the mean of its "
+        "update vanishes at TD's fixed point for the mean reward, or declare another `target`"
+    )
+
+
+def _misses(subject: Subject, task: ProblemTask) -> tuple[np.ndarray, float]:
+    """Return how far the honest agents' values are off, and the squared length that is no fault.
+
+    The misses are `(checkpoints, agents, coordinates)`, in coordinates in which the norm weighted by `d` is the plain one.
+    """
+    scores, honest = task.errors(subject.learner), task.problem.network.honest
+    if "estimate" not in dir(subject.start()):
+        # Its values may be linear in the features, so it may be as far from the true ones as TD's fixed point is.
+        truth, floor = task.truth, scores.score(scores.target[None, None])["true_value_error"].item()
+        values = subject.long_answers()[..., truth.visited]
+        misses = np.sqrt(truth.weights) * (values - truth.values)
+        return misses[:, honest] if misses.shape[1] > 1 else misses, floor
+    own_reward = getattr(subject.learner, "target", Target()).own_reward
+    target = task.projection.solve(task.projection.forcing) if own_reward else scores.target
+    return (subject.long_run.recorded["estimate"][0] - target)[:, honest] @ scores.whiten, 0.0
 
 
 def _error_left(errors: np.ndarray, yardstick: float, floor: float = 0.0) -> str | None:
@@ -74,25 +99,16 @@ def _error_left(errors: np.ndarray, yardstick: float, floor: float = 0.0) -> str
     )
 
 
-def _bias_left(misses: np.ndarray, scores: ValueErrors, yardstick: float) -> str | None:
-    """Judge the average of the last `misses` `(checkpoints, features)`, which noise and disagreement barely move."""
-    average = misses.mean(axis=0)
-    batch_means = misses.reshape(10, -1, len(average)).mean(axis=1)
-    bias, spread = _value_error(average[None], scores), _value_error(batch_means - average, scores)
-    if bias <= BIAS_LEFT * yardstick + spread:  # the noise in an average is well below that of its terms
-        return None
-    earlier, later = (_value_error(half.mean(axis=0, keepdims=True), scores) for half in np.split(misses, 2))
-    if later < 0.7 * earlier:  # it is still on its way
-        return None
-    return (
-        f"it settles on values that are off by {np.sqrt(bias / yardstick):.0%}; check that the mean of its update "
-        "vanishes at TD's fixed point for the mean reward, or declare another `target`"
-    )
+def _bias(misses: np.ndarray) -> tuple[float, float]:
+    """Return the squared miss of the average over the agents and the last checkpoints, and of its parts about it."""
+    batch_means = misses[-TAIL:].mean(axis=1).reshape(10, -1, misses.shape[-1]).mean(axis=1)
+    average = batch_means.mean(axis=0)
+    return average @ average, float(_mean_square(batch_means - average))
 
 
-def _value_error(misses: np.ndarray, scores: ValueErrors) -> np.ndarray:
-    """Return the mean squared D-norm of `(..., rows, features)` over the rows."""
-    return np.square(misses @ scores.whiten).sum(axis=-1).mean(axis=-1)
+def _mean_square(misses: np.ndarray) -> np.ndarray:
+    """Return the mean squared length of `(..., rows, coordinates)` over the rows."""
+    return np.square(misses).sum(axis=-1).mean(axis=-1)
 
 
 def _yardstick(subject: Subject, errors: np.ndarray) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cooplab.arguments import log_grid
+from cooplab.running import loop
 from cooplab.running.jobs import Job, choose_engine
 from cooplab.tasks import ControlTask, ProblemTask, Result, Task
 from learners import Learner, Team
@@ -25,6 +26,7 @@ class Subject:
 
     learner: Learner
     task: Task
+    patience: int = 1  # multiplies the length of the long run
 
     @property
     def is_networked(self) -> bool:
@@ -40,15 +42,23 @@ class Subject:
         """The fastest engine that can run it."""
         return choose_engine("auto", self.rule, LONG["compiled"], 1)
 
+    @property
+    def checkpoints(self) -> tuple[int, ...]:
+        """Those of the long run. In its second half they are evenly spaced."""
+        steps = self.patience * LONG.get(self.engine, LONG[self.task.unit])
+        tail = np.unique(np.linspace(steps // 2, steps, TAIL).astype(int)).tolist()
+        return *(step for step in log_grid(steps) if step < tail[0]), *tail
+
     @cached_property
     def long_run(self) -> Result:
-        """One seed, with every variable and the estimate recorded. It ends on evenly spaced checkpoints."""
-        steps = LONG.get(self.engine, LONG[self.task.unit])
-        tail = np.unique(np.linspace(steps // 2, steps, TAIL).astype(int)).tolist()
-        checkpoints = (*(step for step in log_grid(steps) if step < tail[0]), *tail)
-        team = self.start()
-        names = (*team.state, "estimate") if "estimate" in dir(team) else tuple(team.state)
-        return Job(self.task, self.learner, self.engine, (0,), checkpoints, names).run()
+        """One seed, with every variable and the estimate recorded."""
+        names = (*self.start().state, "estimate")
+        return Job(self.task, self.learner, self.engine, (0,), self.checkpoints, names).run()
+
+    def long_answers(self) -> np.ndarray:
+        """Return the team's answer at each checkpoint of the long run, as `(checkpoints, agents, ...)`."""
+        snapshots = loop.play(self.task, self.learner, 0, self.checkpoints, (), lambda _: None)
+        return np.array([self.answer(snapshot.team) for snapshot in snapshots])
 
     def start(self) -> Team:
         return self.learner.start(self.task.environment(SHORT).briefing, seed=0)
@@ -58,7 +68,7 @@ class Subject:
         if isinstance(self.task, ControlTask):
             return self.task.problem.with_policy(team.policy, show_actions=False, dtype=np.float64).policies
         if isinstance(self.task, ProblemTask) and "estimate" not in dir(team):
-            return np.array(team.values(self.task.problem.features.copy()), ndmin=1).T
+            return np.atleast_2d(np.array(team.values(self.task.problem.features.copy())).T)
         return np.array(team.estimate)
 
     def play(self, before_step: Callable[[int, Team], Team] = lambda _, team: team, bonus: float = 0) -> np.ndarray:

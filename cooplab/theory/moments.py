@@ -11,7 +11,7 @@ from cooplab.arguments import log_grid, named
 from cooplab.tasks import ProblemTask
 from cooplab.theory.limits import MAX_WORK, NotExact, require_small
 from cooplab.theory.linear import LinearRule
-from cooplab.theory.time_basis import time_basis
+from cooplab.theory.time_basis import products, time_basis
 from learners import Learner
 from learners.rules.inputs import Input
 from mamdp_env import Problem
@@ -76,8 +76,9 @@ class Terms(NamedTuple):
     forcing: np.ndarray  # (anchors, units * size)
     rows: np.ndarray
     columns: np.ndarray
-    from_state: np.ndarray  # (pairs, chains * columns² * rows²)
-    from_reward: np.ndarray  # (pairs, units * (columns + 1) * rows²)
+    from_state: np.ndarray  # (pairs, chains * columns² * entries)
+    from_reward: np.ndarray  # (units, pairs * (columns + 1), entries)
+    mirror: np.ndarray  # the entries are those of the upper triangle; for each of the rows², which one it equals
 
 
 class Moments(LinearRule):
@@ -115,42 +116,40 @@ class Moments(LinearRule):
         step = 0
         for terms, weights in self._stretches(steps):
             readers = [self._reader(couplings, terms.columns) for couplings in self.phases]
-            rows = self.size * np.arange(self.blocks.width)[:, None] + terms.rows
-            written = (dimension * rows[:, :, None] + rows[:, None]).ravel()  # each unit's own part of the covariance
-            for weight in weights:
+            transposes = [reader.mT.copy() for reader in readers]
+            rows = (self.size * np.arange(self.blocks.width)[:, None] + terms.rows)[..., None]
+            written = np.arange(covariance.size).reshape(covariance.shape)[:, rows, rows.mT].ravel()  # units' own parts
+            inputs = np.ones((self.n_units, 1, len(terms.columns) + 1))  # their means, and the constant 1
+            means = inputs[..., :-1].reshape(readers[0].shape[:3])
+            for weight, pair in zip(weights, products(weights, weights), strict=True):
                 step += 1
                 phase = int(step % self.period != 0)
-                noise = self._noise(terms, weight, readers[phase], mean, covariance)
+                np.vecdot(readers[phase], mean[:, None, None], out=means)
+                second_moment = readers[phase] @ covariance[:, None] @ transposes[phase]
+                second_moment += means[..., None] * means[..., None, :]
+                noise = self._noise(terms, pair, inputs, second_moment)
                 transition = (weight @ terms.transitions[phase]).reshape(covariance.shape)
                 mean = np.vecdot(transition, mean[:, None]) + (weight @ terms.forcing).reshape(mean.shape)
                 covariance = transition @ covariance @ transition.mT.copy()
-                covariance.reshape(n_blocks, -1)[:, written] += noise.reshape(-1, len(written) or 1)
+                np.add.at(covariance.ravel(), written, noise.ravel())
                 yield mean, covariance
 
     def _reader(self, couplings: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the matrix from a block's variables to these inputs of each unit, `(blocks, width, columns, n)`."""
         source, variable = np.divmod(columns, self.size)
-        reader = np.einsum("cbij,ct->bicjt", couplings[source], np.eye(self.size)[variable])
+        reader = np.einsum("cbij,ct->bicjt", couplings[source], np.eye(self.size)[variable], order="C")
         return reader.reshape(*reader.shape[:3], self.blocks.width * self.size)
 
-    def _noise(
-        self, terms: Terms, weight: np.ndarray, reader: np.ndarray, mean: np.ndarray, covariance: np.ndarray
-    ) -> np.ndarray:
+    def _noise(self, terms: Terms, pair: np.ndarray, inputs: np.ndarray, second_moment: np.ndarray) -> np.ndarray:
         """Return the covariance that one sample adds to each unit, `(units, rows²)`."""
-        n_units, n_chains = self.n_units, self.problem.n_chains
-        n_columns, n_entries = len(terms.columns), len(terms.rows) ** 2
-        pair = (weight[:, None] * weight).ravel()
-        inputs = np.vecdot(reader, mean[:, None, None])
-        second_moment = reader @ covariance[:, None] @ reader.mT.copy() + inputs[..., :, None] * inputs[..., None, :]
-        from_state = (pair @ terms.from_state).reshape(n_chains, n_columns**2, n_entries)
-        from_reward = (pair @ terms.from_reward).reshape(n_units, n_columns + 1, n_entries)
-        noise = second_moment.reshape(n_chains, n_units // n_chains, n_columns**2) @ from_state
-        noise = noise.reshape(n_units, n_entries) + from_reward[:, -1]
-        noise += (inputs.reshape(n_units, 1, n_columns) @ from_reward[:, :-1])[:, 0]
+        n_units, n_chains, n_entries = self.n_units, self.problem.n_chains, terms.from_reward.shape[-1]
+        from_state = (pair @ terms.from_state).reshape(n_chains, len(terms.columns) ** 2, n_entries)
+        noise = (pair[:, None] * inputs).reshape(n_units, 1, -1) @ terms.from_reward
+        noise += (second_moment.reshape(n_chains, n_units // n_chains, -1) @ from_state).reshape(noise.shape)
         if self.blocks.width == 1 and not self.problem.shared_state:
             # The agents draw their samples apart, so every mode gets the same share of their noise.
             noise[:] = noise.mean(axis=0)
-        return noise
+        return noise.take(terms.mirror, axis=-1)
 
     def _stretches(self, steps: int) -> Iterator[tuple[Terms, np.ndarray]]:
         """Yield terms, and for each of the next steps the weights `(steps, anchors)` that combine them."""
@@ -190,9 +189,13 @@ class Moments(LinearRule):
         h = np.array([centred(x[:, :, rows][..., columns]) for x in maps])
         g = np.array([centred(self.forcing(x[:, :, rows])) for x in maps])
         from_state = np.einsum("anoic,bnojd->abncdij", h, h, optimize=True)
-        cross = np.einsum("anoic,bnouj->abnucij", h, g, optimize=True)
-        alone = np.einsum("anoui,bnouj->abnuij", g, g, optimize=True)
+        cross = np.einsum("anoic,bnouj->nuabcij", h, g, optimize=True)
+        alone = np.einsum("anoui,bnouj->nuabij", g, g, optimize=True)
         from_reward = np.concatenate([cross + cross.mT, alone[..., None, :, :]], axis=-3)
-        return Terms(
-            transitions, forcing, rows, columns, from_state.reshape(n_pairs, -1), from_reward.reshape(n_pairs, -1)
-        )
+
+        i, j = np.triu_indices(len(rows))
+        mirror = np.empty((len(rows), len(rows)), int)
+        mirror[i, j] = mirror[j, i] = np.arange(len(i))
+        from_state = from_state[..., i, j].reshape(n_pairs, -1)
+        from_reward = from_reward[..., i, j].reshape(self.n_units, n_pairs * (len(columns) + 1), len(i))
+        return Terms(transitions, forcing, rows, columns, from_state.copy(), from_reward.copy(), mirror.ravel())

@@ -34,12 +34,12 @@ def time_basis(tape: Tape, schedules: Mapping[Input, np.ndarray]) -> np.ndarray 
         elif op in ("add", "subtract", "negative") or (op == "where" and args[0] is constant):
             basis = np.hstack(args)
         elif op in BILINEAR or (op == "divide" and args[1] is constant):
-            basis = _products(*args)
+            basis = products(*args)
         elif op == "divide" and time_only[indices[1]]:
-            basis = _products(args[0], 1 / values[indices[1]].reshape(n_steps, -1))
+            basis = products(args[0], 1 / values[indices[1]].reshape(n_steps, -1))
         elif op == "where" and time_only[indices[0]]:
             chosen = 1.0 * (values[indices[0]].reshape(n_steps, -1) != 0)
-            basis = np.hstack([_products(args[1], chosen), _products(args[2], 1 - chosen)])
+            basis = np.hstack([products(args[1], chosen), products(args[2], 1 - chosen)])
         else:
             return None
         if not np.isfinite(basis).all():
@@ -48,7 +48,8 @@ def time_basis(tape: Tape, schedules: Mapping[Input, np.ndarray]) -> np.ndarray 
     return _span(np.hstack([constant, *(bases[output] for output in tape.outputs)]))
 
 
-def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return the product of each column of one array with each of the other."""
     return (left[:, :, None] * right[:, None]).reshape(len(left), -1)
 
 

@@ -159,10 +159,13 @@ class Rule:
             return None
         tapes = self.update, self.readout
         structure = [(tape.nodes, tape.outputs) for tape in tapes], self.ranks, bool(self.learner.centralized)
-        digest = hashlib.sha256(repr(structure).encode())
-        for array in (*self.update.constants, *self.readout.constants, *self.initial.values()):
-            digest.update(array.tobytes())
-        for array in self.per_agent.values():
+        digest = hashlib.sha256(repr((structure, list(self._settings))).encode())
+        for array in (
+            *self.update.constants,
+            *self.readout.constants,
+            *self.initial.values(),
+            *self.per_agent.values(),
+        ):
             digest.update(array.tobytes())
         for name, schedule in self.schedules.items():
             if is_closed_form(schedule):
@@ -239,9 +242,11 @@ class Rule:
                 rule = _Candidate(kind(), self.briefing)
                 if rule.mixings and not (rule.untolerated or rule.learner.centralized):
                     coping.append(rule)
-        names = [rule.name for rule in coping if not rule.learner.needs_equal_samples] or [rule.name for rule in coping]
+        names = [rule.name for rule in coping if not rule.learner.needs_equal_samples]
         if names:
             return f"Built-in learners that cope: {', '.join(names)}"
+        if coping:
+            return f"Built-in learners that cope: {coping[0].name}, but only where the honest agents' samples are equal"
         flaws = sorted(self.untolerated & declared.keys())
         each = [f"; for {assumptions.in_words(flaw)} alone, see {declared[flaw]}" for flaw in flaws]
         return f"No built-in learner copes with this very network{''.join(each)}"

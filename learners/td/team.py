@@ -56,9 +56,10 @@ class TDTeam:
         self._estimate: np.ndarray | None = None
         self._longest = briefing.feature_norm or 0.0
         self._ignores_ratio = not rule.reads("ratio")
-        # For each copy of the environment: whether its next transition begins an episode, or is an automatic reset.
+        # For each copy of the environment: whether its next transition begins an episode, and whether it just ended.
         self._first = np.ones((1, 1 if briefing.shared_state else briefing.n_agents), bool)
-        self._resetting = np.zeros(0, bool)
+        self._ended = np.zeros(0, bool)
+        self._last_seen = np.zeros(0)  # what the copies that ended showed last
         self._following: tuple[Observations | None, bytes] = None, b""
         for name, value in (state or {}).items():
             start = self._starting_value(name, value)
@@ -153,6 +154,7 @@ class TDTeam:
         if not rollout.valid.size:
             return
         if n_copies != len(self._first):
+            self._check_traces(n_copies)
             self._first = np.ones((n_copies, self._first.shape[1]), bool)
             self._stepper.keep_traces(n_copies)
         self._check_ratio(None if ratio is None else rollout.ratio[rollout.valid])
@@ -233,7 +235,7 @@ class TDTeam:
     def _observe_copies(self, step: tuple) -> None:
         observations, rewards, next_observations, terminations, truncations = map(np.asarray, step)
         n_copies = len(observations)
-        resetting = self._resetting if len(self._resetting) == n_copies else np.zeros(n_copies, bool)
+        resetting = self._automatic_resets(observations, rewards, handed_on=step[0] is self._following[0])
         transition = self.briefing.transition(
             observations, rewards, next_observations, terminations, truncations, resetting
         )
@@ -241,7 +243,22 @@ class TDTeam:
             self._vector_step = StepBuffer(self.briefing, n_copies)
         if self._hidden_traces or not self._learn_step(self._vector_step, transition):
             self.update(**{name: np.asarray(x)[None] for name, x in transition._asdict().items() if x is not None})
-        self._resetting = np.logical_or(terminations, truncations)
+        self._ended = np.logical_or(terminations, truncations)
+        self._last_seen = next_observations[self._ended]
+        self._following = step[2], b""
+
+    def _automatic_resets(self, observations: np.ndarray, rewards: np.ndarray, handed_on: bool) -> np.ndarray:
+        """Return which copies this step only reset: those that ended, unless the user has reset them since.
+
+        After a reset by hand the observations are a new array, and the copy shows another state, or pays a reward.
+        """
+        if observations.shape[:1] != self._ended.shape or observations.shape[1:] != self._last_seen.shape[1:]:
+            return np.zeros(len(observations), bool)
+        resetting = self._ended.copy()
+        if len(self._last_seen):
+            unchanged = (observations[resetting] == self._last_seen).all(axis=(1, 2))
+            resetting[self._ended] = unchanged if handed_on else unchanged & ~rewards[resetting].any(axis=1)
+        return resetting
 
     def _learn_step(self, buffer: StepBuffer, transition: tuple) -> bool:
         """Learn the fast way, if the buffer takes these arguments of `update`."""
@@ -251,6 +268,14 @@ class TDTeam:
             self._check_ratio(transition[-1])
             self._learn(buffer.feeds, rows)
         return rows > 0
+
+    def _check_traces(self, n_copies: int) -> None:
+        rule = self._rule
+        if n_copies > 1 and rule.learner.target.trace_decay and not rule.traces:
+            remedy = rule.obstacle or "start them afresh with np.where(sample.first, 0.0, own.trace)"
+            raise ValueError(
+                f"{rule.name} has traces, which cannot be kept apart for {n_copies} copies of the environment: {remedy}"
+            )
 
     def _check_ratio(self, ratio: ArrayLike | None) -> None:
         if self._ignores_ratio and ratio is not None and np.any(np.not_equal(ratio, 1)):
@@ -312,7 +337,8 @@ class TDTeam:
         progress = [self.steps, self._first.tolist(), self._longest, *self._seeds, self._rng.bit_generator.state]
         arrays = {
             "__progress__": np.array(json.dumps(progress)),
-            "__resetting__": self._resetting,
+            "__ended__": self._ended,
+            "__last_seen__": self._last_seen,
             "__shared__": np.array(sorted(rule.shared), str),
             **{f"__traces__{name}": x.copy() for name, x in stepper.traces.items()},
         }
@@ -329,7 +355,8 @@ class TDTeam:
         stepper.step, first, self._longest, self._seeds[0], self._rng.bit_generator.state = progress
         first = np.array(first, bool, ndmin=2)
         self._first = np.resize(first.T, (self._first.shape[1], len(first))).T.copy()  # `shared_state` may differ
-        self._resetting = arrays.get("__resetting__", np.zeros(0, bool))
+        self._ended = arrays.get("__ended__", np.zeros(0, bool))
+        self._last_seen = arrays.get("__last_seen__", np.zeros(0))
         self._estimate, self._following = None, (None, b"")
         if rule.update is None:
             rule.shared.update(map(str, arrays.get("__shared__", ())))

@@ -137,6 +137,20 @@ class GenerousAndNoisy(Wrapped):
     inner = Generous(step_size=0.02)
 
 
+class WrappedResidual(Wrapped):
+    inner = ResidualGradient(step_size=0.03)
+
+
+class SlowlyGenerous(Wrapped):
+    """Late in the first run it passes the right values, on its way to wrong ones."""
+
+    inner = Generous(step_size=0.006)
+
+
+class Slow(Wrapped):
+    inner = Sound(step_size=0.005)
+
+
 class OnlyValues:
     """A team that has values and no estimate, as a neural critic does."""
 
@@ -150,6 +164,10 @@ class OnlyValues:
 
 class HalfValues(OnlyValues):
     gain = 0.5
+
+
+class ResidualValues(OnlyValues):
+    inner = ResidualGradient()
 
 
 class ClairvoyantValues(OnlyValues):
@@ -215,6 +233,9 @@ def test_teams_without_an_estimate_pass(learner):
         (ResidualGradient, "target: .*declare another `target`"),
         (Generous, r"target: it settles on values that are off by (9|10|11)%"),
         (GenerousAndNoisy, "target: it settles"),
+        (WrappedResidual, "target: .*declare another `target`"),
+        (SlowlyGenerous, "target: it settles"),
+        (ResidualValues, "target: it settles"),
         (HalfValues, "target: its error went from"),
         (ClairvoyantValues, "reach"),
         (Contrary, "target: its optimality gap"),
@@ -225,6 +246,10 @@ def test_teams_without_an_estimate_pass(learner):
 def test_a_broken_learner_fails_with_its_remedy(broken, message):
     with pytest.raises(cooplab.CheckFailed, match=f"{broken.__name__} failed the check of {message}"):
         cooplab.check(broken())
+
+
+def test_a_slow_learner_is_not_taken_for_a_biased_one():
+    assert cooplab.check(Slow()) is None
 
 
 def test_a_sound_learner_passes_where_it_starts_at_the_answer():

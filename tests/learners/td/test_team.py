@@ -362,3 +362,49 @@ def test_observing_copies_is_updating_from_their_rollout(shared_state):
         observations, ended = following, terminations | truncations
     updating.update(*(None if part[0] is None else np.array(part) for part in zip(*transitions, strict=True)))
     assert_array_equal(observing.estimate, updating.estimate)
+
+
+@pytest.mark.parametrize(("n_states", "max_cycles"), [(1, 1), (1, 5), (3, 1), (3, 5)])
+@pytest.mark.parametrize("by_hand", [np.ones(4, bool), np.arange(4) < 2], ids=["all", "some"])
+def test_no_step_is_lost_after_a_reset_by_hand(n_states, max_cycles, by_hand):
+    """With one state, only the reward tells a first step from an automatic reset."""
+    chain = np.full((n_states, n_states), 1 / n_states)
+    problem = Problem.from_chain(chain, np.ones((3, n_states)), np.eye(n_states), 0.5, nx.path_graph(3))
+    envs = mamdp_env.vector_env(problem, num_envs=4, max_cycles=max_cycles)
+    team, (observations, _) = learners.ConsensusTD().start(envs.briefing), envs.reset(seed=0)
+    paid = 0
+    for _ in range(40):
+        actions = team.act(observations)
+        following, rewards, terminations, truncations, _ = envs.step(actions)
+        team.observe(observations, actions, rewards, following, terminations, truncations)
+        paid += rewards[:, 0].sum()
+        observations = following
+        if (truncations & by_hand).any():
+            observations, _ = envs.reset(options={"reset_mask": truncations & by_hand})
+    assert team.steps == paid
+
+
+def test_an_automatic_reset_is_left_out_even_if_the_loop_shifts_the_rewards():
+    envs = mamdp_env.vector_env(mamdp_env.problems.garnet(5, 2, nx.path_graph(3)), num_envs=4, max_cycles=3)
+    team, (observations, _) = learners.ConsensusTD().start(envs.briefing), envs.reset(seed=0)
+    for _ in range(8):
+        actions = team.act(observations)
+        following, rewards, terminations, truncations, _ = envs.step(actions)
+        team.observe(observations, actions, rewards - 1, following, terminations, truncations)
+        observations = following
+    assert team.steps == 4 * 6
+
+
+class EndlessTraces(OffPolicyTraces):
+    def update(self, own, peers, sample, alpha):
+        return super().update(own, peers, sample._replace(first=0.0), alpha)
+
+
+@pytest.mark.parametrize(("kind", "remedy"), [(EndlessTraces, "sample.first"), (Untraced, "float")])
+def test_declared_traces_that_cannot_be_kept_apart_are_refused(kind, remedy):
+    learner = type("Declared", (kind,), {"target": learners.Target(trace_decay=0.8)})()
+    team = learner.start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5))
+    team.update(*rollout(np.random.default_rng(0), 6))
+    with pytest.raises(ValueError, match=f"cannot be kept apart for 4 copies.*{remedy}"):
+        team.update(*rollout(np.random.default_rng(0), 6, 4))
+    assert team.steps == 6

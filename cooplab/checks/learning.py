@@ -75,7 +75,7 @@ def _values(subject: Subject, task: ProblemTask) -> str | None:
 def _misses(subject: Subject, task: ProblemTask) -> tuple[np.ndarray, float]:
     """Return how far the honest agents' values are off, and the squared length that is no fault.
 
-    The misses are `(checkpoints, agents, coordinates)`, in coordinates in which the norm weighted by `d` is the plain one.
+    The misses are `(checkpoints, agents, coordinates)`, in which the norm weighted by `d` is the plain one.
     """
     scores, honest = task.errors(subject.learner), task.problem.network.honest
     if "estimate" not in dir(subject.start()):

@@ -35,3 +35,7 @@ class ODE(NamedTuple):
     boxed: tuple[str, ...] = ()
     bound: float | Sequence[float] = math.inf
     least_feature_norm: float = 0.0
+
+    def gain(self, feature_norm: float) -> float:
+        """Return the factor by which the rule scales features of this length. It scales the ODE's variables too."""
+        return max(1.0, self.least_feature_norm / feature_norm)

@@ -9,7 +9,7 @@ import numpy as np
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, require_positive, td_error
 from learners.td.learner import TDLearner
 from learners.td.ode import ODE
-from learners.td.steps import averaging_step
+from learners.td.steps import averaging_step, step_margin
 from mamdp_env.briefing import Briefing
 
 
@@ -24,22 +24,23 @@ class ScaffoldTD(TDLearner):
     ----------
     step_size : float or schedule, optional
         α.
-    period : int, optional
-        The steps over which c spreads a correction. By default it is the network's period.
+    period : float, optional
+        The steps over which c spreads a correction. By default it is the mean time between two uses of a link, and
+        longer for weights that overshoot. With a shorter one c overcorrects, at any step size.
 
     Examples
     --------
     >>> from mamdp_env import Briefing, Network
     >>> briefing = Briefing(network=Network.server(10, period=50), n_features=4, discount=0.9)
     >>> ScaffoldTD().configure(briefing).period
-    50
+    50.0
     """
 
     variables = ("theta", "control")
     ode = ODE("centralized")
     tolerates = ("link_failure", "period", "switching", "own_trajectories", "unlike_chains", "client_drift")
 
-    period: int | None = None
+    period: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,7 +48,9 @@ class ScaffoldTD(TDLearner):
             require_positive("period", self.period)
 
     def configure(self, briefing: Briefing) -> Self:
-        return dataclasses.replace(self, period=self.period or briefing.network.period)
+        network = briefing.network
+        share = step_margin(network) * (1 - network.link_failure) / network.n_turns
+        return dataclasses.replace(self, period=self.period or network.period / share)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         gradient = sample.ratio * td_error(own.theta, sample) * sample.phi

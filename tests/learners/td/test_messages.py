@@ -124,3 +124,18 @@ def test_each_learner_copes_with_a_fault_or_the_run_names_one_that_does(fault):
         else:
             assert errors[-1] < 0.005 * errors[0], name
             assert not results["diverged"].any(), name
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        Network.server(10, link_failure=0.9, period=10),
+        Network([nx.compose(nx.empty_graph(7), nx.Graph([(i, i + 1)])) for i in range(6)], period=2),
+        Network(0.05 * np.eye(4) + 0.475 * nx.to_numpy_array(nx.cycle_graph(4)), period=10),
+    ],
+    ids=["few take part", "one link at a time", "weights that overshoot"],
+)
+def test_scaffold_is_stable_where_links_are_seldom_used(network):
+    problem = problems.garnet(6, 2, network, heterogeneity=0.5)
+    error = cooplab.run(problem, learners.ScaffoldTD(), steps=100_000, seeds=1)["value_error"].squeeze()
+    assert error[-1] < 0.1 * error[0]

@@ -17,7 +17,6 @@ from ilc_env.statistics import mean
 
 MAX_CURVES, MAX_SPECTRA, MAX_POINTS, FREQUENCIES = 40, 6, 1000, 120
 MAX_NAMED, MAX_LABEL = 6, 24  # machines with a colour of their own, and letters of a name in a legend
-LEGEND_COLUMNS = 3
 
 
 def error_label(output: str) -> str:
@@ -117,11 +116,13 @@ def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _with_legend(figure: Figure) -> Figure:
-    legend = figure.legend(loc="upper right", ncols=LEGEND_COLUMNS, frameon=False, fontsize="small")
+    _, labels = figure.axes[0].get_legend_handles_labels()
+    columns = 3 if sum(sorted(map(len, labels))[-3:]) <= 2 * MAX_LABEL else 2
+    figure.legend(loc="upper right", ncols=columns, frameon=False, fontsize="small")
     # With fixed margins a figure is drawn once. A layout engine would draw it twice, and measure it in between.
     figure.set_layout_engine(None)
-    rows = math.ceil(len(legend.texts) / LEGEND_COLUMNS)
-    figure.subplots_adjust(left=0.17, right=0.96, bottom=0.14, top=0.93 - 0.05 * rows)
+    rows = math.ceil(len(labels) / columns)
+    figure.subplots_adjust(left=0.19, right=0.96, bottom=0.14, top=0.93 - 0.05 * rows)
     for axis in (figure.axes[0].xaxis, figure.axes[0].yaxis):
         low, high = axis.get_view_interval()
         if axis.get_scale() == "log" and high > 20 * low:  # minor ticks would take most of the time to draw

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from cooplab.fleet.analysis import Analysis
+from cooplab.fleet.history import task_length
 from cooplab.fleet.report import input_names, sections
 from cooplab.fleet.summary import headline
 from cooplab.folder import Folder
@@ -38,9 +39,10 @@ def write_results(analysis: Analysis, folder: Path) -> None:
     input_files = []
     if analysis.next_inputs is not None:
         input_files = _file_names(trials.agents)
-        for name, inputs in zip(input_files, analysis.next_inputs, strict=True):
+        length = task_length(trials)
+        for name, inputs in zip(input_files, analysis.next_inputs[:, :length], strict=True):
             channels = {key: _cells(u, trials) for key, u in zip(input_names(analysis), inputs.T, strict=True)}
-            files[name] = _csv({trials.time_name: time} | channels, trials)
+            files[name] = _csv({trials.time_name: time[:length]} | channels, trials)
     files["report.html"] = render("Fleet report", sections(analysis, input_files), headline(analysis)).encode()
     Folder(folder, files).write(files, replacing=["next_input_*.csv"])
 

@@ -30,14 +30,14 @@ class History(NamedTuple):
 def error_history(trials: Trials, fleet: Fleet, learned: Replay) -> History:
     """Return the sizes of a fleet's errors."""
     logged = _logged(trials)
-    expected = _expected(fleet, learned) if fleet.plant else np.full(logged[:, 0].shape, np.nan)
+    expected = _expected(fleet, learned, _shared_length(trials)) if fleet.plant else np.full(logged[:, 0].shape, np.nan)
     samples = effective_samples(fleet.horizon, np.asarray(fleet.briefing.noise_correlation))
     return History(logged, expected, np.exp(STANDARD_ERRORS / np.sqrt(samples)))
 
 
 def error_fell_unaided(trials: Trials) -> bool:
     """Tell whether most machines' errors fell as under a learned input, although the log shows no such input."""
-    if len(trials.time) < LEAST_SAMPLES:
+    if len(trials.time) < LEAST_SAMPLES or not trials.ran.any():
         return False
     fell = []
     for agent, errors in enumerate(_logged(trials)):
@@ -49,16 +49,38 @@ def error_fell_unaided(trials: Trials) -> bool:
     return bool(2 * sum(fell) > len(fell))
 
 
+def task_length(trials: Trials) -> int:
+    """Return the samples of the present task, which may be fewer than an earlier task had."""
+    return int(_run_lengths(trials).max()) if trials.tasks.any() else len(trials.time)
+
+
+def _shared_length(trials: Trials) -> int:
+    """Return the samples over which runs are compared. One run that went on after the others does not count."""
+    lengths = np.sort(_run_lengths(trials))
+    return int(lengths[-2] if len(lengths) > 2 and lengths[-2] == lengths[-3] else lengths[-1])
+
+
+def _run_lengths(trials: Trials) -> np.ndarray:
+    logged = trials.outputs if trials.measured is None else trials.measured
+    known = ~np.isnan(logged).all(axis=3)[trials.ran & (trials.tasks == 0)]
+    return known.shape[1] - known[:, ::-1].argmax(axis=1)
+
+
 def _logged(trials: Trials) -> np.ndarray:
-    counts = np.sum(~np.isnan(trials.outputs), axis=2) * (trials.tasks == 0)[..., None]
+    outputs = trials.outputs[:, :, : _shared_length(trials)]
+    counts = np.sum(~np.isnan(outputs), axis=2) * (trials.tasks == 0)[..., None]
     whole = (counts > 0) & (counts >= WHOLE * counts.max(axis=1, keepdims=True))
-    return np.where(whole, np.sqrt(mean(trials.outputs**2, axis=2)), np.nan)
+    return np.where(whole, np.sqrt(mean(outputs**2, axis=2)), np.nan)
 
 
-def _expected(fleet: Fleet, learned: Replay) -> np.ndarray:
+def _expected(fleet: Fleet, learned: Replay, length: int) -> np.ndarray:
     team, briefing = learned.team, fleet.briefing
-    squares = np.mean(team.predict(team.next_inputs()).reshape(fleet.n_agents, fleet.horizon, -1) ** 2, axis=1)
+    squares = team.predict(team.next_inputs()).reshape(fleet.n_agents, fleet.horizon, -1) ** 2
     # The team's own figure also counts its uncertainty, but for all outputs together.
-    uncertainty = np.maximum(team.predicted_error**2 - squares.mean(axis=1), 0)
+    uncertainty = team.predicted_error**2 - squares.mean(axis=(1, 2))
+    if length < fleet.horizon:  # less what is unknown of the samples that are not run
+        variance = team.uncertainty.reshape(squares.shape) ** 2
+        uncertainty += variance[:, :length].mean(axis=(1, 2)) - variance.mean(axis=(1, 2))
     scale = np.asarray(briefing.noise_variance) + 1e-100
-    return np.sqrt(squares + uncertainty[:, None] * scale / scale.mean() + briefing.noise_variance)
+    shares = np.maximum(uncertainty, 0)[:, None] * scale / scale.mean()
+    return np.sqrt(squares[:, :length].mean(axis=1) + shares + briefing.noise_variance)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ilc_env.statistics import mean
 
-MAX_SHIFT = 20  # samples; beyond that, only the shift at which the run ends with the others is tried
+MAX_SHIFT = 20  # samples, and a tenth of a run; a move that starts much sooner is another task
 CLEAR = 4  # the factor by which a shift must lower the mean square of the mismatch
 
 
@@ -21,7 +21,7 @@ def align(grid: np.ndarray, runs: np.ndarray, guides: slice) -> np.ndarray:
     for run in runs[(lengths[runs] != usual) & (lengths[runs] > 0)]:
         nearest = whole[np.abs(whole - run).argmin()]
         lacking = usual - lengths[run]
-        shifts = [*np.sign(lacking) * np.arange(min(abs(lacking), MAX_SHIFT + 1)), lacking]
+        shifts = np.sign(lacking) * np.arange(min(abs(lacking), MAX_SHIFT, usual // 10) + 1)
         template = grid[guides, nearest]
         misfits = np.array([mean((_shifted(grid[guides, run], shift) - template) ** 2, axis=1) for shift in shifts])
         gains = np.fmax.reduce(misfits[0] / (misfits + 1e-100), axis=1)

@@ -51,7 +51,7 @@ def screen(trials: Trials, plant: Plant | None = None) -> Trials:
         dead = _dead_sensors(trials, measured)
         glitches = _glitches(trials.outputs, measured)
         if trials.reference is not None:
-            bad_cells = _reference_glitches(trials.reference)
+            bad_cells = _reference_glitches(trials.reference, trials.outputs)
             trials = replace(trials, reference=np.where(bad_cells, np.nan, trials.reference))
             glitches |= bad_cells
         trials = replace(trials.without(dead | glitches), faults={"dead sensor": dead, "glitch": glitches & ~dead})
@@ -105,6 +105,7 @@ def _dead_sensors(trials: Trials, measured: np.ndarray) -> np.ndarray:
             if alike.any():
                 usual[alike] = _upper_median(moving[alike])
         dead &= (usual > 0.5) | (constant_readings(trials) & (driven[..., None] | (usual > 0)))
+        dead |= (moving == 0) & (dead.any(axis=1) & ~np.any(moving > 0, axis=1))[:, None]  # it was never seen to work
     return dead[:, :, None] & ~np.isnan(trials.outputs)
 
 
@@ -125,10 +126,14 @@ def _glitches(errors: np.ndarray, measured: np.ndarray) -> np.ndarray:
     return cut_off
 
 
-def _reference_glitches(reference: np.ndarray) -> np.ndarray:
+def _reference_glitches(reference: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Return the reference's bad cells: a few samples that jumps cut off, and that other runs do not have."""
     spikes = _by_run(_spikes, reference)
-    return spikes & ~_repeated(spikes)
+    spikes &= ~_repeated(spikes)
+    if spikes.any():  # a step just after the start cuts off the first samples too, but the error comes after it
+        opening, rest = np.split(np.abs(errors), [LONGEST_GLITCH], axis=2)
+        spikes[:, :, :LONGEST_GLITCH] &= opening > np.fmax.reduce(rest, axis=2, keepdims=True)
+    return spikes
 
 
 def _input_glitches(trials: Trials, inputs: np.ndarray, plant: Plant) -> np.ndarray:
@@ -153,8 +158,9 @@ def _by_run(test: Callable[..., np.ndarray], signals: np.ndarray, *others: np.nd
     mask = np.zeros(signals.shape, dtype=bool)
     for agent, trial, channel in np.ndindex(*signals.shape[:2], signals.shape[3]):
         run = np.s_[agent, trial, :, channel]
-        present = ~np.isnan(signals[run])
-        if np.count_nonzero(present) >= LEAST_SAMPLES:
+        known = ~np.isnan(signals[run])
+        if np.count_nonzero(known) >= LEAST_SAMPLES:
+            present = slice(None) if known.all() else known  # a slice copies nothing
             mask[run][present] = test(*(signal[run][present] for signal in (signals, *others)))
     return mask
 

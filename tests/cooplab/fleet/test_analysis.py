@@ -238,3 +238,14 @@ def test_a_stall_names_a_lack_of_inputs():
     errors = np.outer(np.sin(np.arange(50) / 5), [1, -1]).reshape(1, 1, 50, 2)
     analysis = analyse(Trials(["a"], [1], np.arange(50), errors, None, ["x", "y"], []), plant, 0.01)
     assert "fewer inputs than outputs" in analysis.progress[0].cause
+
+
+def test_one_run_that_was_logged_for_longer_makes_no_fragments_of_the_others():
+    log = Log([belt(), belt()])
+    log.learn(3)
+    trials = log.trials
+    trials.outputs[:, :, 70:] = np.nan
+    trials.outputs[0, 2, :, 0] = log.outputs[2][0]
+    row = analyse(trials, MODEL).progress[0]
+    assert_allclose(row.first, np.sqrt(np.mean(log.outputs[0][0, :70] ** 2)))
+    assert row.predicted < 1.5 * NOISE

@@ -238,3 +238,10 @@ def test_learning_whose_input_was_not_logged_gets_no_input(run, folder):
 def test_rows_without_a_reference_are_counted(run):
     log = learning_log()[0]
     assert "480 samples were not used, since their reference" in run(log.assign(ref=np.where(log.trial < 3, 0, np.nan)))
+
+
+def test_a_shorter_task_gets_a_shorter_input(run):
+    log = learning_log(trials=2)[0]
+    latest = log[log.trial == 2].assign(trial=3, ref=np.tile(3 * np.sin(TIME), 8)).query("time < 4")
+    run(pd.concat([log.assign(ref=0), latest]))
+    assert_allclose(pd.read_csv("next_input_m0.csv").time, TIME[:40])

@@ -284,7 +284,7 @@ def test_text_far_down_a_long_column_of_decimal_commas(read):
         read("\n".join(["agent;trial;time;y", *rows, "a;1;150000;oops"]))
 
 
-@pytest.mark.parametrize("lost", [[60], [119], [60, 61, 119], range(60, 90)])
+@pytest.mark.parametrize("lost", [[60], [119], [60, 61, 119], range(60, 65)])
 def test_on_a_running_clock_the_reference_tells_which_end_of_a_run_was_lost(read, lost):
     log = LOG.rename(columns={"error": "y"}).assign(time=RUNNING, ref=np.sin(LOG.time))
     trials = read(log.drop(lost).to_csv())

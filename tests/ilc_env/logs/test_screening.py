@@ -61,8 +61,9 @@ def test_a_zero_that_ends_every_run_is_padding_even_within_the_noise():
 
 
 def test_a_sensor_that_never_follows_its_input_is_named_but_a_machine_may_rest_without_one(read):
-    with pytest.raises(ValueError, match="'y' reads one value"):
-        Fleet.fit(read(log().query("trial == 2").assign(y=3.0)), PLANT)
+    for table in (log(), log().query("trial == 2")):
+        with pytest.raises(ValueError, match="'y' reads one value"):
+            Fleet.fit(read(table.assign(y=3.0)), PLANT)
     assert not np.isnan(read(log().query("trial == 1").assign(y=0.0)).outputs).any()
 
 
@@ -135,3 +136,8 @@ def test_a_rough_input_that_hardly_changes_is_filled_from_the_run_before():
     trials = screen(Trials(["a"], list(range(6)), TIME, outputs, logged, ["y"], ["u"]), PLANT)
     assert_allclose(trials.inputs, inputs, atol=0.1)
     assert_array_equal(np.isnan(trials.outputs), lost)
+
+
+def test_a_step_just_after_the_start_is_no_bad_cell(read):
+    table = log("a").query("trial == 1").assign(y=lambda x: 1 - 0.9**x.time, ref=lambda x: 1.0 * (x.time > 1))
+    assert not np.isnan(read(table).outputs).any()

@@ -4,6 +4,7 @@ import io
 import math
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -37,6 +38,19 @@ def new_panels(count: int, xlabel: str, ylabel: str) -> tuple[Figure, list[Axes]
         axes.grid(color="0.92")
         axes.set_axisbelow(True)
     return figure, panels
+
+
+def log_axes(figure: Figure) -> list[Axis]:
+    """Return each horizontal or vertical axis of a figure that has a log scale."""
+    return [axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"]
+
+
+def thin_ticks(figure: Figure) -> None:
+    """Drop the minor ticks of log scales that have labels enough. They would take half of the time to draw."""
+    for axis in log_axes(figure):
+        low, high = axis.get_view_interval()
+        if high > 100 * low:
+            axis.minorticks_off()
 
 
 def literal(name: object) -> str:

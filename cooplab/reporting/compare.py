@@ -1,7 +1,5 @@
 """Tuning, tables and paired differences, from results alone."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -9,7 +7,7 @@ from scipy import special
 
 from cooplab.messages import unknown
 from cooplab.reporting.metrics import COSTS, RETURNS, by_metric
-from cooplab.reporting.selection import cases, labelled, last_step, size_of, swept
+from cooplab.reporting.selection import by_case, labels, last_step, size_of, swept
 
 CONFIDENCE = 0.95
 
@@ -49,9 +47,8 @@ def best(results: xr.Dataset, metric: str | None = None, tuning_seeds: int | Non
     if not 0 < n_tuning < n_seeds:
         raise ValueError(f"tuning_seeds: tuning and reporting each need a seed of their own, and there are {n_seeds}")
     tuning = last_step(results).isel(seed=slice(n_tuning)).drop_vars("step")
-    losses = xr.concat([_mean_loss(group, name) for name, group in by_metric(tuning, metric)], "learner")
-    losses = losses.sel(learner=results["learner"]) if metric is None else losses.reindex(learner=results["learner"])
-    chosen = losses.fillna(np.inf).argmin(axes)
+    losses = xr.concat([mean_loss(group, name) for name, group in by_metric(tuning, metric)], "learner")
+    chosen = losses.reindex(learner=results["learner"], fill_value=np.inf).argmin(axes)
     return results.isel(seed=slice(n_tuning, None)).isel(chosen).assign_attrs(tuning_seeds=n_tuning)
 
 
@@ -82,12 +79,7 @@ def table(results: xr.Dataset, metric: str | None = None) -> pd.DataFrame:
     0  ConsensusTD         0      4        400.0
     """
     groups = by_metric(last_step(results), metric)
-    rows = [
-        {"learner": learner, "settings": settings, **_scores(case, name)}
-        for name, group in groups
-        for learner, settings, case in cases(group)
-    ]
-    frame = pd.DataFrame(rows)
+    frame = pd.concat([_scores(by_case(group), name) for name, group in groups], ignore_index=True)
     leading = ["learner", "settings", *(name for name, _ in groups)]
     return _without_blank_columns(frame[[*leading, *frame.columns.drop(leading)]])
 
@@ -107,7 +99,10 @@ def differences(results: xr.Dataset, baseline: str | None = None, metric: str | 
     Returns
     -------
     pandas.DataFrame
-        `low` and `high` are Student's 95% interval. The `verdict` is "better", "worse", "unclear" or "diverged".
+        `low` and `high` are Student's 95% interval for the `difference`. For an error, `ratio` is the geometric mean of
+        its ratios to the baseline's, within `ratio_low` and `ratio_high`. The `verdict` is "better" or "worse" if
+        either interval shows the difference's sign, and else "unclear" or "diverged". Equal learners are told apart
+        by chance about 6 times in 100.
 
     Examples
     --------
@@ -127,16 +122,8 @@ def differences(results: xr.Dataset, baseline: str | None = None, metric: str | 
         if baseline not in names:
             raise unknown("baseline", baseline, names)
         groups = [(name, group) for name, group in groups if baseline in group["learner"]]
-    rows = [row for name, group in groups for row in _paired(group, name, baseline or leader(group, name))]
-    columns = ["learner", "settings", "baseline", "difference", "low", "high", "verdict"]
-    return _without_blank_columns(pd.DataFrame(rows, columns=columns))
-
-
-def leader(results: xr.Dataset, metric: str) -> str:
-    """Return the learner with the best mean at the last step, over any settings, and if possible with no divergence."""
-    losses = _mean_loss(last_step(results), metric).fillna(np.inf)
-    overall = losses.mean([dimension for dimension in losses.dims if dimension != "learner"])
-    return results["learner"].values.tolist()[overall.values.argmin()]
+    frames = [_paired(group, name, baseline or _leader(group, name)) for name, group in groups]
+    return _without_blank_columns(pd.concat(frames, ignore_index=True))
 
 
 def interval(scores: np.ndarray, metric: str) -> np.ndarray:
@@ -144,9 +131,9 @@ def interval(scores: np.ndarray, metric: str) -> np.ndarray:
 
     An error's interval is taken on a log scale, so that it stays positive.
     """
-    if metric in RETURNS or (scores < 0).any():
-        return _linear_interval(scores)
     with np.errstate(all="ignore"):
+        if metric in RETURNS or (scores < 0).any():
+            return _linear_interval(scores)
         mean = scores.mean(axis=0)
         factor = np.exp(_margin(scores / np.where(mean > 0, mean, 1)))
         return np.array([mean, mean / factor, mean * factor])
@@ -155,64 +142,85 @@ def interval(scores: np.ndarray, metric: str) -> np.ndarray:
 def notes(results: xr.Dataset) -> list[str]:
     """Return each different note once, with its learner's name and, in a sweep, the first settings that gave it."""
     found: dict[tuple[str, str], str] = {}
-    if "notes" in results and results["notes"].values.astype(bool).any():
-        for name, settings, case in cases(results[["notes"]]):
-            for note in case["notes"].item().splitlines():
-                found.setdefault((name, note), f"{labelled(name, settings)}: {note}")
+    if "notes" in results:
+        flat = by_case(results[["notes"]])
+        for name, label, text in zip(flat["learner"].values, labels(flat), flat["notes"].values, strict=True):
+            for note in text.splitlines():
+                found.setdefault((name, note), f"{label}: {note}")
     return list(found.values())
 
 
-def _mean_loss(results: xr.Dataset, metric: str) -> xr.DataArray:
-    """Return the mean over the seeds of a number for which less is better, and infinity after a divergence."""
+def mean_loss(results: xr.Dataset, metric: str) -> xr.DataArray:
+    """Return the mean over the seeds of a number for which less is better, and infinity if there is no sound one."""
     loss = -results[metric] if metric in RETURNS else results[metric]
-    return loss.where(~results["diverged"], np.inf).mean("seed", skipna=False)
+    return loss.where(~results["diverged"]).mean("seed", skipna=False).fillna(np.inf)
 
 
-def _scores(case: xr.Dataset, metric: str) -> dict[str, object]:
-    """Return the numbers in one row of `table`."""
-    arrays = {name: variable.values for name, variable in case.variables.items()}
-    mean, low, high = interval(np.atleast_1d(arrays[metric]), metric)
-    row = {metric: mean}
-    if "seed" in case.dims:
-        row |= {"low": low, "high": high}
-        if "diverged" in arrays:
-            row["diverged"] = arrays["diverged"].sum()
-        row["seeds"] = case.sizes["seed"]
-    return row | {name: arrays[name].item() for name in (*COSTS, "engine") if name in arrays}
+def _leader(last: xr.Dataset, metric: str) -> str:
+    """Return the learner with the best mean over any settings, and if possible with no divergence."""
+    losses = mean_loss(last, metric).mean(swept(last, "problem.", "learners."))
+    return losses.idxmin("learner").item()
 
 
-def _paired(results: xr.Dataset, metric: str, baseline: str) -> Iterator[tuple[object, ...]]:
-    """Yield the rows of `differences`: each case against the baseline's cases on the same problem."""
-    results = results[[metric, "diverged"]]
-    common_axes = swept(results, "problem.", "learners.*.")
-    for name, settings, case in cases(results.drop_sel(learner=baseline)):
-        point = {axis: case[axis].item() for axis in common_axes}
-        rivals = results.sel({"learner": [baseline], **point}).drop_vars(point)
-        for _, rival_settings, rival in cases(rivals):
-            with np.errstate(all="ignore"):
-                mean, low, high = _linear_interval(case[metric].values - rival[metric].values)
-            if case["diverged"].values.any() or rival["diverged"].values.any():
-                verdict = "diverged"
-            elif low > 0 or high < 0:
-                verdict = "better" if (mean > 0) == (metric in RETURNS) else "worse"
-            else:
-                verdict = "unclear"
-            yield name, settings, labelled(baseline, rival_settings), mean, low, high, verdict
+def _scores(flat: xr.Dataset, metric: str) -> pd.DataFrame:
+    """Return the rows of `table` for some cases."""
+    mean, low, high = interval(np.atleast_2d(flat[metric].values.T), metric)
+    columns = {"learner": flat["learner"], "settings": flat["settings"], metric: mean}
+    if "seed" in flat.dims:
+        columns |= {"low": low, "high": high}
+        if "diverged" in flat:
+            columns["diverged"] = flat["diverged"].sum("seed")
+        columns["seeds"] = flat.sizes["seed"]
+    return pd.DataFrame(columns | {name: flat[name].values for name in (*COSTS, "engine") if name in flat})
+
+
+def _paired(last: xr.Dataset, metric: str, baseline: str) -> pd.DataFrame:
+    """Return the rows of `differences`: each case against the baseline's cases on the same problem."""
+    common = swept(last, "problem.", "learners.*.")
+    flat = by_case(last[[metric, "diverged"]])
+    rivals = by_case(last[[metric, "diverged"]].sel(learner=[baseline]), unsaid=common)
+    left, right = (
+        pd.DataFrame({"place": part["case"], "all": 0, **{axis: part[axis] for axis in common}})
+        for part in (flat, rivals)
+    )
+    pairs = left[flat["learner"].values != baseline].merge(right, on=["all", *common])
+    ours, theirs = flat.isel(case=pairs["place_x"].values), rivals.isel(case=pairs["place_y"].values)
+
+    scores, rival_scores = ours[metric].values.T, theirs[metric].values.T
+    with np.errstate(all="ignore"):
+        mean, low, high = _linear_interval(scores - rival_scores)
+        # Errors scatter in proportion to their size, so with few seeds only their ratio shows even a huge gap.
+        log_ratios = np.nan * scores if metric in RETURNS else np.log(scores) - np.log(rival_scores)
+        ratio, ratio_low, ratio_high = np.exp(_linear_interval(log_ratios))
+    is_clear = np.where(mean > 0, (low > 0) | (ratio_low > 1), (high < 0) | (ratio_high < 1))
+    is_better = (mean > 0) == (metric in RETURNS)
+    diverged = (ours["diverged"].values | theirs["diverged"].values).any(axis=1)
+    return pd.DataFrame(
+        {
+            "learner": ours["learner"],
+            "settings": ours["settings"],
+            "baseline": labels(theirs),
+            "difference": mean,
+            "low": low,
+            "high": high,
+            "ratio": ratio,
+            "ratio_low": ratio_low,
+            "ratio_high": ratio_high,
+            "verdict": np.select([diverged, ~is_clear, is_better], ["diverged", "unclear", "better"], "worse"),
+        }
+    )
 
 
 def _linear_interval(values: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        mean, margin = values.mean(axis=0), _margin(values)
-        return np.array([mean, mean - margin, mean + margin])
+    mean, margin = values.mean(axis=0), _margin(values)
+    return np.array([mean, mean - margin, mean + margin])
 
 
 def _margin(values: np.ndarray) -> np.ndarray:
-    """Return half the width of Student's interval for the mean over the first axis."""
-    count = len(values)
-    if count < 2:
-        return np.full(values.shape[1:], np.nan)
-    standard_error = values.std(axis=0, ddof=1) / np.sqrt(count)
-    return special.stdtrit(count - 1, (1 + CONFIDENCE) / 2) * standard_error
+    """Return half the width of Student's interval for the mean over the first axis. For one value it is NaN."""
+    freedom = len(values) - 1
+    standard_error = values.std(axis=0) / np.sqrt(freedom)
+    return special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * standard_error
 
 
 def _without_blank_columns(frame: pd.DataFrame) -> pd.DataFrame:

@@ -14,10 +14,20 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from cooplab.messages import unknown
-from cooplab.reporting.canvas import COLOURS, literal, new_axes, new_panels
+from cooplab.reporting.canvas import COLOURS, literal, new_axes, new_panels, thin_ticks
 from cooplab.reporting.compare import interval
 from cooplab.reporting.metrics import RETURNS, by_metric, in_words, unit_of
-from cooplab.reporting.selection import cases, keeping, labelled, last_step, owners_of, problems, swept
+from cooplab.reporting.selection import (
+    by_case,
+    cases,
+    keeping,
+    labels,
+    last_step,
+    n_problems,
+    owners_of,
+    problems,
+    swept,
+)
 
 MAX_LINES, MAX_PANELS, MAX_DRAWN_AGENTS = 24, 12, 300
 GREY = "0.3"  # of the legend's entries that explain a mark, and stand for no learner
@@ -69,7 +79,7 @@ def plot(
     if not is_drawable(results, against):
         raise ValueError(f"results: more than {MAX_LINES} curves or {MAX_PANELS} panels; narrow them with best or .sel")
 
-    contents = list(itertools.product(by_metric(results, metric), problems(_along(results, against))))
+    contents = list(itertools.product(by_metric(results, metric), problems(_along(results, against), MAX_PANELS)))
     panels = new_panels(len(contents), "", "")[1] if ax is None else np.ravel(np.array(ax)).tolist()
     if len(panels) != len(contents):
         raise ValueError(f"ax: these results need {len(contents)} axes, and got {len(panels)}; or select with .sel")
@@ -88,10 +98,9 @@ def plot(
 
 def is_drawable(results: xr.Dataset, against: str = "step") -> bool:
     """Return whether `plot` would have few enough panels and curves to read."""
-    parts = list(itertools.islice(problems(_along(results, against)), MAX_PANELS + 1))
-    _, first = parts[0]
-    lines = list(itertools.islice(cases(first), MAX_LINES + 1))
-    return len(parts) <= MAX_PANELS and len(lines) <= MAX_LINES
+    along = _along(results, against)
+    _, first = next(problems(along, 1))
+    return n_problems(along) <= MAX_PANELS and by_case(first).sizes["case"] <= MAX_LINES
 
 
 def performance_index(results: xr.Dataset, baseline: str) -> Figure:
@@ -170,10 +179,10 @@ def _along(results: xr.Dataset, against: str) -> xr.Dataset:
 def _curves(results: xr.Dataset) -> Iterator[Curve]:
     found = list(cases(results))
     one_each = len(found) == keeping(results, "learner").sizes["learner"]
-    for place, (name, settings, case) in enumerate(found):
+    for place, case in enumerate(found):
         line, colour = divmod(place, len(COLOURS))
         style = {"color": COLOURS[colour], "linestyle": ("-", "-.", ":")[line % 3]}
-        yield literal(name if one_each else labelled(name, settings)), case, style
+        yield literal(case["learner"].item() if one_each else labels(case)[0]), case, style
 
 
 def _draw_progress(axes: Axes, curves: list[Curve], metric: str, against: str) -> None:
@@ -244,13 +253,14 @@ def _with_legend(panels: Sequence[Axes], is_ours: bool = True) -> Figure:
         for line in axes.lines
         if not (label := str(line.get_label())).startswith("_")
     }
-    labels = sorted(labelled_lines, key=lambda label: labelled_lines[label].get_color() == GREY)
-    lines = [labelled_lines[label] for label in labels]
+    names = sorted(labelled_lines, key=lambda label: labelled_lines[label].get_color() == GREY)
+    lines = [labelled_lines[label] for label in names]
     if not is_ours:
-        panels[-1].legend(lines, labels, frameon=False, fontsize=9)
+        panels[-1].legend(lines, names, frameon=False, fontsize=9)
         return figure
+    thin_ticks(figure)
     characters_across = int(13.5 * figure.get_figwidth())
-    columns = max(1, characters_across // (max(map(len, labels)) + 7))
-    figure.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
-    figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(labels) / columns))
+    columns = max(1, characters_across // (max(map(len, names)) + 7))
+    figure.legend(lines, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(names) / columns))
     return figure

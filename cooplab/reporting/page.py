@@ -11,9 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from cooplab.reporting.canvas import new_axes
-
-__all__ = ["Section", "new_axes", "render"]
+from cooplab.reporting.canvas import log_axes, thin_ticks
 
 
 @dataclass(frozen=True)
@@ -35,12 +33,11 @@ def render(title: str, sections: Sequence[Section], summary: str = "") -> str:
 
 
 def _data_url(figure: Figure) -> str:
-    for axes in figure.axes:
-        for axis in (axes.xaxis, axes.yaxis):
-            if axis.get_scale() == "log":
-                # Typesetting powers of ten would take a quarter of a page's time.
-                axis.set_major_formatter("{x:g}")
-                axis.set_minor_formatter(LogFormatter())
+    thin_ticks(figure)
+    for axis in log_axes(figure):
+        # Typesetting powers of ten would take a quarter of a page's time.
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(LogFormatter())
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from cooplab.reporting import compare, figures, summary
 from cooplab.reporting.metrics import COSTS, MEANINGS, by_metric, in_words, metrics_in
 from cooplab.reporting.page import Section, render
-from cooplab.reporting.selection import cases, labelled, last_step, problems, swept
+from cooplab.reporting.selection import by_case, cases, keeping, labels, last_step, problems, swept
 from learners.storage import atomic
 
 MAX_PROBLEMS = 4  # of a sweep, that get figures of their own
@@ -65,7 +64,7 @@ def _sections(results: xr.Dataset, title: str) -> Iterator[Section]:
     yield Section(title, text, warnings, [summary.for_reading(compare.table(shown))], drawn)
 
     if summary.can_be_paired(shown):
-        text = ["Each learner's score minus the best one's, paired seed by seed, with Student's interval."]
+        text = ["Each learner against the best one, seed by seed. The ratio is a geometric mean."]
         yield Section(f"{title}: paired differences", text, (), [summary.for_reading(compare.differences(shown))])
     yield Section(f"{title}: every metric", ["Means over the seeds, at the end."], (), [_all_means(shown)])
     if swept(results, "learners."):
@@ -82,19 +81,14 @@ def _meaning(results: xr.Dataset, metric: str) -> str:
 
 
 def _all_means(shown: xr.Dataset) -> pd.DataFrame:
-    metrics = metrics_in(shown)
-    rows = [
-        {"learner": labelled(name, settings), **{metric: case[metric].values.mean() for metric in metrics}}
-        for name, settings, case in cases(last_step(shown[metrics]))
-    ]
-    return pd.DataFrame(rows).rename(columns=in_words)
+    last = keeping(last_step(shown[metrics_in(shown)]), "seed")
+    flat = by_case(last.mean("seed", skipna=False))
+    return summary.for_reading(pd.DataFrame({"learner": labels(flat), **flat.data_vars}))
 
 
 def _on_some_problems(results: xr.Dataset, draw: Callable[[xr.Dataset], Iterator[Captioned]]) -> Iterator[Captioned]:
     """Draw figures for a few problems of a sweep, spread from its first to its last."""
-    parts = list(problems(results))
-    for place in np.unique(np.linspace(0, len(parts) - 1, MAX_PROBLEMS).round().astype(int)):
-        settings, part = parts[place]
+    for settings, part in problems(results, MAX_PROBLEMS):
         for figure, caption in draw(part):
             yield figure, f"With {settings}. {caption}" if settings else caption
 
@@ -127,10 +121,9 @@ def communication(results: xr.Dataset) -> str | None:
 
 def _agents(shown: xr.Dataset) -> Iterator[Captioned]:
     if "trajectory" in shown and "target" in shown and "seed" in shown.dims:
-        talking = (
-            (name, case) for name, _, case in cases(shown) if case["floats_sent"].any() and not case["diverged"][0]
-        )
-        for name, case in itertools.islice(talking, MAX_AGREEMENTS):
+        talking = (case for case in cases(shown) if case["floats_sent"].any() and not case["diverged"][0])
+        for case in itertools.islice(talking, MAX_AGREEMENTS):
+            name = case["learner"].item()
             yield figures.agreement(case), f"{name}: each line is one agent's estimate, in the first seed."
     if "links" in shown and shown["links"].size and shown["links"].max() < figures.MAX_DRAWN_AGENTS:
         attackers = " The agents in orange are Byzantine." if "byzantine" in shown else ""

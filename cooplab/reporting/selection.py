@@ -1,7 +1,8 @@
 """Walks over the learners and the swept settings of some results, and names each."""
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import xarray as xr
@@ -34,38 +35,66 @@ def keeping(results: xr.Dataset, dimension: str) -> xr.Dataset:
     return results if dimension in results.dims else results.expand_dims(dimension)
 
 
-def cases(results: xr.Dataset) -> Iterator[tuple[str, str, xr.Dataset]]:
-    """Yield each learner's name, its settings in words, and its results, once for each point that matters to it."""
+def by_case(results: xr.Dataset, unsaid: Collection[str] = ()) -> xr.Dataset:
+    """Return the results along a first dimension "case": each learner, once for each point that matters to it.
+
+    The coordinate `settings` has that point in words, but for the keys that are to stay `unsaid`.
+    """
     results = keeping(results, "learner")
     axes = swept(results, "problem.", "learners.")
-    for place, name in enumerate(results["learner"].values.tolist()):
-        owners = owners_of(name)
-        keys = [str(key) for key in results.coords if str(key).startswith(owners)]
+    points: list[tuple[int, ...]] = []
+    for place, name in enumerate(results["learner"].values):
         # Along another learner's axis the results only repeat.
-        ranges = [range(results.sizes[axis] if axis.startswith(owners) else 1) for axis in axes]
-        for point in itertools.product(*ranges):
-            case = results.isel(dict(zip(axes, point, strict=True), learner=place))
-            yield name, _in_words(case, keys), case
+        ranges = [range(results.sizes[axis] if axis.startswith(owners_of(name)) else 1) for axis in axes]
+        points += itertools.product([place], *ranges)
+    places = [xr.Variable("case", column) for column in np.transpose(points)]
+    flat = results.isel(dict(zip(["learner", *axes], places, strict=True))).transpose("case", ...)
+
+    keys = [key for key in map(str, flat.coords) if key.startswith(("problem.", "learners.")) and key not in unsaid]
+    columns = [np.broadcast_to(flat[key], len(points)).tolist() for key in keys]
+    settings = [
+        _in_words({key: value for key, value in zip(keys, values, strict=True) if key.startswith(owners_of(name))})
+        for name, *values in zip(flat["learner"].values, *columns, strict=True)
+    ]
+    return flat.assign_coords(settings=("case", settings))
 
 
-def problems(results: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
-    """Yield the settings of each swept problem in words, and its results."""
+def cases(results: xr.Dataset) -> Iterator[xr.Dataset]:
+    """Yield the results of each case."""
+    flat = by_case(results)
+    return (flat.isel(case=place) for place in range(flat.sizes["case"]))
+
+
+def labels(flat: xr.Dataset) -> list[str]:
+    """Return each case's learner, with its settings if it has any."""
+    pairs = zip(flat["learner"].values.flat, flat["settings"].values.flat, strict=True)
+    return [labelled(name, settings) for name, settings in pairs]
+
+
+def n_problems(results: xr.Dataset) -> int:
+    """Return how many problems were swept."""
+    return math.prod(results.sizes[axis] for axis in swept(results, "problem."))
+
+
+def problems(results: xr.Dataset, most: int) -> Iterator[tuple[str, xr.Dataset]]:
+    """Yield the settings in words, and the results, of at most so many problems, spread from the first to the last."""
     axes = swept(results, "problem.")
-    for point in np.ndindex(*(results.sizes[axis] for axis in axes)):
-        part = results.isel(dict(zip(axes, point, strict=True)))
-        yield _in_words(part, axes), part.drop_vars(axes)
+    shape = [results.sizes[axis] for axis in axes]
+    for place in np.unique(np.linspace(0, n_problems(results) - 1, most).round().astype(int)):
+        part = results.isel(dict(zip(axes, np.unravel_index(place, shape), strict=True)))
+        yield _in_words({axis: part[axis].item() for axis in axes}), part.drop_vars(axes)
 
 
 def labelled(name: str, settings: str) -> str:
     """Return a learner's name, with its settings if it has any."""
-    return f"{name} ({settings})" if settings else name
+    return f"{name} ({settings})" if settings else str(name)
 
 
-def _in_words(case: xr.Dataset, keys: list[str]) -> str:
-    return ", ".join(f"{_short_key(key, keys)}={_short_value(case.variables[key].values.item())}" for key in keys)
+def _in_words(point: Mapping[str, object]) -> str:
+    return ", ".join(f"{_short_key(key, point)}={_short_value(value)}" for key, value in point.items())
 
 
-def _short_key(key: str, keys: list[str]) -> str:
+def _short_key(key: str, keys: Collection[str]) -> str:
     """Return the shortest end of a dotted key that no other key has."""
     for cut in range(key.count("."), 0, -1):
         tail = key.split(".", cut)[-1]

@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from cooplab.reporting import compare
 from cooplab.reporting.metrics import COSTS, RETURNS, by_metric, in_words, unit_of
-from cooplab.reporting.selection import cases, keeping, labelled, last_step, problems, size_of, swept
+from cooplab.reporting.selection import by_case, keeping, labelled, labels, last_step, n_problems, size_of, swept
 
 MAX_NAMES = 4  # in one list, within a sentence
+HEADINGS = {"diverged": "diverged seeds", "low": "95% interval", "ratio_low": "its 95% interval"}
 
 
 def tuned(results: xr.Dataset) -> xr.Dataset:
@@ -46,24 +48,27 @@ def warnings(results: xr.Dataset) -> list[str]:
     """Return the notes on the tuned learners, and one on any other settings that diverged."""
     found = compare.notes(tuned(results))
     if swept(results, "learners.") and results["diverged"].any():
-        everything = cases(results[["diverged"]])
-        diverged = [labelled(name, settings) for name, settings, case in everything if case["diverged"].any()]
+        flat = by_case(results[["diverged"]])
+        diverged = labels(flat.isel(case=keeping(flat, "seed")["diverged"].any("seed")))
         found.append(f"{_counted(len(diverged), 'swept setting')} diverged: {_listed(diverged)}")
     return found
 
 
 def for_reading(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table with plain headings, three digits, a labelled interval, and no column that says nothing."""
-    shown = table.drop(columns=["low", "high", "seeds", "engine"], errors="ignore")
-    shown = shown.map(lambda cell: float(f"{cell:.3g}") if isinstance(cell, float) else cell)
-    if "low" in table and table["low"].notna().any():
-        ends = zip(table["low"], table["high"], strict=True)
-        intervals = ["–" if pd.isna(low) else f"{low:.3g} to {high:.3g}" for low, high in ends]
-        shown.insert(list(table).index("low"), f"{compare.CONFIDENCE:.0%} interval", intervals)
-    silent = [name for name in ("diverged", *COSTS) if name in shown and not shown[name].any()]
-    if "bits_sent" in shown and "floats_sent" in shown and shown["bits_sent"].count() >= shown["floats_sent"].count():
+    """Return a table as text: plain headings, three digits, labelled intervals, and no column that says nothing."""
+    silent = ["seeds", "engine", *(name for name in ("diverged", *COSTS) if name in table and not table[name].any())]
+    if "bits_sent" in table and "floats_sent" in table and table["bits_sent"].count() >= table["floats_sent"].count():
         silent.append("floats_sent")  # the bits say more
-    return shown.drop(columns=silent).rename(columns={"diverged": "diverged seeds"}).rename(columns=in_words)
+    shown = table.drop(columns=silent, errors="ignore").dropna(axis="columns", how="all")
+    shown = shown.map(_as_text, na_action="ignore")
+    for low, high in (("low", "high"), ("ratio_low", "ratio_high")):
+        if low in shown and high in shown:
+            shown[low] += " to " + shown.pop(high)
+    return shown.fillna("–").rename(columns=HEADINGS).rename(columns=in_words)
+
+
+def _as_text(cell: object) -> str:
+    return f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell)  # 4140, and not 4.14e+03
 
 
 def _leader_and_rivals(last: xr.Dataset, metric: str) -> str:
@@ -81,34 +86,35 @@ def _leader_and_rivals(last: xr.Dataset, metric: str) -> str:
     if last.sizes["seed"] == 1:
         return f"{text}, but one seed cannot show whether that is chance"
     pairs = compare.differences(last, row["learner"], metric)
-    rivals = pairs["learner"].map(_quoted).groupby(pairs["verdict"]).agg(list)
-    if list(rivals.index) == ["worse"] and len(pairs) > 1:
-        return f"{text}; it is clearly ahead of all the others"
+    rivals = pairs["learner"].map(_quoted).groupby(pairs["verdict"]).agg(list).map(_listed)
+    if len(pairs) > 1 and (pairs["verdict"] == "worse").all():
+        rivals["worse"] = "all the others"
     clauses = {
         "worse": "it is clearly ahead of {}",
         "unclear": "these seeds do not confirm its lead over {}",
         "diverged": "{} diverged",
     }
-    said = [clause.format(_listed(rivals[verdict])) for verdict, clause in clauses.items() if verdict in rivals]
+    said = [clause.format(rivals[verdict]) for verdict, clause in clauses.items() if verdict in rivals]
     return "; ".join([text, *said])
 
 
 def _leaders(last: xr.Dataset, metric: str) -> str:
     """Count the problems of a sweep on which each learner is best."""
-    parts = [part for _, part in problems(last[[metric, "diverged"]])]
-    sound = [part for part in parts if not part["diverged"].any("seed").all()]
-    if not sound:
+    losses = compare.mean_loss(last, metric).min(swept(last, "learners.")).transpose("learner", ...).values
+    leaders = last["learner"].values[losses.argmin(axis=0)][np.isfinite(losses).any(axis=0)]  # where any is sound
+    failed = n_problems(last) - len(leaders)
+    if not len(leaders):
         return "every learner has diverged on every problem"
     if last.sizes["learner"] == 1:
         means = compare.table(last, metric).query("diverged == 0")[metric]
         extent = f"runs from {means.min():.3g} to {means.max():.3g}"
         name = _quoted(last["learner"].item())
-        text = f"the {in_words(metric)} of {name} {extent} over {_counted(len(sound), 'problem')}"
+        text = f"the {in_words(metric)} of {name} {extent} over {_counted(len(leaders), 'problem')}"
     else:
-        (first, most), *others = Counter(_quoted(compare.leader(part, metric)) for part in sound).most_common()
-        text = f"{first} has the {_superlative(metric)} on {most} of {_counted(len(parts), 'problem')}"
+        (first, most), *others = Counter(map(_quoted, leaders)).most_common()
+        text = f"{first} has the {_superlative(metric)} on {most} of {_counted(n_problems(last), 'problem')}"
         text = _listed([text, *(f"{name} on {wins}" for name, wins in others)])
-    return text if len(sound) == len(parts) else f"{text}; on the other {len(parts) - len(sound)} all runs diverged"
+    return f"{text}; on the other {failed} all runs diverged" if failed else text
 
 
 def _superlative(metric: str) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import pandas as pd
 import xarray as xr
 from rich import box
 from rich.console import Console
@@ -21,7 +20,7 @@ def show(results: xr.Dataset) -> None:
     for name in frame:
         table.add_column(name, justify="left" if name in ("learner", "settings") else "right", overflow="fold")
     for row in frame.itertuples(index=False):
-        table.add_row(*map(_cell, row))
+        table.add_row(*row)
 
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
@@ -39,9 +38,3 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task(description, total=None)
         yield lambda done, total: progress.update(bar, completed=done, total=total)
-
-
-def _cell(value: object) -> str:
-    if pd.isna(value):
-        return "–"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)

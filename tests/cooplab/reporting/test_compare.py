@@ -41,6 +41,25 @@ def test_differences_are_students_paired_interval():
     assert [row["low"], row["high"]] == pytest.approx(stats.ttest_rel(b, a).confidence_interval())
 
 
+def test_a_huge_gap_between_scattered_errors_is_clear_by_their_ratio():
+    a, b = np.array([1.0, 4, 0.5, 2]), np.array([200.0, 6000, 300, 900])
+    row = cooplab.differences(made_up([[a] * 3, [b] * 3]).isel({KEY: 0}, drop=True)).iloc[0]
+    assert row["low"] < 0 < row["high"]
+    assert row["verdict"] == "worse"
+    assert row["ratio"] == pytest.approx(stats.gmean(b / a))
+    ends = stats.ttest_rel(np.log(b), np.log(a)).confidence_interval()
+    assert [row["ratio_low"], row["ratio_high"]] == pytest.approx(np.exp(ends))
+
+
+def test_equal_learners_are_seldom_told_apart():
+    errors = np.random.default_rng(0).chisquare(4, (2, 4000, 4, 1))
+    results = xr.Dataset({"value_error": (("learner", "problem.n", "seed", "step"), errors)}, {"learner": ["a", "b"]})
+    results = results.assign(diverged=results["value_error"][..., 0] < 0).assign_coords({"problem.n": range(4000)})
+    verdicts = cooplab.differences(results, baseline="a")["verdict"]
+    assert len(verdicts) == 4000
+    assert (verdicts != "unclear").mean() < 0.06 + 3 * np.sqrt(0.06 * 0.94 / 4000)
+
+
 def test_differences_name_the_baselines_own_settings():
     results = made_up([[[3, 3, 0, 0], [2, 2, 9, 8], [4, 4, 0, 0]], [[5, 5, 6, 7]] * 3])
     row = cooplab.differences(cooplab.best(results), baseline="a").iloc[0]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import gymnasium
 
-from cooplab.fleet.plant_file import plant_from_table
 from cooplab.messages import unknown
 from cooplab.studies.datafiles import read_arrays
 from cooplab.studies.networks import network_from
@@ -59,6 +58,8 @@ def learner_from(where: str, table: object, plugins: Plugins) -> object:
 
 
 def _fleet(arguments: Table, folder: Path) -> Fleet:
+    from cooplab.fleet.plant_file import plant_from_table  # scipy.signal takes half a second to import
+
     if "plant" in arguments:
         arguments["plant"] = plant_from_table(arguments["plant"], folder)
     if "real_plants" in arguments:

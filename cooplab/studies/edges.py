@@ -138,7 +138,7 @@ def _other_layout(table: list[list[str]], top: Line) -> str | None:
         return "seems to have a link in each column"
     if height > 2 and width > 2 and columns[0] in (list(range(height)), list(range(1, height + 1))):
         weighted = any(word in WEIGHTS for word in top.words[2:3])
-        if not weighted and None not in columns[2] and len(set(columns[2])) > 1:
+        if not weighted and None not in columns[2] and (len(set(columns[2])) > 1 or not top.cells[0]):
             return "has a first column that may be a node, or may count the rows"
     if top == (1, ["0", "1"], ",") and entries[0] == 1 and max(entries.values()) > 2:
         return "starts with 0,1, which may be a link, or the heading that pandas writes"

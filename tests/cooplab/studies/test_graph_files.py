@@ -62,6 +62,7 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         (",0,1\n,1,2", "line 1"),
         ("0 1 2 3\n1 2 3 4", "a link in each column"),
         ("link,node_a,node_b\n1,0,1\n2,0,2\n3,1,2\n4,2,3", "may count the rows"),
+        (",u,v\n0,1,0\n1,2,0\n2,3,0\n3,4,0", "may count the rows"),
         ("0,1\n1,2\n2,3\n3,1", "heading that pandas writes"),
     ],
 )
@@ -73,7 +74,7 @@ def test_doubtful_edge_lists_are_refused(tmp_path, content, message):
 
 @pytest.mark.parametrize(
     "content",
-    ["i,j,weight\n0,1,2\n1,2,3\n2,0,5", ",next,delay\n0,1,5\n1,2,5\n2,0,5", "#NOTE! links\na b\nb c #OK?\nc a"],
+    ["i,j,weight\n0,1,2\n1,2,3\n2,0,5", ",next,weight\n0,1,5\n1,2,5\n2,0,5", "#NOTE! links\na b\nb c #OK?\nc a"],
 )
 def test_weights_and_comments_leave_a_ring_a_ring(tmp_path, content):
     (tmp_path / "edges").write_text(content)

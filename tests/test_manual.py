@@ -59,6 +59,18 @@ def test_the_demo(command):
     assert page.count('<img src="data:') == page.count("src=") == 8
 
 
+def anchors(page):
+    """The ids that GitHub and MyST give to a page's headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))]
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    broken = []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []

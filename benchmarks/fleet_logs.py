@@ -56,7 +56,7 @@ def learning_log(horizon):
 
 def seconds(work, *arguments, **options):
     times = []
-    for _ in range(2):
+    for _ in range(3):
         start = time.process_time()
         with contextlib.redirect_stdout(io.StringIO()):
             work(*arguments, **options)

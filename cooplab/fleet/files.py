@@ -27,7 +27,7 @@ def write_results(analysis: Analysis, folder: Path) -> None:
     """Write the estimates, the report and the next inputs in place of the older ones: all of them, or none."""
     trials, team = analysis.trials, analysis.learned.team
     time = _cells(trials.time.round(DIGITS), trials, DIGITS)
-    names = [name for name in map(spreadsheet_text, trials.agents) for _ in time]
+    names = [cell for name in trials.agents for cell in [_text_cell(name, trials)] * len(time)]
     estimates = {"agent": names, trials.time_name: time * len(trials.agents)}
     signals = (signal.reshape(len(names), -1).T for signal in (team.estimate, team.uncertainty))
     for name, estimate, deviation in zip(trials.output_names, *signals, strict=True):
@@ -64,9 +64,14 @@ def _cells(numbers: np.ndarray, log: Trials, digits: int | None = None) -> list[
     return text.replace(".", log.decimal).split("\n")
 
 
+def _text_cell(text: str, log: Trials) -> str:
+    """Return a name as a cell that stays text, in quotes where it needs them."""
+    line = io.StringIO()
+    csv.writer(line, delimiter=log.separator).writerow([spreadsheet_text(text)])
+    return line.getvalue().removesuffix("\r\n")
+
+
 def _csv(columns: Mapping[str, Sequence[str]], log: Trials) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=log.separator, lineterminator="\n")
-    writer.writerow(map(spreadsheet_text, columns))
-    writer.writerows(zip(*columns.values(), strict=True))
-    return text.getvalue().encode()
+    header = log.separator.join(_text_cell(name, log) for name in columns)
+    rows = map(log.separator.join, zip(*columns.values(), strict=True))
+    return "\n".join([header, *rows, ""]).encode()

@@ -67,9 +67,10 @@ def sample_numbers(times: np.ndarray, run: np.ndarray, n_trials: int) -> tuple[n
         span = f"from {origin * period:g} to {(origin + last) * period:g}"
         raise OffClock(rows[outside.argmax()], f"most runs go {span}; start each run's clock at the same moment")
     usual = np.quantile(delays + lengths, 0.5, method="lower")
-    resumed = (samples > usual) & (np.diff(samples, prepend=0) > max(usual / 4, LEAST_PAUSE))
-    if np.any(resumed[1:] & (np.diff(run) == 0)):
-        row = rows[1 + np.argmax(resumed[1:] & (np.diff(run) == 0))]
+    late = np.flatnonzero(samples > usual)
+    resumed = late[(run[late] == run[late - 1]) & (samples[late] - samples[late - 1] > max(usual / 4, LEAST_PAUSE))]
+    if len(resumed):
+        row = rows[resumed[0]]
         raise OffClock(row, "it follows a pause, after most runs have ended; give each run a trial number of its own")
 
     by_row = np.empty(len(order), dtype=int)

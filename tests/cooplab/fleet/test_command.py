@@ -216,13 +216,13 @@ def test_a_log_or_any_other_foreign_file_is_never_overwritten(run, folder, name)
 
 
 def test_names_stay_text(folder):
-    names = ["=1+1", "<b>bold</b>", "../up", "007", "Press", "press", "$x^$", "MAR1", "TRUE"]
+    names = ["=1+1", "<b>bold</b>", "../up", "007", "Press", "press", "$x^$", "MAR1", "TRUE", 'a, "b"']
     learning_log(names=names)[0].rename(columns={"y": "$\\y$<i>"}).to_csv("log.csv", index=False)
     fleet("log.csv", plant=folder / "plant.toml", out=folder / "out")
     page = (folder / "out/report.html").read_text("utf-8")
     assert "&lt;b&gt;bold" in page and "<b>" not in page and "<i>" not in page
     assert page.count("<img") == 5
-    assert {"'=1+1", "'007", "'MAR1", "'TRUE", "Press"} < set(pd.read_csv("out/estimates.csv").agent)
+    assert {"'=1+1", "'007", "'MAR1", "'TRUE", "Press", 'a, "b"'} < set(pd.read_csv("out/estimates.csv").agent)
     assert len({path.name.casefold() for path in folder.glob("out/next_input_*")}) == len(names)
 
 

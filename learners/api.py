@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 
 
 class LearnerWarning(UserWarning):
-    """A learner ran, but its result needs a second look: it diverged, stopped short, or its assumptions failed."""
+    """A learner ran, but its result needs a second look: it diverged, stopped short, or its assumptions failed.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=LearnerWarning):
+    ...     warnings.warn("The run was too short.", LearnerWarning)
+    """
 
 
 @runtime_checkable
@@ -52,7 +59,15 @@ class Team(Protocol):
         terminations: Mapping[str, bool],
         truncations: Mapping[str, bool],
     ) -> None:
-        """Learn from one step of the environment. A truncation bootstraps; a termination does not."""
+        """Learn from one step of the environment.
+
+        Parameters
+        ----------
+        observations, actions : dict by agent
+            What `act` was given, and what it returned.
+        rewards, next_observations, terminations, truncations : dict by agent
+            What the environment's `step` returned. A truncation bootstraps; a termination does not.
+        """
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write all that `load` needs to carry on bit for bit."""

@@ -29,7 +29,17 @@ CHECKS = {
 
 
 class CheckFailed(Failure, AssertionError):
-    """A learner failed one of `check`'s checks. The message names the check, the cause and the remedy."""
+    """A learner failed one of `check`'s checks. The message names the check, the cause and the remedy.
+
+    Examples
+    --------
+    >>> import learners
+    >>> try:
+    ...     check(learners.TDLearner())
+    ... except CheckFailed as failure:
+    ...     print(str(failure).partition(":")[0])
+    TDLearner failed the check of shapes
+    """
 
 
 def check(learner: Learner, problem: Problem | Fleet | Task | None = None) -> None:

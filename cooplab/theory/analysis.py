@@ -29,6 +29,13 @@ class Analysis:
         The slowest decay, for each unit of the steps' sum, as in the ODE. It is negative where the mean is unstable.
     bias : float
         The value error of the mean's equilibrium, at the end of a round. It is infinite where the mean is unstable.
+
+    Examples
+    --------
+    >>> import learners
+    >>> problem = Problem.from_chain([[1.0]], [[1.0]], [[1.0]], 0.9, [[0]])
+    >>> analyze(problem, learners.CentralizedTD(step_size=30)).bias
+    inf
     """
 
     step_size: float

@@ -9,6 +9,7 @@ from learners.rules.inputs import FIRST, PEERS, Input
 from learners.rules.tape import BILINEAR, COMPARISONS, OPERATIONS, Tape
 
 FLOAT_BITS = 64
+VARIABLES = ("own", *PEERS)  # the sources that give the rule's own variables
 # How an operation's unit follows from its arguments', as powers of each.
 _POWERS = {
     **dict.fromkeys(BILINEAR, (1, 1)),
@@ -45,8 +46,8 @@ def output_bits(tape: Tape, n_features: int) -> list[int]:
 def find_traces(tape: Tape) -> set[str]:
     """Return the variables that belong to one episode: those that the rule reads, except when `sample.first`."""
     read_at_start = set().union(*_dependencies(tape, at_start=True))
-    return {wanted.name for wanted in tape.inputs("own", *PEERS)} - {
-        wanted.name for wanted in read_at_start if wanted.source in ("own", *PEERS)
+    return {wanted.name for wanted in tape.inputs(*VARIABLES)} - {
+        wanted.name for wanted in read_at_start if wanted.source in VARIABLES
     }
 
 
@@ -55,7 +56,7 @@ def find_separated(tape: Tape, names: Sequence[str]) -> set[str]:
     reached = dict(zip(names, _dependencies(tape), strict=True))
     for _ in names:  # follow chains of variables, which are no longer than this
         for name, inputs in reached.items():
-            reached[name] = inputs.union(*(reached[each.name] for each in inputs if each.source in ("own", *PEERS)))
+            reached[name] = inputs.union(*(reached[each.name] for each in inputs if each.source in VARIABLES))
     sent = {wanted.name for wanted in tape.inputs(*PEERS)}
     found = set()
     for name, inputs in reached.items():
@@ -79,7 +80,7 @@ def is_scale_free(tape: Tape, names: Sequence[str]) -> bool:
     for own, (op, _, indices, key) in zip(power, tape.nodes, strict=False):
         args = power[list(indices)]
         if op == "input":
-            is_variable = key.source in ("own", *PEERS)
+            is_variable = key.source in VARIABLES
             zeros.append(
                 own - (power[tape.outputs[names.index(key.name)]] if is_variable else of_input.get(key.label, 0))
             )

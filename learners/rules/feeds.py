@@ -47,19 +47,12 @@ def centralized_feeds(rule: Rule, feeds: Feeds) -> Feeds:
     return feeds
 
 
-def setting_feeds(rule: Rule, steps: np.ndarray) -> Feeds:
-    """Return the feeds of the schedules and of the per-agent settings."""
-    return {
-        **{f"schedule.{name}": values[None, :, None, None] for name, values in rule.timed(steps).items()},
-        **{f"per_agent.{name}": values[None, None, :, None] for name, values in rule.per_agent.items()},
-    }
-
-
 def seeded_feeds(rule: Rule, seeds: Sequence[int], first_step: int, count: int) -> Feeds:
     """Return all the feeds that depend on nothing but the seed and the step."""
     network = rule.network
     steps = np.arange(first_step, first_step + count)
-    feeds = setting_feeds(rule, steps)
+    feeds = {f"schedule.{name}": values[None, :, None, None] for name, values in rule.timed(steps).items()}
+    feeds |= {f"per_agent.{name}": values[None, None, :, None] for name, values in rule.per_agent.items()}
     feeds["sample.step"] = steps[None, :, None, None].astype(np.float64)
     feeds["sample.feature_norm"] = rule.feature_norm * ONE
     if rule.reads("uniform"):

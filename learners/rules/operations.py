@@ -108,9 +108,7 @@ def quantize(x: Value, bits: int, uniform: Value | float) -> Value:
     >>> quantize(np.array([-3.0, 0.4, 2.2]), 2, 0.5)
     array([-3.,  1.,  3.])
     """
-    if require_count("bits", bits) > 32:
-        raise ValueError(f"bits: expected at most 32, got {bits}")
-    top_level = 2 ** int(bits) - 1
+    top_level = 2 ** require_bits(bits) - 1
     # Rounded up to single precision, the scale ignores rounding errors in x, which error feedback would amplify.
     largest = np.max(np.abs(x))
     unit = np.exp2(np.floor(np.log2(np.maximum(largest, 1e-290))) - 23)
@@ -119,6 +117,14 @@ def quantize(x: Value, bits: int, uniform: Value | float) -> Value:
     position = (x + scale) / np.where(spacing > 0, spacing, 1.0)
     level = np.minimum(np.floor(position + uniform), top_level)
     return _apply("quantized", level * spacing - scale, bits)
+
+
+def require_bits(bits: object) -> int:
+    """Return a number of bits that `quantize` takes, and refuse any other."""
+    count = require_count("bits", bits)
+    if count > 32:
+        raise ValueError(f"bits: expected at most 32, got {bits}")
+    return count
 
 
 def _apply(op: str, *values: Value | float) -> Value:

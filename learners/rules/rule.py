@@ -89,6 +89,7 @@ class Rule:
         self.shared: set[str] = set()
         if traced:
             self._trace()
+            self.check_traces(self.network.n_agents if learner.centralized else 1)
         self.untolerated = assumptions.untolerated(learner.tolerates, self.network, self.mixings)
         self._refuse_graph()
 
@@ -175,6 +176,12 @@ class Rule:
             for first in range(0, count, HASHED_STEPS):
                 digest.update(values_of(name, schedule, np.arange(first, min(first + HASHED_STEPS, count))).tobytes())
         return digest.hexdigest()
+
+    def check_traces(self, n_trajectories: int) -> None:
+        """Refuse declared traces that the tape does not show, if one set of variables follows several trajectories."""
+        if n_trajectories > 1 and self.learner.target.trace_decay and not self.traces:
+            remedy = self.obstacle or "start them afresh with np.where(sample.first, 0.0, own.trace)"
+            raise ValueError(f"{self.name}'s traces cannot be kept apart for {n_trajectories} trajectories: {remedy}")
 
     def register_message(self, wanted: Input) -> None:
         """Note that the rule reads a variable from its peers, and refuse a trimmed mean that cannot be taken."""

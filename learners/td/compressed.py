@@ -16,6 +16,7 @@ from learners.rules import (
     td_error,
     top_k,
 )
+from learners.rules.operations import require_bits
 from learners.settings import require_count
 from learners.td.learner import TDLearner
 from learners.td.ode import ODE
@@ -60,8 +61,7 @@ class CompressedTD(TDLearner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if require_count("bits", self.bits) > 32:
-            raise ValueError(f"bits: expected at most 32, got {self.bits}")
+        require_bits(self.bits)
         if self.keep is not None:
             require_count("keep", self.keep)
         if self.gain is not None:
@@ -85,7 +85,14 @@ class CompressedTD(TDLearner):
         return theta, self.compress(theta - public, sample), public, pull
 
     def compress(self, x: Value, sample: Sample) -> Value:
-        """Return the message that stands for the vector `x`."""
+        """Return the message that stands for a vector.
+
+        Parameters
+        ----------
+        x : (features,)
+        sample : Sample
+            Its `uniform` decides the rounding.
+        """
         if self.keep:
             return top_k(x, self.keep)
         if self.bits > 1:

@@ -14,7 +14,8 @@ from learners.rules.feeds import Feeds
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
 from learners.storage import load_arrays, save_arrays
-from learners.td.rollouts import StepBuffer, checked_rollout
+from learners.td.rollouts import checked_rollout
+from learners.td.step_buffer import StepBuffer
 from mamdp_env.briefing import Briefing, Observations
 
 #: Steps for which a `feature_norm` that was not stated is taken to be at least 1. The first few features may be tiny by
@@ -47,7 +48,7 @@ class TDTeam:
         if rule.caveat:
             warnings.warn(rule.caveat, LearnerWarning, stacklevel=3)
         self._rng = briefing.action_stream(seed)
-        self._seeds = [int(seed)]
+        self._seeds = [int(seed)]  # the stepper holds this very list, so `load` can change the seed
         self._stepper = _fastest_stepper(rule, self._seeds)
         self._one_step = StepBuffer(briefing)
         self._vector_step = StepBuffer(briefing, n_copies=1)
@@ -73,9 +74,6 @@ class TDTeam:
     def __reduce__(self) -> tuple:
         """A copy needs machine code and memory of its own."""
         return TDTeam, (self.learner, self.briefing, 0, None), self._arrays()
-
-    def __setstate__(self, arrays: dict[str, np.ndarray]) -> None:
-        self._restore(arrays)
 
     @property
     def steps(self) -> int:
@@ -154,7 +152,7 @@ class TDTeam:
         if not rollout.valid.size:
             return
         if n_copies != len(self._first):
-            self._check_traces(n_copies)
+            self._rule.check_traces(n_copies)
             self._first = np.ones((n_copies, self._first.shape[1]), bool)
             self._stepper.keep_traces(n_copies)
         self._check_ratio(None if ratio is None else rollout.ratio[rollout.valid])
@@ -224,7 +222,7 @@ class TDTeam:
         )
         if found != expected:
             raise ValueError(f"{path} holds variables of shapes {found}, but this team's are {expected}")
-        self._restore(saved)
+        self.__setstate__(saved)
 
     def _current_estimate(self) -> np.ndarray:
         if self._estimate is None:
@@ -268,14 +266,6 @@ class TDTeam:
             self._check_ratio(transition[-1])
             self._learn(buffer.feeds, rows)
         return rows > 0
-
-    def _check_traces(self, n_copies: int) -> None:
-        rule = self._rule
-        if n_copies > 1 and rule.learner.target.trace_decay and not rule.traces:
-            remedy = rule.obstacle or "start them afresh with np.where(sample.first, 0.0, own.trace)"
-            raise ValueError(
-                f"{rule.name} has traces, which cannot be kept apart for {n_copies} copies of the environment: {remedy}"
-            )
 
     def _check_ratio(self, ratio: ArrayLike | None) -> None:
         if self._ignores_ratio and ratio is not None and np.any(np.not_equal(ratio, 1)):
@@ -349,7 +339,8 @@ class TDTeam:
                 arrays[f"{name}, earlier"] = slots[earlier]
         return arrays
 
-    def _restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def __setstate__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take over what `_arrays` returned."""
         rule, stepper = self._rule, self._stepper
         progress = json.loads(str(arrays["__progress__"]))
         stepper.step, first, self._longest, self._seeds[0], self._rng.bit_generator.state = progress

@@ -16,7 +16,7 @@ from learners.rules.compiler.exchange import Exchange, Wiring
 from learners.rules.compiler.lanes import Code, Operand
 from learners.rules.compiler.layout import Layout, Place, Walker
 from learners.rules.feeds import COPY, DELIVERED, SEEDED, SUPPLIED
-from learners.rules.inputs import MATRIX, PEERS, SCALAR, VECTOR
+from learners.rules.inputs import MATRIX, PEERS, SCALAR, VECTOR, Input
 from learners.rules.tape import Node, Tape
 
 #: A kernel's first arguments, which change in each call: the steps to take, and the first step of each kind of feed.
@@ -74,10 +74,15 @@ class _Writer:
         self.per_agent: set[int] = set()  # the nodes that differ between agents
         self.reused: set[int] = set()  # the nodes that every agent, or every row of a matrix, needs
         for index, node in enumerate(tape.nodes):
-            if (node.op == "input" and node.key.per_agent) or self.per_agent.intersection(node.args):
+            if (node.op == "input" and self.differs(node.key)) or self.per_agent.intersection(node.args):
                 self.per_agent.add(index)
             if index in self.per_agent or node.rank == MATRIX:
                 self.reused.update(node.args)
+
+    def differs(self, wanted: Input) -> bool:
+        """Whether an input differs between agents. Their discounts, say, are equal on a chain without episodes."""
+        forms = [self.forms[label] for label in (wanted.label, f"{wanted.label} rows") if label in self.forms]
+        return any(form.per_agent for form in forms) if forms else wanted.per_agent
 
     def write(self) -> Code:
         code = self.code

@@ -405,6 +405,10 @@ def test_declared_traces_that_cannot_be_kept_apart_are_refused(kind, remedy):
     learner = type("Declared", (kind,), {"target": learners.Target(trace_decay=0.8)})()
     team = learner.start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5))
     team.update(*rollout(np.random.default_rng(0), 6))
-    with pytest.raises(ValueError, match=f"cannot be kept apart for 4 copies.*{remedy}"):
+    with pytest.raises(ValueError, match=f"cannot be kept apart for 4 trajectories.*{remedy}"):
         team.update(*rollout(np.random.default_rng(0), 6, 4))
     assert team.steps == 6
+
+    central = type("Central", (type(learner),), {"centralized": True})()
+    with pytest.raises(ValueError, match="cannot be kept apart for 3 trajectories"):
+        central.start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5, shared_state=False))

@@ -48,7 +48,8 @@ def best(results: xr.Dataset, metric: str | None = None, tuning_seeds: int | Non
         raise ValueError(f"tuning_seeds: tuning and reporting each need a seed of their own, and there are {n_seeds}")
     tuning = last_step(results).isel(seed=slice(n_tuning)).drop_vars("step")
     losses = xr.concat([mean_loss(group, name) for name, group in by_metric(tuning, metric)], "learner")
-    chosen = losses.reindex(learner=results["learner"], fill_value=np.inf).argmin(axes)
+    losses = losses.reindex_like(results["learner"], fill_value=np.inf)  # for learners without the metric
+    chosen = losses.sel(learner=results["learner"]).argmin(axes)
     return results.isel(seed=slice(n_tuning, None)).isel(chosen).assign_attrs(tuning_seeds=n_tuning)
 
 
@@ -171,7 +172,7 @@ def _scores(flat: xr.Dataset, metric: str) -> pd.DataFrame:
         if "diverged" in flat:
             columns["diverged"] = flat["diverged"].sum("seed")
         columns["seeds"] = flat.sizes["seed"]
-    return pd.DataFrame(columns | {name: flat[name].values for name in (*COSTS, "engine") if name in flat})
+    return pd.DataFrame(columns | {name: flat[name].values.ravel() for name in (*COSTS, "engine") if name in flat})
 
 
 def _paired(last: xr.Dataset, metric: str, baseline: str) -> pd.DataFrame:

@@ -99,8 +99,8 @@ def plot(
 def is_drawable(results: xr.Dataset, against: str = "step") -> bool:
     """Return whether `plot` would have few enough panels and curves to read."""
     along = _along(results, against)
-    _, first = next(problems(along, 1))
-    return n_problems(along) <= MAX_PANELS and by_case(first).sizes["case"] <= MAX_LINES
+    panels = n_problems(along)
+    return panels <= MAX_PANELS and by_case(along).sizes["case"] <= panels * MAX_LINES
 
 
 def performance_index(results: xr.Dataset, baseline: str) -> Figure:
@@ -134,8 +134,7 @@ def network(results: xr.Dataset) -> Figure:
     """Draw the agents and their links, and any Byzantine agents in the second colour."""
     figure, axes = new_axes("", "")
     links = results["links"].values.astype(int)
-    n_agents = links.max() + 1
-    graph = nx.empty_graph(results.sizes.get("agent", n_agents), nx.DiGraph)
+    graph = nx.empty_graph(results.sizes.get("agent", links.max() + 1), nx.DiGraph)
     graph.add_edges_from(links.tolist())
     if nx.reciprocity(graph) == 1:
         graph = graph.to_undirected()
@@ -178,7 +177,7 @@ def _along(results: xr.Dataset, against: str) -> xr.Dataset:
 
 def _curves(results: xr.Dataset) -> Iterator[Curve]:
     found = list(cases(results))
-    one_each = len(found) == keeping(results, "learner").sizes["learner"]
+    one_each = len(found) == results["learner"].size
     for place, case in enumerate(found):
         line, colour = divmod(place, len(COLOURS))
         style = {"color": COLOURS[colour], "linestyle": ("-", "-.", ":")[line % 3]}

@@ -44,11 +44,11 @@ def by_metric(results: xr.Dataset, metric: str | None = None) -> list[tuple[str,
     """
     results = keeping(results, "learner")
     names = metrics_in(results)
-    if metric is not None and metric not in names:
-        raise unknown("metric", metric, names)
     if not names:
         raise ValueError("results: they hold no metric, such as value_error")
     if metric is not None:
+        if metric not in names:
+            raise unknown("metric", metric, names)
         return [(metric, results.isel(learner=_scored(results, metric)))]
     if "optimality_gap" in names:
         controls = _scored(results, "optimality_gap")

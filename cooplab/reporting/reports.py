@@ -97,13 +97,13 @@ def _learning_curves(part: xr.Dataset) -> Iterator[Captioned]:
     if not figures.is_drawable(part):
         return
     for main, group in by_metric(part):
-        for metric in (main, COMPANIONS.get(main)):
-            if metric and metric in group:
+        for metric in (main, COMPANIONS.get(main, "")):
+            if metric in group:
                 overlays = [OVERLAYS[name] for name in figures.exact_curves(group, metric)]
                 yield figures.plot(part, metric), " ".join([f"The {in_words(metric)}.", BANDS, *overlays])
         if cost := communication(group):
             yield figures.plot(part, main, cost), f"The {in_words(main)} against communication. {BANDS}"
-    if "disturbance_error" in part and part.sizes.get("learner", 1) > 1 and not swept(part, "learners."):
+    if "disturbance_error" in part and part["learner"].size > 1 and not swept(part, "learners."):
         independent = part["learner"].values[part["kind"].values == "IndependentKalman"]
         if len(independent):
             caption = (

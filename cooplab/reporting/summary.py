@@ -39,7 +39,8 @@ def finding(shown: xr.Dataset) -> str:
     sentences = []
     for metric, group in by_metric(shown):
         last = keeping(last_step(group), "seed")
-        found = _leaders(last, metric) if swept(last, "problem.") else _leader_and_rivals(last, metric)
+        describe = _leaders if swept(last, "problem.") else _leader_and_rivals
+        found = "every learner has diverged" if last["diverged"].any("seed").all() else describe(last, metric)
         sentences.append(f"After {_duration(shown)}, {found}.")
     return " ".join(sentences)
 
@@ -73,8 +74,6 @@ def _as_text(cell: object) -> str:
 
 def _leader_and_rivals(last: xr.Dataset, metric: str) -> str:
     """Name the best learner on one problem, and say whether the seeds tell it from the others."""
-    if last["diverged"].any("seed").all():
-        return "every learner has diverged"
     rows = compare.table(last, metric).query("diverged == 0").sort_values(metric, ascending=metric not in RETURNS)
     row = rows.iloc[0]
     name = labelled(_quoted(row["learner"]), row.get("settings", ""))
@@ -103,8 +102,6 @@ def _leaders(last: xr.Dataset, metric: str) -> str:
     losses = compare.mean_loss(last, metric).min(swept(last, "learners.")).transpose("learner", ...).values
     leaders = last["learner"].values[losses.argmin(axis=0)][np.isfinite(losses).any(axis=0)]  # where any is sound
     failed = n_problems(last) - len(leaders)
-    if not len(leaders):
-        return "every learner has diverged on every problem"
     if last.sizes["learner"] == 1:
         means = compare.table(last, metric).query("diverged == 0")[metric]
         extent = f"runs from {means.min():.3g} to {means.max():.3g}"

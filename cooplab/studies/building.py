@@ -42,10 +42,7 @@ def problem_from(table: object, plugins: Plugins) -> Problem | Fleet:
 def learner_from(where: str, table: object, plugins: Plugins) -> object:
     """Return a learner. A setting that is itself a table with a kind, such as a schedule, is built in the same way."""
     kind, settings = split_kind(where, table)
-    try:
-        make = plugins.find(kind)
-    except ValueError as error:
-        raise ValueError(f"{where}: {error}") from error
+    make = call(where, plugins.find, {"kind": kind})
     annotations = {name: str(parameter.annotation) for name, parameter in inspect.signature(make).parameters.items()}
     for key, value in settings.items():
         if isinstance(value, dict) and "kind" in value:

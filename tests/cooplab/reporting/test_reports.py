@@ -73,6 +73,13 @@ def test_the_finding_of_a_sweep_counts_who_leads_on_each_problem():
     assert "b has the least mean value error on 2 of 3 problems and a on 1." in summary.finding(results)
 
 
+@pytest.mark.parametrize("picked", [{"learner": "a"}, {"seed": 0}])
+def test_one_learner_or_one_seed_of_a_sweep_can_be_picked(picked):
+    parts = [made_up(["a", "b"], value_error=[[x, x], [2.0, 2]]) for x in (3, 1)]
+    results = xr.concat(parts, pd.Index([1, 2], name="learners.a.gain"))
+    assert "a (gain=2)" in summary.finding(summary.tuned(results.sel(picked)))
+
+
 def test_the_terminal_and_the_page_show_one_error_and_a_fleet_counts_trials(tmp_path, capsys):
     results = made_up(["a"], disturbance_error=[[7.0, 7.0]], tracking_error=[[3.0, 3.0]])
     terminal.show(results)

@@ -1,7 +1,7 @@
 """Time and memory of a trial of `JointKalman`: python benchmarks/ilc_scale.py
 
 A trial is `next_inputs`, the response and `record`, on the servo's plant with 500 samples. Time is processor time,
-and memory is the peak of a process of its own. It needs `pip install filterpy`, and about five minutes.
+and memory is the peak of a process of its own. It needs `pip install filterpy`, and about a minute.
 """
 
 import resource
@@ -19,7 +19,6 @@ CASES = [  # agents, correlation in time, share of samples missing, limit on the
     (100, 0.0, 0.0, None),
     (10_000, 0.0, 0.0, None),
     (1_000, 0.9, 0.0, None),
-    (10_000, 0.9, 0.0, None),
     (1_000, 0.0, 0.05, None),
     (1_000, 0.9, 0.05, None),
     (100, 0.0, 0.0, 5.0),

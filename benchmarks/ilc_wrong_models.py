@@ -79,7 +79,8 @@ def main():
         axes.semilogy(range(1, 21), swept[best, index], color=COLOURS[1], linewidth=1)
         axes.semilogy(range(1, 21), errors[:20], color=COLOURS[0], linewidth=1)
     axes.axhline(1, color="0.3", linestyle="--", linewidth=1)
-    axes.legend(axes.lines[:2], ["Best Q-filter and norm-optimal settings", "JointKalman()"], frameon=False)
+    labels = ["Best Q-filter and norm-optimal settings", "JointKalman()"]
+    axes.legend(axes.lines[:2], labels, frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     axes.set_xticks([1, 5, 10, 15, 20])
     Path("results").mkdir(exist_ok=True)
     figure.savefig("results/ilc-wrong-models.png", dpi=130)

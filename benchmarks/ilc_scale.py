@@ -1,7 +1,7 @@
 """Time and memory of a trial of `JointKalman`: python benchmarks/ilc_scale.py
 
 A trial is `next_inputs`, the response and `record`, on the servo's plant with 500 samples. Time is processor time,
-and memory is the peak of a process of its own. It needs `pip install filterpy`, and about a minute.
+and memory is the peak of a process of its own. It needs `pip install filterpy`, and about two minutes.
 """
 
 import resource
@@ -10,18 +10,17 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from filterpy.kalman import KalmanFilter
+from scipy import signal
 
 from ilc_env import Fleet, plants
 from learners import JointKalman
 
-CASES = [  # agents, correlation in time, share of samples missing, limit on the input
-    (1_000, 0.0, 0.0, None),
-    (100, 0.0, 0.0, None),
-    (10_000, 0.0, 0.0, None),
-    (1_000, 0.9, 0.0, None),
-    (1_000, 0.0, 0.05, None),
-    (1_000, 0.9, 0.05, None),
-    (100, 0.0, 0.0, 5.0),
+CASES = [  # agents, the real load over the model's, correlation in time, share of samples missing, limit on the input
+    (1_000, 1.3, 0.0, 0.0, None),
+    (100, 1.3, 0.0, 0.0, None),
+    (5_000, 1.3, 0.0, 0.0, None),
+    (1_000, 1.3, 0.9, 0.05, None),
+    (100, 1.3, 0.0, 0.0, 5.0),
 ]
 
 
@@ -34,21 +33,23 @@ def median_seconds(step, trials):
     return np.median(seconds)
 
 
-def measure(n_agents, correlation, missing, limit):
-    rng = np.random.default_rng(0)
-    fleet = Fleet(n_agents, plant=plants.servo(horizon=500), noise_correlation=correlation)
+def measure(n_agents, load, correlation, missing, limit):
+    rng, shape = np.random.default_rng(0), (n_agents, 500)
+    model, real = plants.servo(horizon=500), plants.servo(load, horizon=500)
+    disturbances = model(np.cumsum(rng.standard_normal(500)) + rng.standard_normal(shape))
+    fleet = Fleet(n_agents, disturbances.var(), measurement_variance=1e-6, plant=model, noise_correlation=correlation)
     team = JointKalman(input_limits=limit and (-limit, limit)).start(fleet.briefing)
-    shape = (n_agents, 500)
-    trials = (
-        np.where(rng.random(shape) < missing, np.nan, rng.standard_normal(shape))
-        for _ in range(3 if missing or limit else 5)
-    )
 
-    def trial(noise):
+    def draw():
+        noise = signal.lfilter([1e-3 * np.sqrt(1 - correlation**2)], [1, -correlation], rng.standard_normal(shape))
+        return np.where(rng.random(shape) < missing, np.nan, disturbances + noise)
+
+    def trial(outputs):
         inputs = team.next_inputs()
-        team.record(inputs, fleet.plant(inputs) + noise)
+        team.record(inputs, real(inputs) + outputs)
 
-    seconds = median_seconds(trial, trials)
+    trial(draw())
+    seconds = median_seconds(trial, (draw() for _ in range(3)))
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
@@ -73,11 +74,11 @@ def against_filterpy(n=1_000):
 
 
 if __name__ == "__main__":
-    print(" agents correlation missing limits  seconds  × first    MiB")
+    print(" agents load correlation missing limits  seconds  × first    MiB")
     first = None
     for case in CASES:
         with ProcessPoolExecutor(1) as process:
             seconds, memory = process.submit(measure, *case).result()
         first = first or seconds
-        print("{:7,} {:11} {:7.0%} {!s:>6}".format(*case), f"{seconds:8.3f} {seconds / first:8.2f} {memory:6.0f}")
+        print("{:7,} {:4} {:11} {:7.0%} {!s:>6}".format(*case), f"{seconds:8.3f} {seconds / first:8.2f} {memory:6.0f}")
     against_filterpy()

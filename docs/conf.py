@@ -8,3 +8,5 @@ default_role = "literal"
 myst_heading_anchors = 3
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
+napoleon_use_param = napoleon_use_rtype = False  # a shape in the place of a type is no cross-reference
+napoleon_custom_sections = [("Attributes", "params_style")]

@@ -229,5 +229,11 @@ parallel_env = FleetEnv
 
 
 def env(*args: Any, **kwargs: Any) -> AECEnv:
-    """Return `parallel_env(...)` in PettingZoo's turn-based form."""
+    """Return `parallel_env(...)` in PettingZoo's turn-based form, with the same arguments.
+
+    Examples
+    --------
+    >>> env(Fleet(n_agents=2)).possible_agents
+    ['agent_0', 'agent_1']
+    """
     return parallel_to_aec(FleetEnv(*args, **kwargs))

@@ -17,6 +17,11 @@ class NormOptimalILC(ILCLearner[ILCTeam]):
     That takes the last trial's e − Fu for the disturbance, noise and all. `change_penalty` slows the learning, and so
     averages the noise. A missing sample keeps its earlier estimate.
 
+    Parameters
+    ----------
+    input_penalty, change_penalty, output_weights, input_limits, rate_limit
+        As in `ILCLearner`.
+
     Examples
     --------
     >>> from ilc_env import Fleet

@@ -176,7 +176,15 @@ class ILCTeam(ABC):
         terminations: Mapping[str, bool],
         truncations: Mapping[str, bool],
     ) -> None:
-        """`record` one step of the environment. A reset draws a new fleet, which calls for a new team."""
+        """`record` one step of the environment. A reset draws a new fleet, which calls for a new team.
+
+        Parameters
+        ----------
+        actions, next_observations : dict of (lifted,) by agent
+            The trial's inputs and outputs.
+        observations, rewards, terminations, truncations
+            Unused.
+        """
         rows = []
         for name, signals in (("actions", actions), ("next_observations", next_observations)):
             if absent := [agent for agent in self._agents if agent not in signals]:

@@ -65,13 +65,13 @@ def td_poles(projection: Projection) -> np.ndarray:
 
 
 def _gain(problem: Problem, declared: ODE) -> float:
-    """Return the factor by which the rule scales the features up. Its variables are the ODE's times that."""
-    return max(1.0, declared.least_feature_norm / (problem.feature_norm or 1.0))
+    """Return the factor by which the rule scales the features. Its variables are the ODE's times that."""
+    return declared.gain(problem.feature_norm or 1.0)
 
 
 def _ode(problem: Problem, declared: ODE, network: Network, coupling: float) -> oracle.ODE:
     gain = _gain(problem, declared)
-    if gain > 1 or network is not problem.network:
+    if gain != 1 or network is not problem.network:
         definition = problem.definition()
         problem = Problem(**definition | {"features": gain * np.asarray(definition["features"]), "network": network})
     return NETWORKED_ODES[declared.name](problem, coupling)

@@ -36,18 +36,19 @@ class DistributedTD(TDLearner):
     def default_step(self, briefing: Briefing) -> RobbinsMonro:
         coupling = self.coupling(0) if callable(self.coupling) else self.coupling
         network = briefing.network
-        stiffness = coupling * int(network.degrees.max()) * (1 + network.delay) + max(1.0, feature_energy(briefing))
+        energy = min(feature_energy(briefing), briefing.max_ratio * self.feature_norms[1] ** 2)
+        stiffness = coupling * int(network.degrees.max()) * (1 + network.delay) + max(1.0, energy)
         return RobbinsMonro(1 / (2 * stiffness))
 
     @property
-    def least_feature_norm(self) -> float:
-        """The default α also drives consensus, so it cannot grow for short features. They are scaled up instead."""
-        return 0.5 if self.step_size is None else 0.0
+    def feature_norms(self) -> tuple[float, float]:
+        """The range into which the features are scaled. The default α also drives consensus, so it cannot suit all."""
+        return (0.5, 10.0) if self.step_size is None else (0.0, math.inf)
 
     def td_step(self, theta: Value, sample: Sample, alpha: Value) -> Value:
         """Return αρδφ."""
-        if self.least_feature_norm:
-            alpha = alpha * np.maximum(1.0, self.least_feature_norm / sample.feature_norm) ** 2
+        if self.step_size is None:
+            alpha = alpha * (np.clip(sample.feature_norm, *self.feature_norms) / sample.feature_norm) ** 2
         return alpha * sample.ratio * td_error(theta, sample) * sample.phi
 
     def project(self, x: Value) -> Value:
@@ -82,7 +83,7 @@ class DistributedTDv1(DistributedTD):
 
     @property
     def ode(self) -> ODE:
-        return ODE("v1", self.coupling, ("theta", "w"), self.bound, self.least_feature_norm)
+        return ODE("v1", self.coupling, ("theta", "w"), self.bound, self.feature_norms)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         laplacian, pull = peers.laplacian, alpha * self.coupling
@@ -112,7 +113,7 @@ class DistributedTDv2(DistributedTD):
 
     @property
     def ode(self) -> ODE:
-        return ODE("v2", self.coupling, ("v",), self.bound, self.least_feature_norm)
+        return ODE("v2", self.coupling, ("v",), self.bound, self.feature_norms)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         laplacian, pull = peers.laplacian, alpha * self.coupling

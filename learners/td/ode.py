@@ -20,22 +20,23 @@ class ODE(NamedTuple):
         The variables that are projected on a box, the dual one last.
     bound : float or (agents,) sequence
         The half-width of that box.
-    least_feature_norm : float
-        Where all feature vectors are shorter than this, the rule acts as if they were scaled up to this length.
+    feature_norms : (float, float)
+        The rule acts as if the features were scaled so that the longest vector's length lies in this range.
 
     Examples
     --------
     >>> import learners
     >>> learners.DistributedTDv2(step_size=0.1, bound=50).ode
-    ODE(name='v2', coupling=1.0, boxed=('v',), bound=50, least_feature_norm=0.0)
+    ODE(name='v2', coupling=1.0, boxed=('v',), bound=50, feature_norms=(0.0, inf))
     """
 
     name: Literal["centralized", "v1", "v2"]
     coupling: Schedule = 1.0
     boxed: tuple[str, ...] = ()
     bound: float | Sequence[float] = math.inf
-    least_feature_norm: float = 0.0
+    feature_norms: tuple[float, float] = (0.0, math.inf)
 
     def gain(self, feature_norm: float) -> float:
         """Return the factor by which the rule scales features of this length. It scales the ODE's variables too."""
-        return max(1.0, self.least_feature_norm / feature_norm)
+        least, most = self.feature_norms
+        return min(max(feature_norm, least), most) / feature_norm

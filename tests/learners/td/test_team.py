@@ -412,3 +412,11 @@ def test_declared_traces_that_cannot_be_kept_apart_are_refused(kind, remedy):
     central = type("Central", (type(learner),), {"centralized": True})()
     with pytest.raises(ValueError, match="cannot be kept apart for 3 trajectories"):
         central.start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5, shared_state=False))
+
+
+@pytest.mark.parametrize("learner", [learners.DistributedTDv1(), learners.DistributedTDv2()], ids=["v1", "v2"])
+def test_long_features_do_not_stall_the_consensus(learner):
+    team = learner.start(Briefing(network=nx.cycle_graph(4), n_features=1, discount=0.5))
+    phi = np.full((100_000, 1), 1e4)
+    team.update(phi, np.tile([0.0, 0, 0, 4], (100_000, 1)), phi)
+    assert_allclose(team.values(phi[0]), 1 / (1 - 0.5), rtol=1e-2)

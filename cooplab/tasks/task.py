@@ -115,7 +115,16 @@ class Task(Protocol):
 
     @abstractmethod
     def scorer(self, learner: Learner, seeds: Sequence[int], steps: int) -> Scorer:
-        """Return how this learner is scored in these seeds."""
+        """Return how this learner is scored.
+
+        Parameters
+        ----------
+        learner : Learner
+        seeds : sequence of int
+            The seeds along the first axis of the snapshots that will be scored.
+        steps : int
+            The length of the run.
+        """
 
     @property
     def estimate_shape(self) -> tuple[int, int]:
@@ -154,7 +163,15 @@ class Task(Protocol):
         return None
 
     def reference_curves(self, learner: Learner, checkpoints: Sequence[int], work: float) -> Arrays:
-        """Return the exact curves, each `(checkpoints,)`, that take at most `work` arithmetic operations."""
+        """Return the exact curves by name, each `(checkpoints,)`.
+
+        Parameters
+        ----------
+        learner : Learner
+        checkpoints : sequence of int
+        work : float
+            The most arithmetic operations that the curves may take.
+        """
         return {}
 
     def describe(self) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
@@ -162,5 +179,12 @@ class Task(Protocol):
         return {}
 
     def diagnose(self, learner: Learner, result: Result) -> Iterable[str]:
-        """Return what the user should know about this result, as sentences."""
+        """Return what the user should know about a result, as sentences.
+
+        Parameters
+        ----------
+        learner : Learner
+        result : Result
+            Its metrics and final estimates, in all seeds.
+        """
         return ()

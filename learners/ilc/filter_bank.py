@@ -60,6 +60,12 @@ class FilterBank:
         """Return the responses to `(agents, time, channels)`, as `(agents, channels × filters, time)`."""
         return self(signals.swapaxes(1, 2)).reshape(len(signals), -1, signals.shape[1])
 
+    def power_gains(self, weights: np.ndarray) -> np.ndarray:
+        """Return the squared gain `(..., bands)` of the filters' sums with these `weights` `(..., filters)`."""
+        rows = weights.reshape(-1, len(self))
+        real, imaginary = (rows @ part.T.copy() for part in (self.band_spectra.real, self.band_spectra.imag))
+        return (real**2 + imaginary**2).reshape(*weights.shape[:-1], -1)
+
     def spectra(self, frequencies: np.ndarray) -> np.ndarray:
         """Return the filters' frequency responses `(frequencies, filters)`."""
         delay = np.exp(-1j * frequencies)

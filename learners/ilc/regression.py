@@ -79,8 +79,7 @@ def regress(
             # The filters are orthonormal, so these energies are the step's power spectrum.
             energies, directions = np.linalg.eigh(rows @ rows.swapaxes(1, 2))
             directions = directions.swapaxes(1, 2)
-            filters = directions.reshape(len(agents), size, n_outputs, -1)
-            gains = (filters @ bank.band_spectra.real.T) ** 2 + (filters @ bank.band_spectra.imag.T) ** 2
+            gains = bank.power_gains(directions.reshape(len(agents), size, n_outputs, -1))
             shape = gains.sum(axis=2)
             threshold = _threshold(horizon * (shape @ widths) ** 2 / (shape**2 @ widths + 1e-300), CERTAIN)
             clear = energies > threshold * (samples * past_noise)[agents, output, None]

@@ -71,8 +71,7 @@ class RobustTeam(ScreenedTeam):
             self._set_origin(outputs, residuals)
         residuals = residuals - self._prior_mean
         expected, variance = self._alone()
-        response = self._response(inputs - variables["origin"])
-        step = response - variables["anchor"]
+        step = self._response(inputs - variables["origin"]) - variables["anchor"]
         change = self._response(inputs - variables["inputs"])
 
         # What this trial shows of Δ times the step, and what of that is left once Δ has been fitted to it.
@@ -84,7 +83,8 @@ class RobustTeam(ScreenedTeam):
         used = np.s_[:, : OPENING if np.all(_mean_square(change) < self._noise) else None]
         past = outputs - step - effects
         error = self._fitted(step[used], effects[used], past[used], variance[used])
-        left = effects - _apply(error, step)
+        fitted = _apply(error, step)
+        left = effects - fitted
         # What is not linear, such as friction, may move the disturbance by as much as the change of input does.
         margin = np.maximum(_mean_square(change), _mean_square(change + _apply(error, change)))
 
@@ -97,16 +97,17 @@ class RobustTeam(ScreenedTeam):
             residuals[runaway] = np.nan
             self._error = self._error and self._error.without(changed)
             error = self._fitted(step[used], effects[used], past[used], variance[used])
+            fitted = _apply(error, step)
         self._judge(inputs, np.where(runaway[:, None, None], np.nan, outputs), surprises, variance, changed)
 
         unexplained = self._unexplained(left, variance, margin[:, 0])
-        correction = anchored - _apply(error, variables["anchor"])
+        reanchored = _apply(error, variables["anchor"])
         for index, channel in enumerate(self._channels):
             if error is not self._error or changed.any():
-                channel.shift(correction[..., index])
+                channel.shift((anchored - reanchored)[..., index])
             channel.allow(unexplained[:, [index]])
         self._error = error
-        self._measure(residuals - _apply(error, response))
+        self._measure(residuals - reanchored - fitted)
 
         if step.any():  # the anchor moves by the filter's mean gain
             gains = 1 - self._noise / (np.nan_to_num(variance, nan=np.inf) + unexplained[:, None] + self._noise)

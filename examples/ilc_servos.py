@@ -6,7 +6,7 @@ import numpy as np
 
 import ilc_env
 import learners
-from cooplab.reporting.canvas import new_axes
+from cooplab.reporting.page import new_axes
 
 TRIALS = 20
 fleet = ilc_env.plants.servo_fleet(n_agents=10, spread=0.3, noise=0.03)

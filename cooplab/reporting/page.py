@@ -11,7 +11,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from cooplab.reporting.canvas import log_axes, thin_ticks
+from cooplab.reporting.canvas import log_axes, new_axes, thin_ticks
+
+__all__ = ["Section", "new_axes", "render"]  # all that is needed to make a page
 
 
 @dataclass(frozen=True)

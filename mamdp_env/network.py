@@ -3,25 +3,24 @@
 import copy
 import dataclasses
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import networkx as nx
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
 
 from mamdp_env import hashing, validation
+from mamdp_env.attacks import ATTACKS, Attack, affine_form, forged
 from mamdp_env.graphs import Graph, Server, Topology, is_connected, is_stochastic, is_symmetric
 from mamdp_env.streams import network_keys
 from mamdp_env.validation import Table, counted
 
 FAULTS = ("link_failure", "message_loss", "period")
 FLAWS = (*FAULTS, "delay", "switching", "byzantine", "directed", "disconnected", "unbalanced")
-ATTACKS = ("sign_flip", "noise", "constant")
 
 Mixing = Literal["laplacian", "mixed", "pushed"]
 
@@ -78,7 +77,7 @@ class Network:
     delay: int = 0
     mixing: Table | Sequence[Table] | None = None
     byzantine: Sequence[int] = ()
-    attack: str | Callable[[np.ndarray], ArrayLike] = "sign_flip"
+    attack: Attack = "sign_flip"
     attack_scale: float = 100.0
     topology: Topology = field(init=False)
 
@@ -259,7 +258,8 @@ class Network:
 
     def forgery(self, seed: int, first_step: int, steps: int, size: int) -> tuple[float, np.ndarray]:
         """Return a built-in attack as `message = gain * value + offset`, with offsets `(steps, attackers, size)`."""
-        return self._forgery_at(network_keys(seed)[None], np.arange(first_step, first_step + steps), size)
+        keys, numbers = network_keys(seed)[None], np.arange(first_step, first_step + steps)
+        return affine_form(self.attack, self.attack_scale, keys, numbers, len(self.byzantine), size)
 
     def forge(self, values: np.ndarray, seed: int, step: int) -> np.ndarray:
         """Return what is heard of the Byzantine agents in this step, in place of their values `(attackers, size)`."""
@@ -267,17 +267,7 @@ class Network:
 
     def forge_at(self, values: np.ndarray, keys: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Return `forge` for values `(rows, attackers, size)`, with `keys` and `steps` as in `delivered_at`."""
-        size = values.shape[-1]
-        if not callable(self.attack):
-            gain, offsets = self._forgery_at(keys, steps, size)
-            return gain * values + offsets if gain else offsets
-        forged = np.empty(values.shape)
-        for place in np.ndindex(values.shape[:-1]):
-            message = np.asarray(self.attack(values[place].copy()))
-            if message.shape not in ((), (size,)) or message.dtype.kind not in "biuf":
-                raise ValueError(f"attack: expected it to return a number or shape ({size},), got {message!r}")
-            forged[place] = message
-        return forged
+        return forged(self.attack, self.attack_scale, keys, steps, values)
 
     def weights(self, mixing: Mixing, delivered: np.ndarray | None = None, turn: int = 0) -> Weights:
         """Return the weights of one way to combine neighbours on a graph.
@@ -332,14 +322,6 @@ class Network:
             return np.zeros_like(steps)
         rounds, place = np.divmod(steps, self.period)
         return np.where(place == self.period - 1, rounds % self.n_turns, -1)
-
-    def _forgery_at(self, keys: np.ndarray, steps: np.ndarray, size: int) -> tuple[float, np.ndarray]:
-        shape = (len(steps), len(self.byzantine), size)
-        if self.attack == "noise":
-            return 0.0, self.attack_scale * hashing.gaussians(keys, steps, shape[1] * size).reshape(shape)
-        if self.attack == "constant":
-            return 0.0, np.full(shape, self.attack_scale)
-        return -1.0, np.zeros(shape)
 
     def _on_links(self, matrices: Sequence[sparse.csr_array]) -> np.ndarray:
         """Return the matrices' entries on each link, as `(matrices, links)`."""

@@ -14,15 +14,11 @@ from learners.rules.feeds import Feeds
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
 from learners.storage import load_arrays, save_arrays
+from learners.td.feature_norm import SLACK, WARM_UP, running_norms, set_feature_norm
+from learners.td.resets import EndedCopies
 from learners.td.rollouts import checked_rollout
 from learners.td.step_buffer import StepBuffer
 from mamdp_env.briefing import Briefing, Observations
-
-#: Steps for which a `feature_norm` that was not stated is taken to be at least 1. The first few features may be tiny by
-#: chance, and a step to match them would throw θ far out.
-WARM_UP = 100
-SLACK = 1.01  # by which features may exceed that bound before it is raised, so that it changes seldom
-SHORT = 0.1  # features this long are learned a hundred times more slowly, at the same step size
 
 
 class TDTeam:
@@ -57,10 +53,9 @@ class TDTeam:
         self._estimate: np.ndarray | None = None
         self._longest = briefing.feature_norm or 0.0
         self._ignores_ratio = not rule.reads("ratio")
-        # For each copy of the environment: whether its next transition begins an episode, and whether it just ended.
+        # For each copy of the environment: whether its next transition begins an episode.
         self._first = np.ones((1, 1 if briefing.shared_state else briefing.n_agents), bool)
-        self._ended = np.zeros(0, bool)
-        self._last_seen = np.zeros(0)  # what the copies that ended showed last
+        self._ended = EndedCopies()
         self._following: tuple[Observations | None, bytes] = None, b""
         for name, value in (state or {}).items():
             start = self._starting_value(name, value)
@@ -233,7 +228,7 @@ class TDTeam:
     def _observe_copies(self, step: tuple) -> None:
         observations, rewards, next_observations, terminations, truncations = map(np.asarray, step)
         n_copies = len(observations)
-        resetting = self._automatic_resets(observations, rewards, handed_on=step[0] is self._following[0])
+        resetting = self._ended.resetting(observations, rewards, handed_on=step[0] is self._following[0])
         transition = self.briefing.transition(
             observations, rewards, next_observations, terminations, truncations, resetting
         )
@@ -241,22 +236,9 @@ class TDTeam:
             self._vector_step = StepBuffer(self.briefing, n_copies)
         if self._hidden_traces or not self._learn_step(self._vector_step, transition):
             self.update(**{name: np.asarray(x)[None] for name, x in transition._asdict().items() if x is not None})
-        self._ended = np.logical_or(terminations, truncations)
-        self._last_seen = next_observations[self._ended]
+        ended = np.logical_or(terminations, truncations)
+        self._ended = EndedCopies(ended, next_observations[ended])
         self._following = step[2], b""
-
-    def _automatic_resets(self, observations: np.ndarray, rewards: np.ndarray, handed_on: bool) -> np.ndarray:
-        """Return which copies this step only reset: those that ended, unless the user has reset them since.
-
-        After a reset by hand the observations are a new array, and the copy shows another state, or pays a reward.
-        """
-        if observations.shape[:1] != self._ended.shape or observations.shape[1:] != self._last_seen.shape[1:]:
-            return np.zeros(len(observations), bool)
-        resetting = self._ended.copy()
-        if len(self._last_seen):
-            unchanged = (observations[resetting] == self._last_seen).all(axis=(1, 2))
-            resetting[self._ended] = unchanged if handed_on else unchanged & ~rewards[resetting].any(axis=1)
-        return resetting
 
     def _learn_step(self, buffer: StepBuffer, transition: tuple) -> bool:
         """Learn the fast way, if the buffer takes these arguments of `update`."""
@@ -275,10 +257,7 @@ class TDTeam:
 
     def _learn_rows(self, feeds: Feeds) -> None:
         """Learn in stretches, within each of which the default step size respects one bound on the features."""
-        phi, next_phi, ratio = feeds["sample.phi"][0], feeds["sample.next_phi"][0], feeds["sample.ratio"][0, ..., 0]
-        energy = np.maximum(np.einsum("stf,stf->st", phi, phi), np.einsum("stf,stf->st", next_phi, next_phi))
-        energy *= np.maximum(ratio / self.briefing.max_ratio, 1.0)  # a larger ratio acts as longer features do
-        records = np.maximum.accumulate(np.sqrt(energy.max(axis=1)))
+        records = running_norms(feeds, self.briefing.max_ratio)
         start = 0
         while start < len(records):
             if records[start] > self._longest * SLACK:
@@ -294,24 +273,11 @@ class TDTeam:
         warming_up = stepper.step < WARM_UP and not self.briefing.feature_norm
         feature_norm = max(self._longest, 1.0) if warming_up or self._longest < 1e-100 else self._longest
         if feature_norm != rule.feature_norm:
-            self._set_feature_norm(feature_norm)
+            set_feature_norm(rule, feature_norm)
+            stepper.refresh()
         stepper.supply(feeds)
         self._estimate = None
         stepper.advance(steps)
-
-    def _set_feature_norm(self, feature_norm: float) -> None:
-        rule = self._rule
-        before, earlier_step = rule.feature_norm, rule.schedules["step_size"]
-        rule.set_feature_norm(feature_norm)
-        self._stepper.refresh()
-        adapts = rule.schedules["step_size"] != earlier_step or rule.reads("feature_norm")
-        if feature_norm < SHORT <= before and rule.learner.step_size is None and rule.reads("step_size") and not adapts:
-            warnings.warn(
-                f"The features are no longer than {feature_norm:.2g}, and {rule.name} will learn very slowly, because "
-                "its step size does more than scale the TD error; scale the features to a length near 1.",
-                LearnerWarning,
-                stacklevel=1,
-            )
 
     def _check_follows(self, current: bytes, following: bytes) -> None:
         """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""
@@ -327,8 +293,8 @@ class TDTeam:
         progress = [self.steps, self._first.tolist(), self._longest, *self._seeds, self._rng.bit_generator.state]
         arrays = {
             "__progress__": np.array(json.dumps(progress)),
-            "__ended__": self._ended,
-            "__last_seen__": self._last_seen,
+            "__ended__": self._ended.mask,
+            "__last_seen__": self._ended.observations,
             "__shared__": np.array(sorted(rule.shared), str),
             **{f"__traces__{name}": x.copy() for name, x in stepper.traces.items()},
         }
@@ -346,8 +312,7 @@ class TDTeam:
         stepper.step, first, self._longest, self._seeds[0], self._rng.bit_generator.state = progress
         first = np.array(first, bool, ndmin=2)
         self._first = np.resize(first.T, (self._first.shape[1], len(first))).T.copy()  # `shared_state` may differ
-        self._ended = arrays.get("__ended__", np.zeros(0, bool))
-        self._last_seen = arrays.get("__last_seen__", np.zeros(0))
+        self._ended = EndedCopies(*(arrays[name] for name in ("__ended__", "__last_seen__") if name in arrays))
         self._estimate, self._following = None, (None, b"")
         if rule.update is None:
             rule.shared.update(map(str, arrays.get("__shared__", ())))

@@ -16,10 +16,10 @@ from learners.ilc.blocks import agent_blocks
 from learners.ilc.filter_bank import FilterBank
 from learners.ilc.regression import Regression, times
 
-FIRST_SCALE = 0.02  # of the bank's prior: the error that a model is suspected of before any trial shows one
-FIRST_COUNT = 0.03  # the number of weights that this suspicion counts for
+HYPERPRIOR_SCALE = 0.02  # of the bank's prior: the error expected before any trial shows one
+HYPERPRIOR_COUNT = 0.03  # the number of weights that the hyperprior counts for
 RANGE_FILTERS = 4  # neighbours in frequency, which share a scale
-DISCOUNT = 0.3  # on a range's own scale, so that chance alone does not sustain it
+SHRINKAGE = 0.3  # on a range's own scale, so that chance alone does not sustain it
 MAX_ITERATIONS = 20
 
 
@@ -52,7 +52,7 @@ class ModelError:
     def empty(cls, bank: FilterBank, units: np.ndarray, pooled: bool, n_agents: int) -> Self:
         """Return the evidence before any trial."""
         shape = n_agents, len(units), len(units) * len(bank)
-        priors = np.tile(FIRST_SCALE * bank.prior, (2, len(units), len(units)))
+        priors = np.tile(HYPERPRIOR_SCALE * bank.prior, (2, len(units), len(units)))
         return cls(bank, units, pooled, np.zeros((*shape, shape[-1])), np.zeros(shape), priors)
 
     def updated(self, regression: Regression, noise: np.ndarray) -> Self:
@@ -144,14 +144,14 @@ class ModelError:
 
         def scale(filters: slice, count: float) -> np.ndarray:
             """MacKay's update: the weights' squares over the number of them that the trials determine."""
-            total = squares[..., filters].sum(axis=-1, keepdims=True) + count * FIRST_SCALE * gain
+            total = squares[..., filters].sum(axis=-1, keepdims=True) + count * HYPERPRIOR_SCALE * gain
             return total / (determined[..., filters].sum(axis=-1, keepdims=True) + count)
 
-        static = scale(slice(1), FIRST_COUNT) * self.bank.prior[0]
-        dynamic = np.repeat(scale(slice(1, None), FIRST_COUNT), len(self.bank) - 1, axis=-1)
+        static = scale(slice(1), HYPERPRIOR_COUNT) * self.bank.prior[0]
+        dynamic = np.repeat(scale(slice(1, None), HYPERPRIOR_COUNT), len(self.bank) - 1, axis=-1)
         # Above a range of frequencies that is clearly worse than the rest, the model is no better either.
         for start in range(0, len(self.bank) - 1, RANGE_FILTERS):
-            worse = DISCOUNT * scale(slice(1 + start, 1 + start + RANGE_FILTERS), 1e-6)
+            worse = SHRINKAGE * scale(slice(1 + start, 1 + start + RANGE_FILTERS), 1e-6)
             np.maximum(dynamic[..., start:], worse, out=dynamic[..., start:])
         # Friction can pass for any amount of dynamics, and to expect those everywhere would hold back every step.
         dynamic = np.minimum(dynamic, np.maximum(gain, static.sum(axis=0))) * self.bank.prior[1:]

@@ -53,8 +53,8 @@ class Objective:
 
     def __call__(self, steps: np.ndarray) -> np.ndarray:
         """Return the expected cost a sample, `(agents,)`."""
-        response, doubt = self._respond(steps)
-        costs = self.output_weights * (self.errors + self._corrected(response)) ** 2 + response * doubt
+        response, variance_term = self._respond(steps)
+        costs = self.output_weights * (self.errors + self._corrected(response)) ** 2 + response * variance_term
         return costs.sum(axis=(1, 2)) / self.plant.horizon
 
     @property
@@ -69,8 +69,8 @@ class Objective:
 
     def hessian(self, steps: np.ndarray) -> np.ndarray:
         """Return half the Hessian times `steps`."""
-        response, doubt = self._respond(steps)
-        return self._pull_back(self._corrected(response), doubt)
+        response, variance_term = self._respond(steps)
+        return self._pull_back(self._corrected(response), variance_term)
 
     def spectrum(self, size: int) -> np.ndarray:
         """Approximate `hessian` on a circle of `size` samples, `(agents or 1, frequencies, inputs, inputs)`."""
@@ -80,8 +80,8 @@ class Objective:
         if self.correction is None:
             return _quadratic(model, np.diag(self.output_weights))
         factor = fft.rfft(self.correction.taps, size, axis=1)
-        doubt = self.correction.variance_at(2 * np.pi * fft.rfftfreq(size))
-        return _quadratic(model, _quadratic(factor, np.diag(self.output_weights)) + doubt)
+        variance_term = self.correction.variance_at(2 * np.pi * fft.rfftfreq(size))
+        return _quadratic(model, _quadratic(factor, np.diag(self.output_weights)) + variance_term)
 
     def _respond(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """Return the model's response, and the variance's form times it."""
@@ -95,10 +95,10 @@ class Objective:
     def _corrected(self, response: np.ndarray) -> np.ndarray:
         return response if self.correction is None else self._factor(response)
 
-    def _pull_back(self, errors: np.ndarray, doubt: np.ndarray | float) -> np.ndarray:
+    def _pull_back(self, errors: np.ndarray, variance_term: np.ndarray | float) -> np.ndarray:
         weighted = self.output_weights * errors
         if self.correction is not None:
-            weighted = self._factor.adjoint(weighted) + doubt
+            weighted = self._factor.adjoint(weighted) + variance_term
         return self.plant.adjoint(weighted.reshape(len(errors), -1))
 
     @cached_property

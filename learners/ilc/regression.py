@@ -80,17 +80,17 @@ def regress(
             energies, directions = np.linalg.eigh(rows @ rows.swapaxes(1, 2))
             directions = directions.swapaxes(1, 2)
             gains = bank.power_gains(directions.reshape(len(agents), size, n_outputs, -1))
-            shape = gains.sum(axis=2)
-            threshold = _threshold(horizon * (shape @ widths) ** 2 / (shape**2 @ widths + 1e-300), CERTAIN)
+            threshold = _threshold(horizon * _bandwidths(gains.sum(axis=2), widths), CERTAIN)
+            of_error = np.einsum("adob,aob->ad", gains, error_power[agents])
+            of_noise = np.einsum("adob,aob->ad", gains, noise_power[agents])
             clear = energies > threshold * (samples * past_noise)[agents, output, None]
-            of_error, of_noise = (np.einsum("adob,aob->ad", gains, x[agents]) for x in (error_power, noise_power))
             clear |= of_error > threshold * of_noise
             clear &= energies > 1e-14 * energies[:, -1:]
             directions = directions * clear[..., None]
             projections = times(directions, times(rows, effects[agents, output]))
-            # Where a step counts, the share of the past error that was noise is known, and is put back.
-            fresh = np.minimum(past_noise[agents, output, None] / noise[output], 1)
-            share = fresh * of_noise / np.maximum(of_error, CLEARANCE * of_noise + 1e-300)
+            # Errors in variables: the past error's noise drove the step, and its known share is added back.
+            filter_gain = np.minimum(past_noise[agents, output, None] / noise[output], 1)
+            share = filter_gain * of_noise / np.maximum(of_error, CLEARANCE * of_noise + 1e-300)
             projections += share * times(directions, times(rows, past_errors[agents, output]))
             gram[agents, output] = directions.swapaxes(1, 2) * energies[:, None] @ directions
             moment[agents, output] = times(directions.swapaxes(1, 2), projections)
@@ -105,6 +105,11 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 def _threshold(samples: np.ndarray, deviations: float) -> np.ndarray:
     """Return the power, over the noise's, that stands clear in a band which is worth this many samples."""
     return np.maximum(CLEARANCE, chi2_quantile(np.maximum(samples, 1), deviations))
+
+
+def _bandwidths(gains: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Return the share of the spectrum that filters with these squared `gains` `(..., bands)` effectively pass."""
+    return (gains @ widths) ** 2 / (gains**2 @ widths + 1e-300)
 
 
 def _band_powers(bank: FilterBank, signals: np.ndarray) -> np.ndarray:

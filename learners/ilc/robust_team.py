@@ -19,7 +19,7 @@ from learners.ilc.screened_team import ScreenedTeam
 from learners.ilc.spectrum import without_noise
 from learners.ilc.trust import FULL_TRUST, Trust
 
-FIRST_DOUBT = 0.05**2  # of the first step, which no trial has tested
+FIRST_UNEXPLAINED = 0.05**2  # of the first step, which no trial has tested
 OPENING = 4096  # samples
 MAX_SECTIONS = 40
 MAX_WEIGHTS = 250  # of one output
@@ -44,7 +44,7 @@ class RobustTeam(ScreenedTeam):
         self._variables |= {
             "origin": np.zeros_like(self._variables["inputs"]),
             "anchor": np.zeros(self._shape),
-            "unexplained": np.full(self._shape[::2], FIRST_DOUBT),  # the share of the last change's effect
+            "unexplained": np.full(self._shape[::2], FIRST_UNEXPLAINED),  # the share of the last change's effect
             "accepted_inputs": np.zeros_like(self._variables["inputs"]),
             "accepted_outputs": np.full(self._shape, np.nan),
             "trust": np.tile([FULL_TRUST, 0, 0], (briefing.n_agents, 1)),
@@ -77,8 +77,8 @@ class RobustTeam(ScreenedTeam):
         # What this trial shows of Δ times the step, and what of that is left once Δ has been fitted to it.
         anchored = _apply(self._error, variables["anchor"])
         effects = residuals - anchored - expected
-        foreseen = _apply(self._error, step)
-        surprises = effects - foreseen
+        explained = _apply(self._error, step)
+        surprises = effects - explained
         # A change that is below the noise is alike all along a trial, so the opening of a long one tells enough.
         used = np.s_[:, : OPENING if np.all(_mean_square(change) < self._noise) else None]
         past = outputs - step - effects
@@ -88,7 +88,7 @@ class RobustTeam(ScreenedTeam):
         # What is not linear, such as friction, may move the disturbance by as much as the change of input does.
         margin = np.maximum(_mean_square(change), _mean_square(change + _apply(error, change)))
 
-        corrected = residuals - anchored - foreseen
+        corrected = residuals - anchored - explained
         runaway, changed = self._screen(corrected, left, expected, variance, margin)
         if runaway.any() or changed.any():
             for signal in (effects, left, surprises):
@@ -98,7 +98,7 @@ class RobustTeam(ScreenedTeam):
             self._error = self._error and self._error.without(changed)
             error = self._fitted(step[used], effects[used], past[used], variance[used])
             fitted = _apply(error, step)
-        self._judge(inputs, np.where(runaway[:, None, None], np.nan, outputs), surprises, variance, changed)
+        self._update_trust(inputs, np.where(runaway[:, None, None], np.nan, outputs), surprises, variance, changed)
 
         unexplained = self._unexplained(left, variance, margin[:, 0])
         reanchored = _apply(error, variables["anchor"])
@@ -156,7 +156,7 @@ class RobustTeam(ScreenedTeam):
         error = self._error or ModelError.empty(self._bank, units, self._pools, len(step))
         return error.updated(regression, (past_noise + self._noise) / units**2)
 
-    def _judge(
+    def _update_trust(
         self, inputs: np.ndarray, outputs: np.ndarray, surprises: np.ndarray, variance: np.ndarray, changed: np.ndarray
     ) -> None:
         """Update the trust region with the trials that were kept."""
@@ -164,13 +164,13 @@ class RobustTeam(ScreenedTeam):
         accepted = ~np.isnan(outputs).all(axis=(1, 2))
         if np.any(inputs != variables["accepted_inputs"]):
             before = _where_known(variables["accepted_outputs"], surprises)
-            promised = _where_known(np.sqrt((outputs - surprises) ** 2 + variance), before)
+            predicted = _where_known(np.sqrt((outputs - surprises) ** 2 + variance), before)
             after = _where_known(outputs, before)
             noise = self._planner.output_weights @ (self._noise + self._drift)
             freedom = effective_samples(np.sum(~np.isnan(before), axis=1).min(axis=1), self._correlation.max())
-            account = Trust(*variables["trust"].T)
-            trust, rejected = account.judged(
-                self._cost(before), self._cost(promised), self._cost(after), noise, freedom
+            region = Trust(*variables["trust"].T)
+            trust, rejected = region.updated(
+                self._cost(before), self._cost(predicted), self._cost(after), noise, freedom
             )
             variables["trust"] = np.column_stack(trust)
             accepted &= ~rejected

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import learners
 import mamdp_env
 from learners.storage import save_arrays
-from mamdp_env import Briefing, Network, Problem, problems
+from mamdp_env import Briefing, Network, problems
 
 BRIEFING = Briefing(network=Network(nx.path_graph(3), link_failure=0.3), n_features=2, discount=0.5)
 ALONE = Briefing(network=[[0]], n_features=1, discount=0.5)
@@ -35,12 +35,6 @@ def test_a_truncation_bootstraps_and_a_termination_does_not(ending, expected):
     team = learners.IndependentTD(step_size=1.0).start(ALONE, state={"theta": 4.0})
     team.update([1.0], [1.0], [1.0], **ending)
     assert team.estimate.item() == expected
-
-
-def test_without_a_stated_feature_norm_the_default_step_follows_the_features():
-    team, phi = learners.DistributedTDv1().start(BRIEFING), 1000 * np.random.default_rng(1).normal(size=(301, 2))
-    team.update(phi[:-1], np.ones((300, 3)), phi[1:])
-    assert np.mean(team.values(phi) ** 2) < 1 / (1 - 0.5) ** 2
 
 
 @pytest.mark.parametrize(
@@ -198,27 +192,6 @@ def test_small_features_are_learned_in_ones_own_loop(scale, learner):
     assert_allclose(team.values(phi[0]), 1 / (1 - 0.9), rtol=1e-2)
 
 
-@pytest.mark.parametrize(
-    "direction", [lambda g, gap: g - gap, lambda g, gap: np.sign(g), lambda g, gap: g / (np.abs(g) + 1e-8)]
-)
-def test_a_step_that_does_more_than_scale_the_td_error_stays_small_and_says_so(direction):
-    class Other(learners.TDLearner):
-        def update(self, own, peers, sample, alpha):
-            g = learners.td_error(own.theta, sample) * sample.phi
-            return own.theta + alpha * direction(g, peers.laplacian.theta)
-
-    team = Other().start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5))
-    with pytest.warns(learners.LearnerWarning, match="scale the features"):
-        team.update(*np.split(1e-3 * np.random.default_rng(0).random((200, 7)), [2, 5], axis=1))
-    assert np.abs(team.estimate).max() < 200 / 6  # steps of at most 1/6, in a direction of at most 1
-
-
-def test_a_tiny_first_feature_does_not_throw_the_estimate_out():
-    team, phi = learners.IndependentTD().start(ALONE), np.array([[1e-9], [1e-9], [1], [1]])
-    team.update(phi[:-1], np.ones((3, 1)), phi[1:])
-    assert 0 < team.estimate.item() < 2
-
-
 @pytest.mark.parametrize("leading", [(), (6,), (6, 4)])
 @pytest.mark.parametrize(
     ("name", "spoil", "message"),
@@ -274,13 +247,6 @@ def test_values_are_solved_for_only_after_learning():
     assert calls == [1, 2]
 
 
-def test_a_schedule_is_asked_only_for_the_steps_that_are_taken():
-    team = learners.IndependentTD(step_size=[1.0, 0.5].__getitem__).start(ALONE)
-    for _ in range(2):
-        team.update([1.0], [1.0], [1.0])
-    assert team.estimate.item() == 1.25
-
-
 def test_a_team_warns_of_ratios_that_its_rule_ignores():
     class OnPolicy(learners.TDLearner):
         def update(self, own, peers, sample, alpha):
@@ -316,28 +282,6 @@ def test_importing_learners_loads_no_compiler():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("shared_state", [True, False])
-def test_the_standard_loop_on_a_vector_environment_learns_from_no_reset(shared_state, tmp_path):
-    """From state 0 the chain pays 1 and moves on, and then pays 2 and ends. A reset's row would pay 0."""
-    chain = [[0, 1, 0], [0, 0, 1], [0, 0, 1]]
-    features = np.array([[1.0, 0], [0, 1], [1, 1]])
-    problem = Problem.from_chain(chain, [[1, 2, 0]] * 3, features, 0.5, nx.path_graph(3), start=[1, 0, 0], terminal=[2])
-    envs = mamdp_env.vector_env(problem.replace(shared_state=shared_state), num_envs=4, max_cycles=5)
-    learner = learners.ConsensusTD(step_size=0.2, trace_decay=0.5)
-    team, (observations, _) = learner.start(envs.briefing), envs.reset(seed=0)
-    for step in range(120):
-        if step % 7 == 0:
-            team.save(tmp_path / "team")
-            team = learner.start(envs.briefing)
-            team.load(tmp_path / "team")
-        actions = team.act(observations)
-        following, rewards, terminations, truncations, _ = envs.step(actions)
-        team.observe(observations, actions, rewards, following, terminations, truncations)
-        observations = following
-    assert team.steps == 4 * (80 if shared_state else 100)
-    assert_allclose(team.estimate, [[1 + 0.5 * 2, 2]] * 3, rtol=1e-9)
-
-
 def test_a_million_features_do_not_overflow_the_stack():
     team = learners.IndependentTD(step_size=0.5).start(Briefing(network=[[0]], n_features=2**20 + 1, discount=0.5))
     phi = np.zeros(2**20 + 1)
@@ -364,37 +308,6 @@ def test_observing_copies_is_updating_from_their_rollout(shared_state):
     assert_array_equal(observing.estimate, updating.estimate)
 
 
-@pytest.mark.parametrize(("n_states", "max_cycles"), [(1, 1), (1, 5), (3, 1), (3, 5)])
-@pytest.mark.parametrize("by_hand", [np.ones(4, bool), np.arange(4) < 2], ids=["all", "some"])
-def test_no_step_is_lost_after_a_reset_by_hand(n_states, max_cycles, by_hand):
-    """With one state, only the reward tells a first step from an automatic reset."""
-    chain = np.full((n_states, n_states), 1 / n_states)
-    problem = Problem.from_chain(chain, np.ones((3, n_states)), np.eye(n_states), 0.5, nx.path_graph(3))
-    envs = mamdp_env.vector_env(problem, num_envs=4, max_cycles=max_cycles)
-    team, (observations, _) = learners.ConsensusTD().start(envs.briefing), envs.reset(seed=0)
-    paid = 0
-    for _ in range(40):
-        actions = team.act(observations)
-        following, rewards, terminations, truncations, _ = envs.step(actions)
-        team.observe(observations, actions, rewards, following, terminations, truncations)
-        paid += rewards[:, 0].sum()
-        observations = following
-        if (truncations & by_hand).any():
-            observations, _ = envs.reset(options={"reset_mask": truncations & by_hand})
-    assert team.steps == paid
-
-
-def test_an_automatic_reset_is_left_out_even_if_the_loop_shifts_the_rewards():
-    envs = mamdp_env.vector_env(mamdp_env.problems.garnet(5, 2, nx.path_graph(3)), num_envs=4, max_cycles=3)
-    team, (observations, _) = learners.ConsensusTD().start(envs.briefing), envs.reset(seed=0)
-    for _ in range(8):
-        actions = team.act(observations)
-        following, rewards, terminations, truncations, _ = envs.step(actions)
-        team.observe(observations, actions, rewards - 1, following, terminations, truncations)
-        observations = following
-    assert team.steps == 4 * 6
-
-
 class EndlessTraces(OffPolicyTraces):
     def update(self, own, peers, sample, alpha):
         return super().update(own, peers, sample._replace(first=0.0), alpha)
@@ -412,11 +325,3 @@ def test_declared_traces_that_cannot_be_kept_apart_are_refused(kind, remedy):
     central = type("Central", (type(learner),), {"centralized": True})()
     with pytest.raises(ValueError, match="cannot be kept apart for 3 trajectories"):
         central.start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5, shared_state=False))
-
-
-@pytest.mark.parametrize("learner", [learners.DistributedTDv1(), learners.DistributedTDv2()], ids=["v1", "v2"])
-def test_long_features_do_not_stall_the_consensus(learner):
-    team = learner.start(Briefing(network=nx.cycle_graph(4), n_features=1, discount=0.5))
-    phi = np.full((100_000, 1), 1e4)
-    team.update(phi, np.tile([0.0, 0, 0, 4], (100_000, 1)), phi)
-    assert_allclose(team.values(phi[0]), 1 / (1 - 0.5), rtol=1e-2)

@@ -32,11 +32,11 @@ class Convolution:
     def _apply(self, spectrum: np.ndarray, signals: np.ndarray) -> np.ndarray:
         if self._static:
             return signals @ spectrum[..., 0, :, :].swapaxes(-1, -2)
-        product = matvec(spectrum, fft.rfft(signals, self._size, axis=-2))
+        product = small_matvec(spectrum, fft.rfft(signals, self._size, axis=-2))
         return fft.irfft(product, self._size, axis=-2)[..., : self.horizon, :]
 
 
-def matvec(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def small_matvec(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Multiply a long stack of small matrices and vectors. A loop over the columns is faster there than `@`."""
     product = matrices[..., 0] * vectors[..., :1]
     for column in range(1, vectors.shape[-1]):

@@ -20,11 +20,9 @@ def chi2_quantile(freedom: np.ndarray, deviations: float) -> np.ndarray:
 
 def median(values: np.ndarray, axis: int = 0) -> np.ndarray:
     """Return the median of the numbers that are there. It is `np.nanmedian` without its warnings, and much faster."""
-    ordered = np.sort(values, axis)
-    present = np.sum(~np.isnan(values), axis, keepdims=True)
-    lower = np.take_along_axis(ordered, (present - 1) // 2, axis)
-    upper = np.take_along_axis(ordered, present // 2, axis)
-    return ((lower + upper) / 2).squeeze(axis)
+    present = (~np.isnan(values)).sum(axis, keepdims=True)
+    middle = np.concatenate([present - 1, present], axis) // 2
+    return np.take_along_axis(np.sort(values, axis), middle, axis).sum(axis) / 2
 
 
 def mean(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
@@ -32,3 +30,8 @@ def mean(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
     present = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
         return values.sum(axis, where=present) / present.sum(axis)
+
+
+def filled(values: np.ndarray, fallback: np.ndarray | float) -> np.ndarray:
+    """Return `values`, with `fallback` in place of each NaN."""
+    return np.where(np.isnan(values), fallback, values)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
+from ilc_env.statistics import filled
 from learners.ilc.correlation import bridge, mode_frequencies, mode_variances, sample_variances, to_modes, to_samples
 from learners.ilc.evidence import Evidence
 from learners.ilc.posterior import Channel, Prior, posterior_mean, posterior_variance
@@ -33,17 +34,16 @@ class CorrelatedChannel(Channel):
         ran = seen.any(axis=1, keepdims=True)
         weights = 1.0 * seen
         if np.any(ran & ~seen) or self._undersampled().any():
-            residuals, weights = self._filled(residuals)
+            residuals, weights = self._fill_gaps(residuals)
         residuals = np.where(ran, residuals, 0)
         self.samples = self.samples.measured(weights / self.noise, residuals)
         self.modes = self.modes.measured(ran / (self.noise * self.noise_spectrum), to_modes(residuals))
         self.complete = self.complete.measured(ran / self.noise, np.zeros(1))
 
-    def drift(self, variance: np.ndarray) -> None:
-        self._step(variance, self.spectrum)
-
-    def allow(self, variance: np.ndarray) -> None:
-        self._step(variance, np.ones(1))
+    def drift(self, variance: np.ndarray, spectrum: np.ndarray | float) -> None:
+        super().drift(variance, spectrum)
+        self.modes = self.modes.drifted(variance * spectrum)
+        self.complete = self.complete.drifted(variance)
 
     def shift(self, change: np.ndarray) -> None:
         super().shift(change)
@@ -64,20 +64,15 @@ class CorrelatedChannel(Channel):
         _, explained = bridge(np.where(self._undersampled(), np.nan, 0), self.correlation)
         return variance + np.minimum(added, (1 - explained) * np.maximum(added, prior.individual))
 
-    def _step(self, variance: np.ndarray, spectrum: np.ndarray) -> None:
-        super().drift(variance)
-        self.modes = self.modes.drifted(variance * spectrum)
-        self.complete = self.complete.drifted(variance)
-
     def _in_modes(self, prior: Prior) -> Prior:
         return Prior(prior.individual * self.spectrum, prior.common * self.spectrum, prior.pooled)
 
     def _undersampled(self) -> np.ndarray:
         return self.samples.precision < (1 - 1e-9) * self.complete.precision
 
-    def _filled(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _fill_gaps(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a trial with its gaps filled and each sample's weight, and correct earlier fillings by it."""
-        expected = to_samples(np.nan_to_num(self.modes.alone()[0]))
+        expected = to_samples(filled(self.modes.alone()[0], 0))
         variance = self.samples.alone()[1]
         seen, known = ~np.isnan(residuals), ~np.isnan(variance)
         innovations = residuals - expected

@@ -1,13 +1,11 @@
 """What an agent's own trials say about its disturbance, in a form that no assumed similarity enters."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(NamedTuple):
     """The likelihood of the first trial's disturbance d, exp(information d − precision d²/2), entry by entry.
 
     Once it has drifted, today's disturbance is `transition` d + `offset`, with an error of `process_variance`.
@@ -21,17 +19,17 @@ class Evidence:
     process_variance: np.ndarray | float = 0.0
 
     @classmethod
-    def empty(cls, shape: tuple[int, int]) -> Self:
+    def empty(cls, shape: tuple[int, int]) -> "Evidence":
         """Return the evidence before any trial."""
         return cls(np.zeros(shape), np.zeros(shape))
 
-    def measured(self, precision: np.ndarray, values: np.ndarray) -> Self:
+    def measured(self, precision: np.ndarray, values: np.ndarray) -> "Evidence":
         """Add a trial whose `values` have this `precision`, which is 0 where they are missing."""
-        if not np.ndim(self.transition):
-            return type(self)(self.precision + precision, self.information + precision * values)
+        if not self._has_drifted:
+            return Evidence(self.precision + precision, self.information + precision * values)
         kept = 1 / (1 + precision * self.process_variance)
         weight = self.transition * kept * precision
-        return type(self)(
+        return Evidence(
             self.precision + weight * self.transition,
             self.information + weight * (values - self.offset),
             kept * self.transition,
@@ -39,27 +37,22 @@ class Evidence:
             kept * self.process_variance,
         )
 
-    def drifted(self, variance: np.ndarray) -> Self:
+    def drifted(self, variance: np.ndarray) -> "Evidence":
         """Let the disturbance take a random step."""
         if not variance.any():
             return self
-        zeros = np.zeros_like(self.precision)
-        return replace(
-            self,
-            transition=self.transition + zeros,
-            offset=self.offset + zeros,
-            process_variance=self.process_variance + variance + zeros,
-        )
+        transition, offset, process_variance = (part + np.zeros_like(self.precision) for part in self[2:])
+        return Evidence(self.precision, self.information, transition, offset, process_variance + variance)
 
-    def shifted(self, change: np.ndarray) -> Self:
+    def shifted(self, change: np.ndarray) -> "Evidence":
         """Return the evidence as if every trial so far had measured `change` more."""
-        offset = self.offset + (1 - self.transition) * change if np.ndim(self.transition) else self.offset
-        return replace(self, information=self.information + self.precision * change, offset=offset)
+        offset = self.offset + (1 - self.transition) * change if self._has_drifted else self.offset
+        return self._replace(information=self.information + self.precision * change, offset=offset)
 
-    def without(self, agents: np.ndarray) -> Self:
+    def without(self, agents: np.ndarray) -> "Evidence":
         """Forget all about the agents that the mask `(agents,)` picks."""
         parts = {name: np.where(agents[:, None], float(name == "transition"), x) for name, x in self.parts.items()}
-        return type(self)(**parts)
+        return Evidence(**parts)
 
     def alone(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of today's disturbance with no prior at all, NaN where nothing was measured."""
@@ -70,4 +63,8 @@ class Evidence:
     @property
     def parts(self) -> dict[str, np.ndarray]:
         """The arrays that are in use."""
-        return {name: part for name, part in vars(self).items() if np.ndim(part)}
+        return {name: part for name, part in self._asdict().items() if np.ndim(part)}
+
+    @property
+    def _has_drifted(self) -> bool:
+        return isinstance(self.transition, np.ndarray)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ilc_env.briefing import Briefing
 from ilc_env.validation import PerChannel, per_channel
+from learners.ilc.fleet_filter import FleetFilter
 from learners.ilc.kalman_team import KalmanTeam
 from learners.ilc.learner import ILCLearner
 from learners.ilc.planner import Planner
@@ -39,7 +40,7 @@ class IndependentKalman(ILCLearner[KalmanTeam]):
 
     def _team(self, briefing: Briefing, planner: Planner) -> KalmanTeam:
         team = RobustTeam if self.robust else KalmanTeam
-        return team(type(self).__name__, briefing, planner, 0.0, self.drift_variance)
+        return team(type(self).__name__, briefing, planner, FleetFilter(briefing, 0, self.drift_variance, self.robust))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,4 +82,4 @@ class JointKalman(ILCLearner[KalmanTeam]):
         given = None if isinstance(self.similarity, str) else self.similarity
         robust = given is None if self.robust is None else self.robust
         team = RobustTeam if robust else KalmanTeam
-        return team(type(self).__name__, briefing, planner, given, self.drift_variance)
+        return team(type(self).__name__, briefing, planner, FleetFilter(briefing, given, self.drift_variance, robust))

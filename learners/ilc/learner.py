@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from ilc_env.briefing import Briefing
 from ilc_env.plant import Plant
 from ilc_env.validation import PerChannel, per_channel
+from learners.ilc.hessian import ModelHessian
 from learners.ilc.limits import InputLimits, Limits
 from learners.ilc.planner import Planner
 from learners.ilc.team import ILCTeam
@@ -87,8 +88,7 @@ class ILCLearner(ABC, Generic[TeamT]):
         channels = briefing.n_inputs
         penalty = self.input_penalty
         return Planner(
-            briefing.plant or Plant.identity(briefing.horizon, channels),
-            self._output_weights(briefing),
+            ModelHessian(briefing.plant or Plant.identity(briefing.horizon, channels), self._output_weights(briefing)),
             None if penalty is None else per_channel("input_penalty", penalty, channels),
             per_channel("change_penalty", self.change_penalty, channels),
             Limits.of(self.input_limits, self.rate_limit, channels),

@@ -1,8 +1,6 @@
 """The limits on a machine's input and on its rate of change."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -34,7 +32,7 @@ class Limits:
             raise ValueError(f"input_limits must be (lowest, highest), not {input_limits!r}")
         return cls(low, high, setting("rate_limit", rate_limit, np.inf, 0.0))
 
-    @cached_property
+    @property
     def exist(self) -> bool:
         """Whether there is any limit."""
         return bool(np.isfinite([self.low, self.high, self.rate]).any())
@@ -45,8 +43,6 @@ class Limits:
         An input of 0 says only that nothing was applied, so it stands for the allowed input nearest to 0.
         """
         start = baseline[:, : len(self.rate)]
-        if not self.exist:
-            return start
         allowed = np.clip(start, self.low, self.high)
         rest = np.where(start == 0, allowed, start)
         if (out_of_reach := np.abs(allowed - rest) > self.rate).any():
@@ -58,20 +54,14 @@ class Limits:
             )
         return rest
 
-    def violated(self, inputs: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        """Return which agents' `inputs` `(agents, lifted inputs)` break a limit."""
-        if not self.exist:
-            return np.zeros(len(inputs), dtype=bool)
-        samples = inputs.reshape(len(inputs), -1, len(self.rate))
-        changes = np.abs(np.diff(samples, axis=1, prepend=rest[:, None]))
-        return np.any((samples < self.low) | (samples > self.high) | (changes > self.rate), axis=(1, 2))
-
     def enforce(self, inputs: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        """Clip one agent's `inputs` `(lifted inputs,)` sample by sample, as an actuator would."""
-        samples = np.clip(inputs.reshape(-1, len(self.rate)), self.low, self.high)
-        for channel in np.flatnonzero(np.isfinite(self.rate)):
-            samples[:, channel] = _slew(samples[:, channel].tolist(), float(rest[channel]), float(self.rate[channel]))
-        return samples.ravel()
+        """Clip `inputs` `(..., lifted inputs)` sample by sample from `rest` `(..., inputs)`, as an actuator would."""
+        rest = rest.reshape(-1, len(self.rate))
+        samples = np.clip(inputs.reshape(len(rest), -1, len(self.rate)), self.low, self.high)
+        changes = np.abs(np.diff(samples, axis=1, prepend=rest[:, None]))
+        for agent, channel in np.argwhere(changes.max(axis=1) > self.rate):
+            samples[agent, :, channel] = _slew(samples[agent, :, channel], rest[agent, channel], self.rate[channel])
+        return samples.reshape(inputs.shape)
 
     def in_float32(self, inputs: np.ndarray) -> np.ndarray:
         """Round `inputs` `(agents, lifted inputs)`, but never across `low` or `high`."""
@@ -86,6 +76,9 @@ class Limits:
         return ((samples <= self.low + margin) | (samples >= self.high - margin)).reshape(np.shape(inputs))
 
 
-def _slew(wanted: list[float], rest: float, rate: float) -> list[float]:
-    followed = accumulate(wanted, lambda last, value: min(max(value, last - rate), last + rate), initial=rest)
-    return list(followed)[1:]
+def _slew(wanted: np.ndarray, rest: float, rate: float) -> list[float]:
+    last, rate, followed = float(rest), float(rate), []  # Python's floats are the faster ones in a loop
+    for value in wanted.tolist():
+        last = min(max(value, last - rate), last + rate)
+        followed.append(last)
+    return followed

@@ -1,38 +1,43 @@
-"""Kalman teams that were saved in format 1, which kept correlated evidence in a dense basis."""
+"""Teams that were saved in format 1, which had no baseline and kept correlated evidence in a dense basis."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from learners.ilc.correlated_channel import CorrelatedChannel
 from learners.ilc.correlation import to_modes
 from learners.ilc.evidence import Evidence
+from learners.ilc.fleet_filter import named_parts, parts_of
 from learners.ilc.posterior import Prior
+from learners.ilc.trust import FRESH_TRUST
 
-PARTS = {
-    "precision": "precision",
-    "information": "information",
-    "carry": "transition",
-    "offset": "offset",
-    "wander": "process_variance",
-}
+RENAMED = {"carry": "transition", "wander": "process_variance"}
+# Such a team counted its inputs from zero, and goes on doing so.
+EVERY_TEAM = {"baseline": 0, "has_run": True, "surprise": 0, "least_error": np.nan, "has_doubled": False}
+# A robust one followed the disturbance at its last input, and has yet to learn how the model is wrong.
+ROBUST_TEAM = {"anchor": 0, "unexplained": 0, "accepted_outputs": np.nan, "trust": FRESH_TRUST}
 
 
-def from_format_1(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Return the state in today's form. The cosine modes are rebuilt from the samples, and keep the saved estimate."""
-    upgraded = {name: value for name, value in state.items() if "." not in name}
+def upgraded(state: dict[str, np.ndarray]) -> dict[str, ArrayLike]:
+    """Return a saved state in today's form. The cosine modes are rebuilt from the samples, and keep the estimate."""
+    if "baseline" in state:
+        return dict(state)
+    new = EVERY_TEAM | {name: value for name, value in state.items() if "." not in name}
+    if "model" not in state:
+        return new
+    new |= ROBUST_TEAM | {"origin": state["inputs"], "accepted_inputs": state["inputs"]}
     n_agents, n_outputs = len(state["inputs"]), len(state["model"])
     estimates = (state["estimate"] - state["prior_mean"]).reshape(n_agents, -1, n_outputs)
     for index, (variance, noise, *correlations) in enumerate(state["model"]):
-        saved = {new: state.get(f"{index}.samples.{old}") for old, new in PARTS.items()}
-        samples = Evidence(**{name: part for name, part in saved.items() if part is not None})
+        saved = parts_of(state, f"{index}.samples.")
+        samples = Evidence(**{RENAMED.get(name, name): part for name, part in saved.items()})
         evidence = {"samples": samples}
         if any(correlations):
             channel = CorrelatedChannel(samples.precision.shape, noise, *correlations)
             common = state["similarity"][index] * variance
             prior = Prior(np.full((n_agents, 1), variance - common), common, np.ones(n_agents, dtype=bool))
             evidence = _correlated(channel, samples, prior, estimates[..., index])
-        for name, parts in evidence.items():
-            upgraded |= {f"{index}.{name}.{part}": value for part, value in parts.parts.items()}
-    return upgraded
+        new |= named_parts(index, evidence)
+    return new
 
 
 def _correlated(
@@ -48,14 +53,15 @@ def _correlated(
     # The more a mode drifts for its noise, the less of the first trial's disturbance is left in it.
     ratio = channel.spectrum / channel.noise_spectrum
     kept = 1 / (transition + (1 - transition) * ratio)
-    modes = {
-        "precision": precision / channel.noise_spectrum * np.sqrt(kept),
-        "information": precision / channel.noise_spectrum * np.sqrt(kept) * to_modes(first),
-        "transition": transition * kept,
-        "offset": ratio * kept * to_modes(today - transition * first),
-        "process_variance": process_variance * channel.spectrum * np.sqrt(kept),
-    }
+    mode_precision = precision / channel.noise_spectrum * np.sqrt(kept)
+    modes = Evidence(
+        precision=mode_precision,
+        information=mode_precision * to_modes(first),
+        transition=transition * kept,
+        offset=ratio * kept * to_modes(today - transition * first),
+        process_variance=process_variance * channel.spectrum * np.sqrt(kept),
+    )
     complete = Evidence(precision, 0 * precision, transition, 0 * precision, process_variance)
-    channel.restore({"samples": samples, "modes": Evidence(**modes), "complete": complete})
-    modes["offset"] = modes["offset"] + to_modes(estimate - channel.mean(prior)[0])
-    return channel.evidence | {"modes": Evidence(**modes)}
+    channel.restore({"samples": samples, "modes": modes, "complete": complete})
+    channel.modes = modes._replace(offset=modes.offset + to_modes(estimate - channel.mean(prior)[0]))
+    return channel.evidence

@@ -14,7 +14,7 @@ import numpy as np
 from ilc_env.convolution import Convolution
 from learners.ilc.blocks import agent_blocks
 from learners.ilc.filter_bank import FilterBank
-from learners.ilc.regression import Regression, times
+from learners.ilc.regression import Regression, matvec
 
 HYPERPRIOR_SCALE = 0.02  # of the bank's prior: the error expected before any trial shows one
 HYPERPRIOR_COUNT = 0.03  # the number of weights that the hyperprior counts for
@@ -23,7 +23,7 @@ SHRINKAGE = 0.3  # on a range's own scale, so that chance alone does not sustain
 MAX_ITERATIONS = 20
 
 
-class Posterior(NamedTuple):
+class WeightPosterior(NamedTuple):
     """The weights' means and covariances. For the common and the individual part `(2, outputs, weights)`, the sum
     of each weight's squares, and how many of its copies the trials determine."""
 
@@ -96,13 +96,15 @@ class ModelError:
                 variance[agents, :, output] = unit**2 * np.einsum("awt,awt->at", covariance @ regressors, regressors)
         return np.maximum(variance, 0)
 
-    def variance_spectrum(self, agents: slice, output_weights: np.ndarray) -> np.ndarray:
+    def variance_spectrum(self, output_weights: np.ndarray) -> np.ndarray:
         """Return the weighted variance of Δv as a quadratic form in v, `(agents, bands, outputs, outputs)`."""
-        spectra = self.bank.band_spectra
-        covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self.posterior.covariance[agents])
-        n_outputs, n_filters = len(self.units), len(self.bank)
-        blocks = covariance.reshape(-1, n_outputs, n_filters, n_outputs, n_filters).swapaxes(2, 3)
-        forms = np.vecdot(spectra.real @ blocks, spectra.real) + np.vecdot(spectra.imag @ blocks, spectra.imag)
+        spectra, n_agents, n_outputs = self.bank.band_spectra, len(self.information), len(self.units)
+        forms = np.zeros((n_agents, n_outputs, n_outputs, len(spectra)))
+        for agents in agent_blocks(n_agents, n_outputs**2 * spectra.size):
+            covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self.posterior.covariance[agents])
+            by_path = covariance.reshape(-1, n_outputs, len(self.bank), n_outputs, len(self.bank)).swapaxes(2, 3)
+            for part in (spectra.real.copy(), spectra.imag.copy()):  # BLAS needs them contiguous
+                forms[agents] += np.vecdot(part @ by_path, part)
         return np.moveaxis(forms, -1, 1) / np.outer(self.units, self.units)
 
     @property
@@ -111,7 +113,7 @@ class ModelError:
         return 1 + _diagonal(self._weights[..., 0])
 
     @cached_property
-    def posterior(self) -> Posterior:
+    def posterior(self) -> WeightPosterior:
         """Given the common part the agents are independent, so the cost is linear in their number."""
         # In units of the individual prior's deviation, that prior is the identity.
         common_prior, individual_prior = self.priors
@@ -122,17 +124,17 @@ class ModelError:
 
         kept = np.linalg.inv(identity + self.precision * squared_unit)
         learned = identity - kept
-        own = times(kept, self.information * unit)
+        own = matvec(kept, self.information * unit)
         common_covariance = np.linalg.inv(identity / ratio[..., None] + learned.sum(axis=0))
-        common = times(common_covariance, own.sum(axis=0))
-        individual = own - times(learned, common)
+        common = matvec(common_covariance, own.sum(axis=0))
+        individual = own - matvec(learned, common)
         covariance = kept + kept @ common_covariance @ kept
 
         squares = self.priors * [common**2 / ratio, np.sum(individual**2, axis=0)]
         common_determined = 1 - _diagonal(common_covariance) / ratio
         individual_determined = _diagonal(learned) - np.vecdot(learned @ common_covariance, learned)
         determined = np.array([common_determined, individual_determined.sum(axis=0)])
-        return Posterior((common + individual) * unit, covariance * squared_unit, squares, determined)
+        return WeightPosterior((common + individual) * unit, covariance * squared_unit, squares, determined)
 
     def _suggested_priors(self) -> np.ndarray:
         """Return priors that suit the weights found: a model may be nearly right, or wrong a thousandfold."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ilc_env.briefing import Briefing
+from ilc_env.statistics import filled
 from learners.ilc.learner import ILCLearner
 from learners.ilc.planner import Planner
 from learners.ilc.team import ILCTeam
@@ -36,22 +37,23 @@ class NormOptimalILC(ILCLearner[ILCTeam]):
 
 
 class _LastTrialTeam(ILCTeam):
+    _VARIABLES = (*ILCTeam._VARIABLES, "estimate")
+
     def __init__(self, name: str, briefing: Briefing, planner: Planner) -> None:
         super().__init__(name, briefing, planner)
-        self._variables["estimate"] = np.zeros((briefing.n_agents, briefing.lifted_outputs))
-
-    @property
-    def estimate(self) -> np.ndarray:
-        return self._variables["estimate"].copy()
+        self._estimate = np.zeros((briefing.n_agents, briefing.lifted_outputs))
 
     def _learn(self, inputs: np.ndarray, outputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        variables = self._variables
-        # Until a sample has been measured, the first applied input is taken to leave no error in it.
-        unknown = ~variables["has_run"] & variables["baseline"].any(axis=1)
-        variables["estimate"][unknown] = -self.briefing.response(variables["baseline"][unknown])
-        expected = variables["estimate"].reshape(self._shape)
-        variables["estimate"] = np.where(np.isnan(residuals), expected, residuals).reshape(len(inputs), -1)
+        expected = self._disturbances(inputs)
+        if not self._has_run.all():
+            # Until a sample has been measured, the first applied input is taken to leave no error in it.
+            unknown = ~self._has_run & self._baseline.any(axis=1)
+            expected = np.where(unknown[:, None, None], -self._response(self._baseline), expected)
+        self._estimate = filled(residuals, expected).reshape(self._estimate.shape)
         return residuals - expected
 
+    def _disturbances(self, inputs: np.ndarray) -> np.ndarray:
+        return self._estimate.reshape(self._shape)
+
     def _forget(self, disturbances: np.ndarray) -> None:
-        self._variables["estimate"] = disturbances
+        self._estimate = disturbances

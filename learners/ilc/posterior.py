@@ -51,24 +51,16 @@ class Channel:
 
     def record(self, residuals: np.ndarray) -> None:
         """Add a trial, with NaN where a sample is missing."""
-        seen = ~np.isnan(residuals)
-        self.samples = self.samples.measured(seen / self.noise, np.where(seen, residuals, 0))
+        missing = np.isnan(residuals)
+        self.samples = self.samples.measured(np.where(missing, 0, 1 / self.noise), np.where(missing, 0, residuals))
 
-    def drift(self, variance: np.ndarray) -> None:
-        """Let each agent's disturbance take a step of this variance `(agents, 1)`."""
+    def drift(self, variance: np.ndarray, spectrum: np.ndarray | float) -> None:
+        """Let each agent's disturbance take a random step of this variance, `()` or `(agents, 1)`, and spectrum."""
         self.samples = self.samples.drifted(variance)
-
-    def allow(self, variance: np.ndarray) -> None:
-        """Let each agent's disturbance take a step of this variance `(agents, 1)` and of unknown shape."""
-        self.drift(variance)
 
     def shift(self, change: np.ndarray) -> None:
         """Correct all trials so far by `change`."""
         self.samples = self.samples.shifted(change)
-
-    def forget(self, agents: np.ndarray) -> None:
-        """Forget the trials of the agents that the mask picks."""
-        self.restore({name: evidence.without(agents) for name, evidence in self.evidence.items()})
 
     def mean(self, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
         """Return the posterior mean of each agent's disturbance, and of the common part `(time,)`."""

@@ -1,6 +1,7 @@
 """The input within limits that is nearest to the best one, by PIQP's interior-point method."""
 
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import piqp
@@ -8,11 +9,11 @@ from scipy import optimize, sparse
 
 from ilc_env.plant import MAX_MATRIX
 from ilc_env.systems import System
+from learners.ilc.hessian import Hessian
 from learners.ilc.limits import Limits
-from learners.ilc.objective import Objective
 from learners.ilc.solver import Solver
 
-MAX_ROUNDS = 4
+MAX_PROGRAMS = 4  # for one input
 SLACK = 1e-8
 FAR = 1e5
 MAX_ENTRIES = 50_000_000  # samples × (states + inputs)²
@@ -22,121 +23,135 @@ class NoSolution(Exception):
     """The solver gave up on one agent's problem."""
 
 
+class Program(NamedTuple):
+    """The matrices of the quadratic program, whose unknowns are the inputs and, in the sparse form, the states."""
+
+    cost: np.ndarray | sparse.csc_array
+    dynamics: sparse.csc_array
+    """The equations that the unknowns must bring to 0."""
+    inputs: sparse.csr_array
+    """Takes the unknowns to the inputs."""
+    changes: sparse.csc_array
+    """Takes the unknowns to the changes of input that have a rate limit."""
+
+
 class Projection:
-    """Minimises the distance from the unconstrained optimum, in the objective's own metric, within the limits.
+    """Minimises the distance from the unconstrained optimum, in the metric of the Hessian, within the limits.
 
     The quadratic program uses the model's metric. With the states among its unknowns it is sparse, and its cost is
     linear in the samples. Where the machine differs from the model, a few programs are steps of an outer iteration.
     """
 
     def __init__(self, solver: Solver, limits: Limits) -> None:
-        self.solver = solver
-        self.limits = limits
+        self._model = solver.model
+        self._limits = limits
         plant = solver.plant
         width = len(plant.system.a) + plant.n_inputs if plant.system else plant.shape[1]
         # Each sample of the sparse form costs about a cube of its width, and the dense form a cube of its size.
-        self.dense = plant.shape[1] <= MAX_MATRIX and plant.shape[1] ** 3 < 100 * plant.horizon * width**3
+        self._dense = plant.shape[1] <= MAX_MATRIX and plant.shape[1] ** 3 < 100 * plant.horizon * width**3
         paths = plant.impulse_response[0] != 0
         self._separable = solver.static and paths.sum(axis=1).max() == 1 and np.isinf(limits.rate).all()
-        if limits.exist and not self.dense and plant.horizon * width**2 > MAX_ENTRIES:
+        if not self._dense and plant.horizon * width**2 > MAX_ENTRIES:
             raise ValueError(
                 f"under limits, horizon × (states + inputs)², dead time included, must be at most {MAX_ENTRIES:,}, "
                 f"not {plant.horizon * width**2:,}; sample more slowly, or reduce the model"
             )
 
     def __call__(
-        self, objective: Objective, penalty: np.ndarray, optimum: np.ndarray, start: np.ndarray, rest: np.ndarray
+        self, hessian: Hessian, penalty: np.ndarray, optimum: np.ndarray, start: np.ndarray, rest: np.ndarray
     ) -> np.ndarray:
-        """Return one agent's input. `penalty` is `(inputs,)`, and `start` is an input within the limits."""
-        lifted_penalty = self.solver.lifted(penalty)
-
-        def hessian(step: np.ndarray) -> np.ndarray:
-            return objective.hessian(step[None])[0] + lifted_penalty * step
-
-        if self._separable and objective.correction is None:
-            return self.limits.enforce(optimum, rest)
-        gain = 1.0 if objective.correction is None else objective.correction.gain.item()
+        """Return one agent's input. `start` is an input within the limits, and all but `rest` are lifted."""
+        if self._separable and hessian is self._model:
+            return self._limits.enforce(optimum, rest)
+        gain = hessian.gain.item()
         nearest = self._descend(optimum, np.zeros_like(optimum), penalty / gain, rest)
-        if objective.correction is None:
+        if hessian is self._model:
             return nearest
 
+        def gradient_at(point: np.ndarray) -> np.ndarray:
+            step = point - optimum
+            return hessian(step[None])[0] + penalty * step
+
         points = [start, nearest]
-        gradients = [hessian(point - optimum) for point in points]
+        gradients = [gradient_at(start), gradient_at(nearest)]
         distance = np.inf
-        for round_ in range(MAX_ROUNDS):
+        while True:
             products = (np.array(points) - optimum) @ np.transpose(gradients)
             shares = _nearest_in_hull(products)
-            best, gradient = shares @ points, shares @ gradients
+            best = shares @ points
             previous, distance = distance, shares @ products @ shares
-            if round_ == MAX_ROUNDS - 1 or distance > 0.98 * previous:
-                break
-            points.append(self._descend(best, gradient / gain, penalty / gain, rest))
-            gradients.append(hessian(points[-1] - optimum))
-        return best
+            if len(points) > MAX_PROGRAMS or distance > 0.98 * previous:
+                return best
+            points.append(self._descend(best, shares @ gradients / gain, penalty / gain, rest))
+            gradients.append(gradient_at(points[-1]))
 
     def _descend(self, centre: np.ndarray, gradient: np.ndarray, penalty: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """Minimise ‖F step‖² + penalty × step² + 2 gradient × step, with `centre` + step within the limits."""
-        lifted, limits = self.solver.lifted, self.limits
-        size, channels = len(centre), len(rest)
+        limits, size = self._limits, len(centre)
         # The solver's tolerances are absolute, so the steps are brought to unit gain and unit size.
-        unit = lifted(self.solver.peak_gains**-0.5)
+        unit = self._model.peak_gains**-0.5
         scale = max(np.abs((limits.enforce(centre, rest) - centre) / unit).max(), np.abs(gradient * unit).max())
         if scale == 0:
             return centre
-        linear, unit = gradient * unit / scale, unit * scale
-        diagonal = sparse.diags_array(lifted(penalty / self.solver.peak_gains))
-        low, high = (lifted(limits.low) - centre) / unit, (lifted(limits.high) - centre) / unit
+        cost, dynamics, inputs, changes = self._program
+        cost = cost + inputs.T @ sparse.diags_array(penalty * unit**2) @ inputs
+        linear = (gradient * unit / scale) @ inputs
+        unit = unit * scale
 
-        rated = np.isfinite(lifted(limits.rate))
-        differences = (sparse.eye_array(size) - sparse.eye_array(size, k=-channels)).tocsr()[rated]
-        changes = centre - np.r_[rest, centre[:-channels]]
-        slowest, fastest = (((sign * lifted(limits.rate) - changes) / unit)[rated] for sign in (-1, 1))
+        # The states, which follow the inputs among the unknowns, have no bounds.
+        low, high, rate = np.tile([limits.low, limits.high, limits.rate], size // len(rest))
+        bounds = np.full((2, len(linear)), [[-np.inf], [np.inf]])
+        bounds[:, :size] = _widened(([low, high] - centre) / unit)
+        present = centre - np.r_[rest, centre[: -len(rest)]]
+        change_bounds = _widened(([-rate, rate] - present) / unit)[:, np.isfinite(rate)]
 
-        # An interior point stops just short of a limit. Past a slightly wider one, it is clipped onto the real one.
-        # A limit that is far out of reach would only spoil the scaling.
-        low, slowest = (np.where(bound > -FAR, bound - SLACK, -np.inf) for bound in (low, slowest))
-        high, fastest = (np.where(bound < FAR, bound + SLACK, np.inf) for bound in (high, fastest))
-
-        if self.dense:
+        if self._dense:
             program = piqp.DenseSolver()
-            cost = np.asfortranarray(self._dense_cost + diagonal)
-            program.setup(cost, linear, None, None, differences.toarray("F"), slowest, fastest, low, high)
-            inputs = np.arange(size)
+            program.setup(np.asfortranarray(cost), linear, None, None, changes.toarray("F"), *change_bounds, *bounds)
         else:
             program = piqp.SparseSolver()
-            cost, dynamics, inputs = self._sparse_form
-            pick = sparse.eye_array(cost.shape[0], format="csr")[inputs]
-            lowest, highest = np.full((2, cost.shape[0]), [[-np.inf], [np.inf]])
-            lowest[inputs], highest[inputs] = low, high
-            cost = (cost + pick.T @ diagonal @ pick).tocsc()
-            zeros, rates = np.zeros(dynamics.shape[0]), (differences @ pick).tocsc()
-            program.setup(cost, linear @ pick, dynamics, zeros, rates, slowest, fastest, lowest, highest)
+            program.setup(cost.tocsc(), linear, dynamics, np.zeros(dynamics.shape[0]), changes, *change_bounds, *bounds)
         program.settings.eps_abs = program.settings.eps_duality_gap_abs = 1e-10
         status = program.solve()
         if status != piqp.PIQP_SOLVED:
             raise NoSolution(status.name)
-        return limits.enforce(centre + unit * program.result.x[inputs], rest)
+        return limits.enforce(centre + unit * program.result.x[:size], rest)
 
     @cached_property
-    def _dense_cost(self) -> np.ndarray:
-        unit = self.solver.lifted(self.solver.peak_gains**-0.5)
-        return self.solver.model_hessian * np.outer(unit, unit)
+    def _program(self) -> Program:
+        plant, unit = self._model.plant, self._model.peak_gains**-0.5
+        if self._dense:
+            cost, dynamics = self._model.matrix * np.outer(unit, unit), sparse.csc_array((0, len(unit)))
+        else:
+            assert plant.system is not None
+            a, b, c, d, _ = plant.system
+            input_unit, weights = unit[: plant.n_inputs], np.sqrt(self._model.output_weights)[:, None]
+            scaled = System(a, b * input_unit, weights * c, weights * d * input_unit)
+            cost, dynamics = _sparse_form(_whitened(scaled, plant.horizon), plant.horizon)
+        inputs = sparse.eye_array(len(unit), cost.shape[0], format="csr")
+        differences = inputs - sparse.eye_array(len(unit), k=-plant.n_inputs) @ inputs
+        rated = np.tile(np.isfinite(self._limits.rate), plant.horizon)
+        return Program(cost, dynamics, inputs, differences[rated].tocsc())
 
-    @cached_property
-    def _sparse_form(self) -> tuple[sparse.csc_array, sparse.csc_array, np.ndarray]:
-        """The cost and the dynamics over each sample's states and then its inputs, and where the inputs stand."""
-        plant = self.solver.plant
-        assert plant.system is not None
-        a, b, c, d, _ = plant.system
-        unit, weights = self.solver.peak_gains**-0.5, np.sqrt(self.solver.output_weights)[:, None]
-        a, b, c, d, _ = _whitened(System(a, b * unit, weights * c, weights * d * unit), plant.horizon)
-        now, before = sparse.eye_array(plant.horizon), sparse.eye_array(plant.horizon, k=-1)
-        output, transition = np.hstack([c, d]), np.hstack([a, b])
-        cost = sparse.kron(now, sparse.csr_array(output.T @ output), "csc")
-        states = sparse.kron(now, sparse.csr_array(np.eye(*transition.shape)), "csc")
-        dynamics = states - sparse.kron(before, sparse.csr_array(transition), "csc")
-        inputs = np.flatnonzero(np.arange(cost.shape[0]) % output.shape[1] >= len(a))
-        return cost, dynamics, inputs
+
+def _widened(bounds: np.ndarray) -> np.ndarray:
+    """Return the lower and upper `bounds` `(2, unknowns)` as an interior-point solver needs them.
+
+    It stops just short of a bound, so it gets slightly wider ones, and its result is clipped onto the real ones.
+    A bound that is far out of reach would only spoil its scaling.
+    """
+    outward = np.array([[-1], [1]])
+    return np.where(outward * bounds < FAR, bounds + outward * SLACK, outward * np.inf)
+
+
+def _sparse_form(system: System, horizon: int) -> tuple[sparse.csc_array, sparse.csc_array]:
+    """Return the cost and the dynamics, over a trial's inputs and then its states."""
+    a, b, c, d = map(sparse.csr_array, system[:4])
+    now, before = sparse.eye_array(horizon), sparse.eye_array(horizon, k=-1)
+    lifted = partial(sparse.kron, format="csc")  # the default format would store the zeros within each block
+    outputs = sparse.hstack([lifted(now, d), lifted(now, c)])
+    dynamics = sparse.hstack([lifted(before, b), lifted(before, a) - sparse.eye_array(horizon * len(system.a))])
+    return (outputs.T @ outputs).tocsc(), dynamics.tocsc()
 
 
 def _whitened(system: System, horizon: int) -> System:

@@ -27,7 +27,7 @@ class Regression(NamedTuple):
 
     def mean_square(self, weights: np.ndarray) -> np.ndarray:
         """Return what these weights leave unexplained, `(agents, outputs)`."""
-        explained = np.vecdot(weights, 2 * self.moment - times(self.gram, weights))
+        explained = np.vecdot(weights, 2 * self.moment - matvec(self.gram, weights))
         return (self.square - explained) / np.maximum(self.samples, 1)
 
 
@@ -87,17 +87,17 @@ def regress(
             clear |= of_error > threshold * of_noise
             clear &= energies > 1e-14 * energies[:, -1:]
             directions = directions * clear[..., None]
-            projections = times(directions, times(rows, effects[agents, output]))
+            projections = matvec(directions, matvec(rows, effects[agents, output]))
             # Errors in variables: the past error's noise drove the step, and its known share is added back.
             filter_gain = np.minimum(past_noise[agents, output, None] / noise[output], 1)
             share = filter_gain * of_noise / np.maximum(of_error, CLEARANCE * of_noise + 1e-300)
-            projections += share * times(directions, times(rows, past_errors[agents, output]))
+            projections += share * matvec(directions, matvec(rows, past_errors[agents, output]))
             gram[agents, output] = directions.swapaxes(1, 2) * energies[:, None] @ directions
-            moment[agents, output] = times(directions.swapaxes(1, 2), projections)
+            moment[agents, output] = matvec(directions.swapaxes(1, 2), projections)
     return Regression(gram, moment, np.vecdot(effects, effects), samples) if gram.any() else None
 
 
-def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def matvec(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Multiply stacks of matrices and vectors."""
     return (matrices @ vectors[..., None])[..., 0]
 

@@ -1,4 +1,4 @@
-"""Kalman filters that also learn how the model is wrong."""
+"""The team that also learns how the model is wrong, and leaves out runaway trials."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
-from ilc_env.statistics import effective_samples, mean
-from ilc_env.validation import PerChannel
+from ilc_env.statistics import effective_samples, filled, mean
+from learners.ilc.denoising import noise_correction
 from learners.ilc.filter_bank import FilterBank
-from learners.ilc.kalman_team import parts_of
+from learners.ilc.fleet_filter import FleetFilter, parts_of
+from learners.ilc.hessian import Hessian, LearnedHessian
+from learners.ilc.kalman_team import KalmanTeam
 from learners.ilc.model_error import ModelError
-from learners.ilc.objective import Correction
 from learners.ilc.planner import Planner
 from learners.ilc.regression import regress
-from learners.ilc.screened_team import ScreenedTeam
-from learners.ilc.spectrum import without_noise
-from learners.ilc.trust import FULL_TRUST, Trust
+from learners.ilc.screening import screen_trial
+from learners.ilc.trust import FRESH_TRUST, updated_trust
 
 FIRST_UNEXPLAINED = 0.05**2  # of the first step, which no trial has tested
 OPENING = 4096  # samples
@@ -26,242 +26,220 @@ MAX_WEIGHTS = 250  # of one output
 MAX_EVIDENCE = 2**25  # numbers in the fleet's precision matrices
 
 
-class RobustTeam(ScreenedTeam):
-    """The filters hold y − Fu − ΔF(u − origin), and are corrected whenever the estimate of Δ moves.
+class RobustTeam(KalmanTeam):
+    """The filter holds y − Fu − ΔF(u − origin), and is corrected whenever the estimate of Δ moves.
 
     An agent's filter is a weighted mean of its trials, and its `anchor` is the same mean of their F(u − origin). Any
     linear machine would reproduce that pair, so a new trial differs from it by the response to the step between them.
     The next input is planned from the `accepted_inputs`: the last ones that did no harm.
     """
 
-    _may_be_missing = (*ScreenedTeam._may_be_missing, "accepted_outputs")
+    _VARIABLES = (
+        *KalmanTeam._VARIABLES,
+        *("suspects", "origin", "anchor", "unexplained", "accepted_inputs", "accepted_outputs", "trust"),
+    )
 
-    def __init__(
-        self, name: str, briefing: Briefing, planner: Planner, similarity: PerChannel | None, drift: PerChannel | None
-    ) -> None:
-        super().__init__(name, briefing, planner, similarity, drift)
-        self._error: ModelError | None = None
-        self._variables |= {
-            "origin": np.zeros_like(self._variables["inputs"]),
-            "anchor": np.zeros(self._shape),
-            "unexplained": np.full(self._shape[::2], FIRST_UNEXPLAINED),  # the share of the last change's effect
-            "accepted_inputs": np.zeros_like(self._variables["inputs"]),
-            "accepted_outputs": np.full(self._shape, np.nan),
-            "trust": np.tile([FULL_TRUST, 0, 0], (briefing.n_agents, 1)),
-        }
-
-    @property
-    def estimate(self) -> np.ndarray:
-        return (self._disturbances() + self._deviation(self._variables["inputs"])).reshape(self._shape[0], -1)
+    def __init__(self, name: str, briefing: Briefing, planner: Planner, fleet_filter: FleetFilter) -> None:
+        super().__init__(name, briefing, planner, fleet_filter)
+        self._delta: ModelError | None = None
+        self._units = briefing.output_sizes
+        self._pools = fleet_filter.similarity is None or bool(fleet_filter.similarity.any())
+        # The share of the last change's effect that Δ did not explain.
+        self._unexplained = np.full((briefing.n_agents, briefing.n_outputs), FIRST_UNEXPLAINED)
+        self._begin_task()
 
     @property
     def state(self) -> dict[str, np.ndarray]:
-        names = ("precision", "information", "priors") if self._error else ()
-        return super().state | {f"model_error.{name}": getattr(self._error, name).copy() for name in names}
+        names = ("precision", "information", "priors") if self._delta else ()
+        return super().state | {f"model_error.{name}": getattr(self._delta, name).copy() for name in names}
 
     def restore(self, state: Mapping[str, ArrayLike]) -> None:
         super().restore(state)
         if "model" in state:
             parts = parts_of(state, "model_error.")
-            self._error = ModelError(self._bank, self.briefing.output_sizes, self._pools, **parts) if parts else None
+            self._delta = ModelError(self._bank, self._units, self._pools, **parts) if parts else None
 
-    def _learn(self, inputs: np.ndarray, outputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        variables = self._variables
-        if not variables["has_run"].any():
-            self._set_origin(outputs, residuals)
-        residuals = residuals - self._prior_mean
-        expected, variance = self._alone()
-        step = self._response(inputs - variables["origin"]) - variables["anchor"]
-        change = self._response(inputs - variables["inputs"])
-
-        # What this trial shows of Δ times the step, and what of that is left once Δ has been fitted to it.
-        anchored = _apply(self._error, variables["anchor"])
-        effects = residuals - anchored - expected
-        explained = _apply(self._error, step)
-        surprises = effects - explained
-        # A change that is below the noise is alike all along a trial, so the opening of a long one tells enough.
-        used = np.s_[:, : OPENING if np.all(_mean_square(change) < self._noise) else None]
-        past = outputs - step - effects
-        error = self._fitted(step[used], effects[used], past[used], variance[used])
-        fitted = _apply(error, step)
-        left = effects - fitted
-        # What is not linear, such as friction, may move the disturbance by as much as the change of input does.
-        margin = np.maximum(_mean_square(change), _mean_square(change + _apply(error, change)))
-
-        corrected = residuals - anchored - explained
-        runaway, changed = self._screen(corrected, left, expected, variance, margin)
-        if runaway.any() or changed.any():
-            for signal in (effects, left, surprises):
-                signal[runaway | changed] = np.nan
-            variance[changed] = np.nan
-            residuals[runaway] = np.nan
-            self._error = self._error and self._error.without(changed)
-            error = self._fitted(step[used], effects[used], past[used], variance[used])
-            fitted = _apply(error, step)
-        self._update_trust(inputs, np.where(runaway[:, None, None], np.nan, outputs), surprises, variance, changed)
-
-        unexplained = self._unexplained(left, variance, margin[:, 0])
-        reanchored = _apply(error, variables["anchor"])
-        for index, channel in enumerate(self._channels):
-            if error is not self._error or changed.any():
-                channel.shift((anchored - reanchored)[..., index])
-            channel.allow(unexplained[:, [index]])
-        self._error = error
-        self._measure(residuals - reanchored - fitted)
-
-        if step.any():  # the anchor moves by the filter's mean gain
-            gains = 1 - self._noise / (np.nan_to_num(variance, nan=np.inf) + unexplained[:, None] + self._noise)
-            variables["anchor"] += (
-                np.nan_to_num(mean(_where_known(gains, residuals), axis=(1, 2)))[:, None, None] * step
-            )
-        return np.where(np.isnan(expected), _where_known(corrected, residuals), left)
-
-    def _unexplained(self, left: np.ndarray, variance: np.ndarray, margin: np.ndarray) -> np.ndarray:
-        """Return the variance `(agents, outputs)` by which the change of input moved the disturbance, beyond Δ."""
-        if not margin.any():
-            return margin
-        unexplained = np.minimum(self._test.excess(left, variance + self._noise), margin)
-        np.divide(unexplained, margin, out=self._variables["unexplained"], where=margin > 0)
-        return unexplained
-
-    def _set_origin(self, outputs: np.ndarray, residuals: np.ndarray) -> None:
-        """Count from the first inputs. If they hold the machines in place, the prior describes what they leave."""
-        variables = self._variables
-        variables["origin"] = variables["baseline"].copy()
-        if variables["origin"].any():
-            before, after = (np.nansum(self._cost(errors)) for errors in (residuals - self._prior_mean, outputs))
-            if after < before:
-                variables["prior_mean"] = -self.briefing.response(variables["origin"])
-
-    def _fitted(
-        self, step: np.ndarray, effects: np.ndarray, past: np.ndarray, variance: np.ndarray
-    ) -> ModelError | None:
-        """Return the evidence about Δ with this trial added."""
-        n_agents, _, n_outputs = self._shape
-        if not step.any() or n_agents * n_outputs**3 > MAX_EVIDENCE:
-            return self._error
-        units, correlation = self.briefing.output_sizes, np.asarray(self.briefing.noise_correlation)
-        past_noise = np.nan_to_num(mean(_where_known(variance, effects), axis=1))
-        regression = regress(
-            self._bank,
-            step / units,
-            effects / units,
-            past / units,
-            past_noise / units**2,
-            self._noise / units**2,
-            correlation,
-        )
-        if regression is None:
-            return self._error
-        error = self._error or ModelError.empty(self._bank, units, self._pools, len(step))
-        return error.updated(regression, (past_noise + self._noise) / units**2)
-
-    def _update_trust(
-        self, inputs: np.ndarray, outputs: np.ndarray, surprises: np.ndarray, variance: np.ndarray, changed: np.ndarray
-    ) -> None:
-        """Update the trust region with the trials that were kept."""
-        variables = self._variables
-        accepted = ~np.isnan(outputs).all(axis=(1, 2))
-        if np.any(inputs != variables["accepted_inputs"]):
-            before = _where_known(variables["accepted_outputs"], surprises)
-            predicted = _where_known(np.sqrt((outputs - surprises) ** 2 + variance), before)
-            after = _where_known(outputs, before)
-            noise = self._planner.output_weights @ (self._noise + self._drift)
-            freedom = effective_samples(np.sum(~np.isnan(before), axis=1).min(axis=1), self._correlation.max())
-            region = Trust(*variables["trust"].T)
-            trust, rejected = region.updated(
-                self._cost(before), self._cost(predicted), self._cost(after), noise, freedom
-            )
-            variables["trust"] = np.column_stack(trust)
-            accepted &= ~rejected
-        variables["trust"][changed] = FULL_TRUST, 0, 0
-        np.copyto(variables["accepted_inputs"], inputs, where=(accepted | ~variables["has_run"])[:, None])
-        np.copyto(variables["accepted_outputs"], outputs, where=accepted[:, None, None])
-
-    def _watch_error(self, outputs: np.ndarray) -> None:
-        """The trust region takes back a step that does harm."""
+    def _begin_task(self) -> None:
+        self._origin = self._baseline.copy()
+        self._anchor = np.zeros(self._shape)
+        self._suspects = np.full(self._shape, np.nan)  # each agent's last trial, if that was left out
+        self._accepted_inputs = self._baseline.copy()
+        self._accepted_outputs = np.full(self._shape, np.nan)
+        self._trust = np.tile(FRESH_TRUST, (self.briefing.n_agents, 1))
 
     def _forget(self, disturbances: np.ndarray) -> None:
         super()._forget(disturbances)
-        variables = self._variables
-        variables["origin"] = variables["baseline"].copy()
-        variables["accepted_inputs"] = variables["baseline"].copy()
-        variables["anchor"][:] = 0
-        variables["accepted_outputs"][:] = np.nan
-        variables["trust"][:] = FULL_TRUST, 0, 0
+        self._begin_task()
 
-    def _expected(self, inputs: np.ndarray) -> np.ndarray:
-        return self._disturbances() + self._response(inputs) + self._deviation(inputs)
+    # Learning from a trial
 
-    def _correctable(self, inputs: np.ndarray) -> np.ndarray:
-        disturbances, _, _, priors = self._solution()
-        errors = self._expected(inputs) - disturbances
-        for index, (channel, prior) in enumerate(zip(self._channels, priors, strict=True)):
-            errors[..., index] += without_noise(channel, prior, disturbances[..., index])
-        return errors
+    def _learn(self, inputs: np.ndarray, outputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        if not self._has_run.any():
+            self._set_origin(outputs, residuals)
+        residuals = residuals - self._prior_mean.reshape(self._shape)
+        noise, expected, old_delta = self._filter.noise, self._filter.own_mean, self._delta
+        step = self._step(inputs)
+        change = self._response(inputs - self._inputs)
+        change_size = _mean_square(change)
+
+        # What this trial shows of Δ times the step, and what of that is left once Δ has been fitted to it.
+        anchored = _apply(old_delta, self._anchor)
+        effects = residuals - anchored - expected
+        corrected = residuals - anchored - _apply(old_delta, step)
+        # A change that is below the noise is alike all along a trial, so the opening of a long one tells enough.
+        samples = OPENING if (change_size < noise).all() else None
+        delta = self._fitted(old_delta, step, effects, outputs, samples)
+        fitted = _apply(delta, step)
+        left = effects - fitted
+        # What is not linear, such as friction, may move the disturbance by as much as the change of input does.
+        margin = np.maximum(change_size, _mean_square(change + _apply(delta, change)))
+
+        runaway, changed = self._screen(corrected, left, margin)
+        broken = runaway | changed
+        if broken.any():  # such a trial cannot be compared with the agent's past, so Δ is fitted again without it
+            effects[broken] = left[broken] = np.nan
+            residuals[runaway] = corrected[runaway] = np.nan
+            outputs = np.where(runaway[:, None, None], np.nan, outputs)
+            delta = self._fitted(old_delta and old_delta.without(changed), step, effects, outputs, samples)
+            fitted = _apply(delta, step)
+        self._update_trust(inputs, outputs, corrected - self._filter.own_mean)
+
+        unexplained = self._unexplained_variance(left, margin[:, 0])
+        if step.any():  # the anchor is to move by the filter's mean gain
+            gains = 1 - noise / (filled(self._filter.own_variance, np.inf) + unexplained[:, None] + noise)
+            step = filled(mean(_where_known(gains, residuals), axis=(1, 2)), 0)[:, None, None] * step
+        reanchored = _apply(delta, self._anchor)
+        if delta is not old_delta:
+            self._filter.shift(anchored - reanchored)
+        self._filter.widen(unexplained)
+        self._filter.record(residuals - reanchored - fitted)
+        self._trials += 1
+        self._delta = delta
+        self._anchor += step
+        return np.where(np.isnan(expected), corrected, left)
+
+    def _set_origin(self, outputs: np.ndarray, residuals: np.ndarray) -> None:
+        """Count from the first inputs. If they hold the machines in place, the prior describes what they leave."""
+        self._origin = self._baseline.copy()
+        if self._origin.any():
+            without_input = np.nansum(self._cost((residuals - self._prior_mean.reshape(self._shape)) ** 2))
+            if np.nansum(self._cost(outputs**2)) < without_input:
+                self._prior_mean = -self.briefing.response(self._origin)
+
+    def _fitted(
+        self, delta: ModelError | None, step: np.ndarray, effects: np.ndarray, outputs: np.ndarray, samples: int | None
+    ) -> ModelError | None:
+        """Return the evidence `delta` with the first `samples` of this trial added."""
+        n_agents, _, n_outputs = self._shape
+        units = self._units
+        if not step[:, :samples].any() or n_agents * n_outputs**3 > MAX_EVIDENCE:
+            return delta
+        step, effects, outputs = (signal[:, :samples] / units for signal in (step, effects, outputs))
+        past_variance = _where_known(self._filter.own_variance[:, :samples], effects)
+        past_noise = filled(mean(past_variance, axis=1), 0) / units**2
+        noise, correlation = self._filter.noise / units**2, np.asarray(self.briefing.noise_correlation)
+        regression = regress(self._bank, step, effects, outputs - step - effects, past_noise, noise, correlation)
+        if regression is None:
+            return delta
+        delta = delta or ModelError.empty(self._bank, units, self._pools, n_agents)
+        return delta.updated(regression, past_noise + noise)
+
+    def _screen(self, residuals: np.ndarray, errors: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the agents whose trial ran away, and those that have changed and now start afresh."""
+        trial = int(self._trials)
+        runaway, changed, first = screen_trial(self._filter, residuals, errors, self._suspects, margin, trial)
+        self._suspects[~np.isnan(residuals).all(axis=(1, 2))] = np.nan
+        self._suspects[runaway] = residuals[runaway]
+        self._flagged += [(agent, trial) for agent in runaway.nonzero()[0].tolist()]
+        if changed.any():
+            self._filter.forget(changed)
+            self._restarts[changed & ~first] = trial
+            self._trust[changed] = FRESH_TRUST
+        return runaway, changed
+
+    def _update_trust(self, inputs: np.ndarray, outputs: np.ndarray, surprises: np.ndarray) -> None:
+        """Test each step against the accepted trial, and accept the new one unless it did harm."""
+        accepted = ~np.isnan(outputs).all(axis=(1, 2))
+        if (inputs != self._accepted_inputs).any():
+            known = ~np.isnan(self._accepted_outputs + surprises)
+            predicted = (outputs - surprises) ** 2 + self._filter.own_variance
+            costs = self._cost(np.where(known, [self._accepted_outputs**2, predicted, outputs**2], np.nan))
+            noise = self._weights @ (self._filter.noise + self._filter.drift)
+            freedom = effective_samples(known.sum(axis=1).min(axis=1), self._filter.test.correlation.max())
+            self._trust, rejected = updated_trust(self._trust, costs, noise, freedom)
+            accepted &= ~rejected
+        np.copyto(self._accepted_inputs, inputs, where=(accepted | ~self._has_run)[:, None])
+        np.copyto(self._accepted_outputs, outputs, where=accepted[:, None, None])
+
+    def _unexplained_variance(self, left: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        """Return the variance `(agents, outputs)` by which the change of input moved the disturbance, beyond Δ."""
+        if not margin.any():
+            return margin
+        excess = self._filter.test.excess(left, self._filter.own_variance + self._filter.noise)
+        unexplained = np.minimum(excess, margin)
+        np.divide(unexplained, margin, out=self._unexplained, where=margin > 0)
+        return unexplained
+
+    def _watch_error(self, outputs: np.ndarray) -> None:
+        """Do not warn: the trust region takes back a step that does harm."""
+
+    # Predicting and planning
+
+    def _disturbances(self, inputs: np.ndarray) -> np.ndarray:
+        disturbances = super()._disturbances(inputs)
+        if self._delta is None:
+            return disturbances
+        return disturbances + self._delta.convolution(self._response(inputs - self._origin))
 
     def _variance(self, inputs: np.ndarray) -> np.ndarray:
-        variables = self._variables
-        change = self._response(inputs - variables["inputs"])
-        variance = super()._variance(inputs) + variables["unexplained"][:, None] * _mean_square(change)
-        if self._error is None:
-            return variance
-        return variance + self._error.variance(self._response(inputs - variables["origin"]) - variables["anchor"])
+        change = self._response(inputs - self._inputs)
+        variance = super()._variance(inputs) + self._unexplained[:, None] * _mean_square(change)
+        return variance if self._delta is None else variance + self._delta.variance(self._step(inputs))
 
-    def _start(self) -> tuple[np.ndarray, np.ndarray]:
-        variables = self._variables
-        start = np.where(variables["has_run"][:, None], variables["accepted_inputs"], variables["baseline"])
-        # An agent whose only trial was left out follows the fleet. If that ran elsewhere, or not at all, it repeats.
-        unknown = np.isnan(variables["accepted_outputs"]).all(axis=(1, 2))
-        elsewhere = np.any(variables["baseline"] != variables["origin"], axis=1) | unknown.all()
-        unproven = unknown & elsewhere & ~np.isnan(variables["suspects"]).all(axis=(1, 2))
-        start = np.where(unproven[:, None], variables["inputs"], start)
-        return start, np.minimum(variables["trust"][:, 0], 1) * ~unproven
+    def _correctable(self, inputs: np.ndarray) -> np.ndarray:
+        return self._expected(inputs) + noise_correction(self._filter)
 
-    def _correction(self, agents: slice) -> Correction | None:
-        if self._error is None:
-            return None
-        weights, identity = self._planner.output_weights, np.eye(self.briefing.n_outputs)
-        taps = self._error.convolution.taps[agents].copy()
+    def _plan(self) -> np.ndarray:
+        start = np.where(self._has_run[:, None], self._accepted_inputs, self._baseline)
+        step_size = np.minimum(self._trust[:, :1], 1)
+        suspect = ~np.isnan(self._suspects).all(axis=(1, 2))
+        if suspect.any():
+            # An agent whose only trial was left out follows the fleet. If that ran elsewhere or not at all, it repeats.
+            unknown = np.isnan(self._accepted_outputs).all(axis=(1, 2))
+            elsewhere = np.any(self._baseline != self._origin, axis=1) | unknown.all()
+            repeats = suspect & unknown & elsewhere
+            start[repeats] = self._inputs[repeats]
+            step_size[repeats] = 0
+        return self._planner(self._hessian(), self._position(start), step_size)
+
+    def _hessian(self) -> Hessian:
+        if self._delta is None:
+            return self._planner.model
+        identity = np.eye(self.briefing.n_outputs)
+        taps = self._delta.convolution.taps.copy()
         taps[:, 0] += identity
-        gain = np.maximum(np.mean(self._error.gains[agents] ** 2, axis=1), 1e-12)
-        variance = self._error.variance_spectrum(agents, weights)
-        unexplained = weights * self._variables["unexplained"][agents] * np.minimum(gain, 1)[:, None]
-        variance += unexplained[:, None, None] * identity
-        return Correction(taps, self._bank.frequencies, variance, gain)
+        gain = np.maximum(np.mean(self._delta.gains**2, axis=1), 1e-12)
+        unexplained = self._weights * self._unexplained * np.minimum(gain, 1)[:, None]
+        variance = self._delta.variance_spectrum(self._weights) + unexplained[:, None, None] * identity
+        return LearnedHessian(self._planner.model, taps, self._bank.frequencies, variance, gain)
 
     def _model_error(self, frequencies: np.ndarray) -> np.ndarray:
-        return super()._model_error(frequencies) if self._error is None else self._error.response(frequencies)
+        return super()._model_error(frequencies) if self._delta is None else self._delta.response(frequencies)
 
-    def _response(self, inputs: np.ndarray) -> np.ndarray:
-        return self.briefing.response(inputs).reshape(self._shape) if inputs.any() else np.zeros(self._shape)
-
-    def _deviation(self, inputs: np.ndarray) -> np.ndarray | float:
-        """Return what the model's error adds to the model's response."""
-        return (
-            0.0 if self._error is None else self._error.convolution(self._response(inputs - self._variables["origin"]))
-        )
-
-    @property
-    def _pools(self) -> bool:
-        return self._given is None or bool(self._given.any())
+    def _step(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the model's response to the step from the anchor to `inputs`."""
+        return self._response(inputs - self._origin) - self._anchor
 
     @cached_property
     def _bank(self) -> FilterBank:
         n_agents, horizon, n_outputs = self._shape
         weights = min(MAX_WEIGHTS, np.sqrt(MAX_EVIDENCE / (n_agents * n_outputs)))
-        filters = min(2 * MAX_SECTIONS + 1, weights / n_outputs, np.inf if horizon > 1 else 1)
-        return FilterBank(self._planner.plant, max(0, int((filters - 1) // 2)))
-
-    def _from_format_1(self, state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Such a team followed the disturbance at its last input, and has yet to learn about Δ."""
-        inputs = {"origin": state["inputs"], "accepted_inputs": state["inputs"]}
-        fresh = {"anchor": 0.0, "unexplained": 0.0, "accepted_outputs": np.nan, "trust": [FULL_TRUST, 0, 0]}
-        return super()._from_format_1(state) | inputs | {name: np.array(value) for name, value in fresh.items()}
+        sections = min(MAX_SECTIONS, int((weights / n_outputs - 1) / 2)) if horizon > 1 else 0
+        return FilterBank(self._planner.model.plant, sections)
 
 
-def _apply(error: ModelError | None, signals: np.ndarray) -> np.ndarray:
-    return np.zeros_like(signals) if error is None else error.convolution(signals)
+def _apply(delta: ModelError | None, signals: np.ndarray) -> np.ndarray:
+    return np.zeros(signals.shape) if delta is None else delta.convolution(signals)
 
 
 def _where_known(values: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -270,4 +248,5 @@ def _where_known(values: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _mean_square(signals: np.ndarray) -> np.ndarray:
-    return np.mean(signals**2, axis=1, keepdims=True)
+    """Return the mean over time, `(agents, 1, outputs)`."""
+    return np.einsum("ato,ato->ao", signals, signals)[:, None] / signals.shape[1]

@@ -1,26 +1,36 @@
-"""What all ILC teams share: the dict and array forms of a trial, the next input, and the stored state."""
+"""What all ILC teams share: a trial goes in, as arrays or as dicts, and the next input comes out."""
 
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from os import PathLike
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
-from ilc_env.statistics import chi2_quantile, effective_samples, mean
+from ilc_env.statistics import chi2_quantile, effective_samples, filled, mean
 from learners.api import LearnerWarning
-from learners.ilc.blocks import agent_blocks
-from learners.ilc.objective import Correction, Objective
+from learners.ilc.checks import checked_signal, checked_variable
+from learners.ilc.migration import upgraded
 from learners.ilc.planner import Planner, Position
 from learners.storage import load_arrays, save_arrays
-
-LARGEST = 1e100  # the squares of anything larger overflow
 
 
 class ILCTeam(ABC):
     """A fleet's learners at work. Signals are `(agents, lifted)`, and an output is measured minus desired.
+
+    A learner's `start` builds the team.
+
+    Parameters
+    ----------
+    name : str
+        The learner's, which a saved team must match.
+    briefing : ilc_env.Briefing
+    planner : Planner
+        Holds the learner's penalties and limits.
 
     Examples
     --------
@@ -34,31 +44,35 @@ class ILCTeam(ABC):
     array([[0., 2.]])
     """
 
-    _may_be_missing: tuple[str, ...] = ("least_error",)
+    # The names in `state`. Each is held in the attribute of that name with a leading underscore.
+    _VARIABLES: ClassVar[tuple[str, ...]] = ("inputs", "baseline", "has_run", "surprise", "least_error", "has_doubled")
 
     def __init__(self, name: str, briefing: Briefing, planner: Planner) -> None:
+        n_agents = briefing.n_agents
         self.briefing = briefing
         self._name = name
         self._agents = briefing.agents
         self._planner = planner
-        self._shape = briefing.n_agents, briefing.horizon, briefing.n_outputs
+        self._weights = planner.model.output_weights
+        self._noise_cost = self._weights @ briefing.noise_variance
+        self._shape = n_agents, briefing.horizon, briefing.n_outputs
+        self._input_shape = n_agents, briefing.lifted_inputs // briefing.n_inputs, briefing.n_inputs
         self._planned: np.ndarray | None = None
-        self._variables: dict[str, np.ndarray] = {
-            "inputs": np.zeros((briefing.n_agents, briefing.lifted_inputs)),
-            "baseline": np.zeros((briefing.n_agents, briefing.lifted_inputs)),  # each agent's first applied input
-            "has_run": np.zeros(briefing.n_agents, dtype=bool),
-            "surprise": np.zeros(briefing.n_agents),  # the cost a sample by which its last trial missed the forecast
-            "least_error": np.full(briefing.n_agents, np.nan),
-            "has_doubled": np.zeros(briefing.n_agents, dtype=bool),
-        }
+
+        self._inputs = np.zeros((n_agents, briefing.lifted_inputs))  # each agent's last applied input
+        self._baseline = np.zeros_like(self._inputs)  # and its first
+        self._has_run = np.zeros(n_agents, dtype=bool)
+        self._surprise = np.zeros(n_agents)  # the cost a sample by which its last trial missed the forecast
+        self._least_error = np.full(n_agents, np.nan)
+        self._has_doubled = np.zeros(n_agents, dtype=bool)
 
     def __repr__(self) -> str:
         return f"<{self._name} team of {self.briefing.n_agents} agents, horizon={self.briefing.horizon}>"
 
     @property
-    @abstractmethod
     def estimate(self) -> np.ndarray:
         """Each agent's disturbance, `(agents, lifted outputs)`: y − Fu at its last input, without the noise."""
+        return self._disturbances(self._inputs).reshape(self.briefing.n_agents, -1).copy()
 
     def record(self, inputs: ArrayLike | None, outputs: ArrayLike) -> None:
         """Learn from one trial of each agent.
@@ -70,52 +84,32 @@ class ILCTeam(ABC):
         outputs : (agents, lifted outputs) or (agents, time, channels)
             NaN marks a missing sample, and a row of NaN an agent that did not run.
         """
-        known, variables = self.briefing, self._variables
-        outputs = self._signal("outputs", outputs, known.lifted_outputs, known.n_outputs)
-        if inputs is None:
-            inputs = np.zeros_like(variables["inputs"])
-        inputs = self._signal("inputs", inputs, known.lifted_inputs, known.n_inputs)
-        residuals = (outputs - known.response(inputs) if inputs.any() else outputs).reshape(self._shape)
-        outputs = outputs.reshape(self._shape)
-        ran = ~np.isnan(outputs).all(axis=(1, 2))
-        baseline = self._baseline_with(inputs, ran)
-        self._planner.limits.rest(baseline)
-        fallback = np.where((ran & ~variables["has_run"])[:, None], baseline, variables["inputs"])
-        inputs = np.where(np.isnan(inputs) | ~ran[:, None], fallback, inputs)
+        outputs = checked_signal("outputs", outputs, self._shape).reshape(self._shape)
+        inputs = np.zeros(self._inputs.shape) if inputs is None else checked_signal("inputs", inputs, self._input_shape)
+        residuals = outputs - self._response(inputs)
+        idle = np.isnan(outputs).all(axis=(1, 2))
+        first = ~(idle | self._has_run)
+        if first.any():
+            self._set_baseline(inputs, first)
+            inputs = np.where(first[:, None], self._baseline, inputs)
+        inputs = np.where(np.isnan(inputs) | idle[:, None], self._inputs, inputs)
 
         self._planned = None
-        variables["baseline"] = baseline
-        surprise = self._cost(self._learn(inputs, outputs, residuals))
-        variables["surprise"] = np.where(np.isnan(surprise), variables["surprise"], surprise)
-        variables["inputs"] = inputs
-        variables["has_run"] |= ran
+        surprises = self._learn(inputs, outputs, residuals)
+        self._surprise = filled(self._cost(surprises**2), self._surprise)
+        self._inputs = inputs
+        self._has_run |= first
         self._watch_error(outputs)
 
     def next_inputs(self) -> np.ndarray:
         """Return the input for each agent's next trial, `(agents, lifted inputs)`."""
         if self._planned is None:
-            variables, weights = self._variables, self._planner.output_weights
-            start, step_size = self._start()
-            errors = self._correctable(start)
-            position = Position(
-                np.arange(len(start)),
-                start,
-                variables["inputs"],
-                variables["baseline"],
-                self._planner.limits.rest(variables["baseline"]),
-                np.maximum(variables["surprise"], weights @ self.briefing.noise_variance),
-                step_size,
-            )
-            planned = []
-            for agents in agent_blocks(len(start), 32 * errors[0].size):
-                objective = Objective(self._planner.plant, weights, errors[agents], self._correction(agents))
-                planned.append(self._planner(objective, Position(*(part[agents] for part in position))))
-            self._planned = np.concatenate(planned)
+            self._planned = self._plan()
         return self._planned.copy()
 
     def predict(self, inputs: ArrayLike) -> np.ndarray:
         """Return the errors `(agents, lifted outputs)` expected of `inputs` `(agents, lifted inputs)`."""
-        inputs = self._signal("inputs", inputs, self.briefing.lifted_inputs, self.briefing.n_inputs)
+        inputs = checked_signal("inputs", inputs, self._input_shape)
         return self._expected(inputs).reshape(len(inputs), -1)
 
     @property
@@ -137,10 +131,10 @@ class ILCTeam(ABC):
         complex (agents, frequencies, outputs, outputs)
             Δ, where the machine's frequency response is (I + Δ) times the model's.
         """
-        cycles = np.ravel(hertz) * (self._planner.plant.dt or 1.0)
+        dt = self._planner.model.plant.dt or 1.0
+        cycles = np.ravel(hertz) * dt
         if not np.all(np.abs(cycles) <= 0.5 + 1e-9):
-            nyquist = 0.5 / (self._planner.plant.dt or 1.0)
-            raise ValueError(f"hertz must be numbers of at most {nyquist:g}, which is half the sampling rate")
+            raise ValueError(f"hertz must be numbers of at most {0.5 / dt:g}, which is half the sampling rate")
         return self._model_error(2 * np.pi * cycles)
 
     def new_task(self) -> None:
@@ -148,13 +142,12 @@ class ILCTeam(ABC):
 
         Until it has run the new task, each agent goes back to its first applied input.
         """
-        variables = self._variables
         self._planned = None
-        variables["inputs"] = variables["baseline"].copy()
-        variables["surprise"][:] = 0
-        variables["least_error"][:] = np.nan
-        variables["has_doubled"][:] = False
-        self._forget(-self.briefing.response(variables["baseline"]))
+        self._inputs = self._baseline.copy()
+        self._surprise[:] = 0
+        self._least_error[:] = np.nan
+        self._has_doubled[:] = False
+        self._forget(-self.briefing.response(self._baseline))
 
     def on_limits(self, inputs: np.ndarray) -> np.ndarray:
         """Return which samples of `inputs` `(agents, lifted inputs)` sit on `input_limits`."""
@@ -195,21 +188,14 @@ class ILCTeam(ABC):
     @property
     def state(self) -> dict[str, np.ndarray]:
         """A copy of the team's variables, by name."""
-        return {name: value.copy() for name, value in self._variables.items()}
+        return {name: getattr(self, f"_{name}").copy() for name in self._VARIABLES}
 
     def restore(self, state: Mapping[str, ArrayLike]) -> None:
         """Set the named variables: all of them or, on an error, none."""
-        new = {}
-        for name, value in state.items():
-            if name not in self._variables:
-                raise ValueError(f"state: {name!r} cannot be set; choose from {', '.join(self._variables)}")
-            old = self._variables[name]
-            if np.shape(value) not in (old.shape, old.shape[1:], ()):
-                raise ValueError(f"state: {name!r} has the shape {np.shape(value)}, and this team needs {old.shape}")
-            new[name] = np.full(old.shape, value, old.dtype)
-            if name not in self._may_be_missing and not np.isfinite(new[name]).all():
-                raise ValueError(f"state: {name!r} holds NaN or infinity")
-        self._variables |= new
+        old = {name: getattr(self, f"_{name}") for name in self._VARIABLES}
+        new = {name: checked_variable(name, value, old) for name, value in state.items()}
+        for name, value in new.items():
+            setattr(self, f"_{name}", value)
         self._planned = None
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -218,58 +204,50 @@ class ILCTeam(ABC):
 
     def load(self, path: str | PathLike[str]) -> None:
         """Take over the state of a saved team of the same learner and briefing."""
-        state = load_arrays(path, f"{self._name} team")
-        self.restore(state if "baseline" in state else self._from_format_1(state))
+        self.restore(upgraded(load_arrays(path, f"{self._name} team")))
+
+    # What a subclass supplies. Here inputs are lifted, and outputs are `(agents, time, outputs)`.
 
     @abstractmethod
     def _learn(self, inputs: np.ndarray, outputs: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """Take in a trial and its y − Fu, both `(agents, time, outputs)`, and return how far it missed the forecast."""
+        """Take in a trial and its y − Fu, and return how far it missed the forecast."""
+
+    @abstractmethod
+    def _disturbances(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the y − Fu expected of `inputs`."""
 
     @abstractmethod
     def _forget(self, disturbances: np.ndarray) -> None:
-        """Forget the trials' disturbances, and expect these instead."""
-
-    def _expected(self, inputs: np.ndarray) -> np.ndarray:
-        return (self.estimate + self.briefing.response(inputs)).reshape(self._shape)
-
-    def _correctable(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the part of `_expected` that the next input is to cancel."""
-        return self._expected(inputs)
+        """Forget the trials' disturbances, and expect these lifted ones instead."""
 
     def _variance(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the variance of the error in `_expected`: by default that of one trial's noise."""
+        """Return the variance of the error in `_disturbances`: by default that of one trial's noise."""
         return np.asarray(self.briefing.noise_variance)
 
-    def _start(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the inputs from which to plan, and the share of the planned step that each agent takes."""
-        return self._variables["inputs"], np.ones(self.briefing.n_agents)
+    # What a team that learns the model's error replaces.
 
-    def _correction(self, agents: slice) -> Correction | None:
-        return None
+    def _plan(self) -> np.ndarray:
+        return self._planner(self._planner.model, self._position(self._inputs))
+
+    def _correctable(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the part of the expected error that the next input is to cancel."""
+        return self._expected(inputs)
 
     def _model_error(self, frequencies: np.ndarray) -> np.ndarray:
         n_agents, _, n_outputs = self._shape
         return np.zeros((n_agents, len(frequencies), n_outputs, n_outputs), dtype=complex)
 
-    def _cost(self, errors: np.ndarray) -> np.ndarray:
-        """Return the weighted mean square of each agent's known `errors`."""
-        return mean(errors**2 * self._planner.output_weights, axis=(1, 2)) * self.briefing.n_outputs
-
     def _watch_error(self, outputs: np.ndarray) -> None:
         """Warn once for each agent whose RMS error, under a learned input, has doubled from its best."""
-        known, variables = self.briefing, self._variables
-        errors = self._cost(outputs)
-        variables["least_error"] = np.fmin(variables["least_error"], errors)
-        # An input that answers the last trial's noise doubles the noise's variance, and chance may add to that.
-        noise = self._planner.output_weights @ (2 * np.asarray(known.noise_variance) + known.drift_variance)
-        doubled = (errors > 4 * np.fmax(variables["least_error"], noise / 2)) & ~variables["has_doubled"]
+        errors = self._cost(outputs**2)
+        self._least_error = np.fmin(self._least_error, errors)
+        samples = (~np.isnan(outputs)).sum(axis=1).min(axis=1)
+        doubled = errors > np.maximum(4 * self._least_error, self._noise_ceilings[samples])
+        if not doubled.any():
+            return
+        doubled &= ~self._has_doubled & np.any(self._inputs != self._baseline, axis=1)
         if doubled.any():
-            correlation = np.abs(np.r_[known.noise_correlation, known.disturbance_correlation]).max()
-            freedom = effective_samples(np.sum(~np.isnan(outputs), axis=1).min(axis=1), correlation)
-            doubled &= errors > noise * chi2_quantile(freedom, 6)
-            doubled &= np.any(variables["inputs"] != variables["baseline"], axis=1)
-        if doubled.any():
-            variables["has_doubled"] |= doubled
+            self._has_doubled |= doubled
             warnings.warn(
                 f"agent_{doubled.argmax()}'s error has doubled from its best, so the model is probably wrong; "
                 "JointKalman() learns how it is wrong, and so does robust=True",
@@ -277,35 +255,39 @@ class ILCTeam(ABC):
                 stacklevel=3,
             )
 
-    def _baseline_with(self, inputs: np.ndarray, ran: np.ndarray) -> np.ndarray:
-        """Return the baselines after this trial. An agent that has yet to run is taken to run where the others do."""
-        baseline, has_run = self._variables["baseline"], self._variables["has_run"]
-        first = ran & ~has_run
-        if not first.any():
-            return baseline
-        baseline = baseline.copy()
-        samples = inputs[first].reshape(first.sum(), -1, self.briefing.n_inputs)
-        usual = np.nan_to_num(mean(samples, axis=1))[:, None]
-        baseline[first] = np.where(np.isnan(samples), usual, samples).reshape(len(samples), -1)
-        baseline[~(has_run | ran)] = baseline[has_run | ran].mean(axis=0)
-        return baseline
+    # What all teams use.
 
-    def _from_format_1(self, state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Fill in what format 1 lacks. Its teams counted their inputs from zero, and go on doing so."""
-        zeros = {name: np.zeros(()) for name in ("baseline", "surprise", "has_doubled")}
-        return zeros | {"has_run": np.array(True), "least_error": np.array(np.nan)} | state
+    def _response(self, inputs: np.ndarray) -> np.ndarray:
+        return self.briefing.response(inputs).reshape(self._shape) if inputs.any() else np.zeros(self._shape)
 
-    def _signal(self, name: str, value: ArrayLike, lifted: int, channels: int) -> np.ndarray:
-        shape = (self.briefing.n_agents, lifted)
-        try:
-            signal = (
-                np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value, float)
-            )
-        except (TypeError, ValueError):
-            raise ValueError(f"{name} must be numbers of the shape (agents, lifted) = {shape}") from None
-        if signal.shape not in (shape, (shape[0], lifted // channels, channels)):
-            raise ValueError(f"{name} has the shape {signal.shape}, not (agents, lifted) = {shape}")
-        if (huge := np.abs(signal) > LARGEST).any():
-            agent = np.argwhere(huge)[0, 0]
-            raise ValueError(f"{name}: agent {agent} has an infinite value; mark a lost sample as NaN")
-        return signal.reshape(shape)
+    def _expected(self, inputs: np.ndarray) -> np.ndarray:
+        return self._disturbances(inputs) + self._response(inputs)
+
+    def _position(self, start: np.ndarray) -> Position:
+        unpredictable = np.maximum(self._surprise, self._noise_cost)
+        return Position(start, self._correctable(start), self._inputs, self._baseline, unpredictable)
+
+    def _cost(self, squares: np.ndarray) -> np.ndarray:
+        """Return the weighted cost a sample of the known squared errors `(..., time, outputs)`."""
+        return mean(squares * self._weights, axis=(-2, -1)) * len(self._weights)
+
+    @cached_property
+    def _noise_ceilings(self) -> np.ndarray:
+        """The cost that noise alone stays below, by the number of samples that were measured."""
+        briefing = self.briefing
+        # An input that answers the last trial's noise doubles the noise's variance, and chance may add to that.
+        noise = 2 * self._noise_cost + self._weights @ briefing.drift_variance
+        correlation = np.abs([briefing.noise_correlation, briefing.disturbance_correlation]).max()
+        freedom = effective_samples(np.arange(briefing.horizon + 1), correlation)
+        return noise * np.maximum(2, chi2_quantile(freedom, 6))
+
+    def _set_baseline(self, inputs: np.ndarray, first: np.ndarray) -> None:
+        """Keep the inputs of the agents' `first` trials. One that has yet to run is taken to run where the rest do."""
+        samples = inputs.reshape(self._input_shape)[first]
+        usual = filled(mean(samples, axis=1), 0)[:, None]
+        baseline = self._baseline.copy()
+        baseline[first] = filled(samples, usual).reshape(len(samples), -1)
+        known = self._has_run | first
+        baseline[~known] = baseline[known].mean(axis=0)
+        self._planner.limits.rest(baseline)  # refuses limits that are out of reach, before anything has changed
+        self._baseline = baseline

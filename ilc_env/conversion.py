@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, signal
+from scipy import linalg
 
 from ilc_env.systems import System
 from ilc_env.validation import per_channel
@@ -32,7 +32,7 @@ def sampled_loop(system: object, dt: float | None, controller: object, inject: s
     plant = plant.sampled(dt, "zoh")
     if delay:
         plant = System.delay(delay, plant.d.shape[1]).then(plant)
-    return plant.closed(feedback.sampled(dt, "bilinear"), inject) if feedback else plant
+    return plant.closed(feedback.sampled(dt, "tustin"), inject) if feedback else plant
 
 
 def state_space(name: str, system: object, default_dt: float | None) -> System:
@@ -71,7 +71,7 @@ def transfer_function(numerator: ArrayLike, denominator: ArrayLike) -> System:
 
 def _timebase(system: object, default: float | None) -> float | None:
     """Return `System.dt`. To SciPy, None means continuous; to python-control, whatever the rest of the loop is."""
-    if isinstance(system, signal.lti):
+    if hasattr(system, "to_discrete"):  # a continuous system of SciPy's
         return 0.0
     dt = system[4] if isinstance(system, tuple | list) and len(system) == 5 else getattr(system, "dt", None)
     if dt is None:
@@ -80,17 +80,15 @@ def _timebase(system: object, default: float | None) -> float | None:
 
 
 def _realization(system: Any, continuous: bool) -> System | None:
-    """Return the matrices. python-control's systems are known by their attributes, so it need not be imported."""
+    """Return the matrices. A library's systems are known by their attributes, so it need not be imported."""
     match system:
-        case [numerator, denominator]:
+        case [numerator, denominator] | object(num=numerator, den=np.ndarray(ndim=1) as denominator):
             return transfer_function(numerator, denominator)
         case [a, b, c, d] | [a, b, c, d, _] | object(A=a, B=b, C=c, D=d):
             return _matrices(a, b, c, d)
-        case signal.ZerosPolesGain():
-            return _sections(system.zeros, system.poles, system.gain)
-        case signal.TransferFunction():
-            return transfer_function(system.num, system.den)
-        case object(num=numerators, den=denominators):
+        case object(gain=gain, zeros=zeros, poles=poles):
+            return _sections(zeros, poles, gain)
+        case object(num=numerators, den=denominators):  # python-control's, with an entry for each path
             rows = zip(numerators, denominators, strict=True)
             grid = _grid([list(map(transfer_function, *row)) for row in rows])
             return grid if grid.d.size == 1 else _merge_unstable_poles(grid, continuous)
@@ -109,7 +107,10 @@ def _matrices(*matrices: ArrayLike) -> System:
 
 
 def _sections(zeros: np.ndarray, poles: np.ndarray, gain: float) -> System:
-    """Return a chain of second-order sections, since one long polynomial would lose its roots."""
+    """Return a chain of second-order sections, since one long polynomial would lose its roots.
+
+    SciPy's `zpk2sos` fails on some mixes of real and complex roots.
+    """
     pairs = zip_longest(_quadratics(zeros), _quadratics(poles), fillvalue=np.ones(1))
     return reduce(System.then, (transfer_function(*pair) for pair in pairs), transfer_function(gain, 1))
 

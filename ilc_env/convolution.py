@@ -1,11 +1,11 @@
-"""A causal, time-invariant filter over one trial, applied by the fast Fourier transform."""
+"""Causal, time-invariant filters over one trial."""
 
 import numpy as np
-from scipy import fft
+from scipy import fft, linalg
 
 
 class Convolution:
-    """Takes signals `(..., time, inputs)` to `(..., time, outputs)`, from rest.
+    """Takes signals `(..., time, inputs)` to `(..., time, outputs)`, from rest, by the fast Fourier transform.
 
     Parameters
     ----------
@@ -34,6 +34,17 @@ class Convolution:
             return signals @ spectrum[..., 0, :, :].swapaxes(-1, -2)
         product = small_matvec(spectrum, fft.rfft(signals, self._size, axis=-2))
         return fft.irfft(product, self._size, axis=-2)[..., : self.horizon, :]
+
+
+def recursive_filter(denominator: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    """Return `signals` `(..., time)` through 1 / `denominator`, a polynomial in the delay that starts with 1.
+
+    This is a banded triangular solve. `scipy.signal.lfilter` is no faster, and takes half a second to import.
+    """
+    horizon = signals.shape[-1]
+    bands = np.tile(denominator[::-1], (horizon, 1))
+    responses, _ = linalg.lapack.dtbtrs(bands.T, signals.reshape(-1, horizon).T, trans="T", diag="U")
+    return responses.T.reshape(signals.shape)
 
 
 def small_matvec(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

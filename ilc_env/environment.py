@@ -9,16 +9,15 @@ from numpy.typing import ArrayLike, DTypeLike
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import parallel_to_aec
 
-from ilc_env.convolution import toeplitz_matrix
+from ilc_env.action_limit import ample_input
+from ilc_env.convolution import recursive_filter
 from ilc_env.fleet import Fleet
-from ilc_env.plant import Plant
 from ilc_env.validation import PerChannel, count, per_channel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LARGEST_OUTPUT = 1e30  # trainers want finite spaces, and Gaussian noise has no bound of its own
-OPENING = 256  # lifted samples
 
 
 class FleetEnv(ParallelEnv):
@@ -78,7 +77,7 @@ class FleetEnv(ParallelEnv):
         self._rng: np.random.Generator | None = None
         self._window: Figure | None = None
 
-        limit = self._ample_input() if action_limit is None else action_limit
+        limit = ample_input(self.fleet, max_cycles) if action_limit is None else action_limit
         limit = np.resize(per_channel("action_limit", limit, briefing.n_inputs), briefing.lifted_inputs).astype(dtype)
         self._action_space = Box(-limit, limit, dtype=self._dtype)
         outputs = Box(-LARGEST_OUTPUT, LARGEST_OUTPUT, (briefing.lifted_outputs,), self._dtype)
@@ -99,13 +98,21 @@ class FleetEnv(ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
-        """Draw new disturbances."""
+        """Draw new disturbances, and return zero observations and empty infos.
+
+        Parameters
+        ----------
+        seed : int, optional
+            By default the random stream carries on.
+        options
+            Unused.
+        """
         if seed is not None or self._rng is None:
             self._rng = np.random.default_rng(seed)
-        fleet, n_agents = self.fleet, self.fleet.n_agents
+        fleet, briefing, n_agents = self.fleet, self.briefing, self.fleet.n_agents
         variance, share = np.asarray(fleet.disturbance_variance), np.asarray(fleet.similarity)
-        common = self._draw(1, variance * share, fleet.disturbance_correlation)
-        self._repeating = common + self._draw(n_agents, variance * (1 - share), fleet.disturbance_correlation)
+        common = self._draw(1, variance * share, briefing.disturbance_correlation)
+        self._repeating = common + self._draw(n_agents, variance * (1 - share), briefing.disturbance_correlation)
         self.disturbances, self.deviations = self._repeating.copy(), np.zeros_like(self._repeating)
         self.agents = list(self.possible_agents)
         self._errors: list[float] = []
@@ -113,16 +120,17 @@ class FleetEnv(ParallelEnv):
 
     def step(self, actions: Mapping[str, ArrayLike]) -> tuple[dict, dict, dict, dict, dict]:
         """Run one trial on every agent."""
-        fleet, n_agents, agents = self.fleet, self.fleet.n_agents, self.agents
+        fleet, briefing, agents = self.fleet, self.briefing, self.agents
+        n_agents = fleet.n_agents
         inputs = self._inputs(actions)
         response = fleet.respond(inputs)
         if self._errors:
-            self._repeating += self._draw(n_agents, fleet.drift_variance, fleet.disturbance_correlation)
-        model_error = 0.0 if fleet.real_plants is None else response - self.briefing.response(inputs)
+            self._repeating += self._draw(n_agents, fleet.drift_variance, briefing.disturbance_correlation)
+        model_error = 0.0 if fleet.real_plants is None else response - briefing.response(inputs)
         self.disturbances = self._repeating + model_error
-        process_noise = self._draw(n_agents, fleet.process_variance, fleet.noise_correlation)
+        process_noise = self._draw(n_agents, fleet.process_variance, briefing.noise_correlation)
         self.deviations = response + self._repeating + process_noise
-        outputs = self.deviations + self._draw(n_agents, fleet.measurement_variance, fleet.noise_correlation)
+        outputs = self.deviations + self._draw(n_agents, fleet.measurement_variance, briefing.noise_correlation)
         self._errors.append(float(np.sqrt(np.mean(self.deviations**2))))
 
         over = len(self._errors) >= self.max_cycles
@@ -166,12 +174,10 @@ class FleetEnv(ParallelEnv):
         if not np.any(variance):
             return np.zeros((rows, self.briefing.lifted_outputs))
         samples = self._rng.standard_normal((rows, self.fleet.horizon, self.briefing.n_outputs))
-        for channel, rho in enumerate(np.broadcast_to(correlation, self.briefing.n_outputs)):
+        for channel, rho in enumerate(np.asarray(correlation)):
             if rho:
-                from scipy.signal import lfilter  # it takes half a second to import
-
                 samples[:, 1:, channel] *= np.sqrt(1 - rho**2)
-                samples[..., channel] = lfilter([1], [1, -rho], samples[..., channel])
+                samples[..., channel] = recursive_filter(np.array([1, -rho]), samples[..., channel])
         return (samples * np.sqrt(variance)).reshape(rows, -1)
 
     def _inputs(self, actions: Mapping[str, ArrayLike]) -> np.ndarray:
@@ -192,44 +198,17 @@ class FleetEnv(ParallelEnv):
             )
         return inputs
 
-    def _ample_input(self) -> np.ndarray:
-        """Return, for each input channel, many times the input that cancels a typical output in the worst direction."""
-        known = self.briefing
-        size = np.sqrt(
-            np.add(known.disturbance_variance, known.noise_variance)
-            + self.max_cycles * np.asarray(known.drift_variance)
-        )
-        if known.plant:
-            size = _worst_input(known.plant, np.where(size > 0, size, 1))
-        margin = 20 if self.fleet.real_plants is None else 1000
-        return np.maximum(margin * size, 10)  # an untrained Gaussian policy, of unit variance, must fit too
-
-
-def _worst_input(plant: Plant, output_size: np.ndarray) -> np.ndarray:
-    """Return, for each input channel, the input that gives outputs of this size in the plant's weakest direction."""
-    matrix = _opening(plant)
-    matrix = matrix / np.resize(output_size, len(matrix))[:, None]
-    gains = np.linalg.norm(matrix.reshape(-1, plant.n_inputs), axis=0)
-    gains[gains == 0] = gains.max()
-    singular = np.linalg.svd(matrix / np.resize(gains, matrix.shape[1]), compute_uv=False)
-    return 1 / gains / max(singular[-1], 1e-5 * singular[0])
-
-
-def _opening(plant: Plant) -> np.ndarray:
-    """Return the matrix of a trial's first samples, which show a time-invariant plant's weakest direction already."""
-    if plant.system is None:
-        return plant.matrix
-    dead_time = plant.impulse_response.any(axis=(1, 2)).argmax()
-    taps = plant.impulse_response[max(0, dead_time - 1) :]
-    samples = min(plant.horizon, max(2, OPENING // max(plant.n_inputs, plant.n_outputs)))
-    return toeplitz_matrix(taps, samples)
-
 
 parallel_env = FleetEnv
 
 
 def env(*args: Any, **kwargs: Any) -> AECEnv:
     """Return `parallel_env(...)` in PettingZoo's turn-based form, with the same arguments.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        As in `FleetEnv`.
 
     Examples
     --------

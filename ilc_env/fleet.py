@@ -18,8 +18,32 @@ from ilc_env.validation import PerChannel, per_channel
 class Fleet:
     """In each trial agent i deviates from the task by x = Fu + d⁰ + dⁱ + process noise, and measures x + noise.
 
-    An output is always measured minus desired. Each variance, correlation and the similarity is one number, or one
-    for each output channel. The defaults are the example of Schöllig and D'Andrea (2011).
+    An output is always measured minus desired. The defaults are the example of Schöllig and D'Andrea (2011).
+
+    Parameters
+    ----------
+    n_agents : int
+        The number of machines.
+    disturbance_variance : float or (channels,)
+        The variance of a sample of the repeating disturbance d⁰ + dⁱ.
+    similarity : float or (channels,)
+        The share of that variance which belongs to the common part d⁰.
+    process_variance : float or (channels,)
+        The variance of the noise that moves the machine, drawn anew in each trial.
+    measurement_variance : float or (channels,)
+        The variance of the sensor's noise.
+    horizon : int
+        The number of samples in a trial. A plant brings its own.
+    plant : Plant, optional
+        The nominal model F, which the agents know. By default the identity.
+    drift_variance : float or (channels,)
+        The variance of the random step that each dⁱ takes between two trials.
+    disturbance_correlation : float or (channels,)
+        The correlation of successive samples of a disturbance and of its drift. It decays geometrically.
+    noise_correlation : float or (channels,)
+        The same, for both kinds of noise.
+    real_plants : list, optional
+        What stands in F's place for each agent: a `Plant`, or any function from lifted input to lifted output.
 
     Examples
     --------
@@ -29,27 +53,16 @@ class Fleet:
     """
 
     n_agents: int = 10
-    """The number of machines."""
     disturbance_variance: PerChannel = 0.1
-    """The variance of a sample of the repeating disturbance d⁰ + dⁱ."""
     similarity: PerChannel = 0.5
-    """The share of that variance which belongs to the common part d⁰."""
     process_variance: PerChannel = 0.0
-    """The variance of the noise that moves the machine, drawn anew in each trial."""
     measurement_variance: PerChannel = 1.0
-    """The variance of the sensor's noise."""
     horizon: int = 1
-    """The number of samples in a trial. A plant brings its own."""
     plant: Plant | None = None
-    """The nominal model F, which the agents know. None is the identity."""
     drift_variance: PerChannel = 0.0
-    """The variance of the random step that each dⁱ takes between two trials."""
     disturbance_correlation: PerChannel = 0.0
-    """The correlation of successive samples of a disturbance and of its drift. It decays geometrically."""
     noise_correlation: PerChannel = 0.0
-    """The same, for both kinds of noise."""
     real_plants: Sequence[Callable[[np.ndarray], np.ndarray]] | None = field(default=None, repr=False)
-    """What stands in F's place for each agent: a `Plant`, or any function from lifted input to lifted output."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "horizon", self._nominal.horizon)

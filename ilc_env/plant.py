@@ -1,10 +1,12 @@
 """A linear plant over one trial, as an operator from the whole input to the whole output."""
 
+from collections.abc import Callable
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ilc_env.conversion import sampled_loop
 from ilc_env.convolution import Convolution, toeplitz_matrix
 from ilc_env.systems import System
 from ilc_env.validation import count, per_channel
@@ -41,7 +43,6 @@ class Plant:
     """`(lags, outputs, inputs)`, up to where it has died away. For a matrix, the mean along each block diagonal."""
     system: System | None
     """The discrete state space, or None for a matrix."""
-    _operator: np.ndarray | Convolution
 
     def __init__(self, matrix: ArrayLike, n_inputs: int = 1, n_outputs: int = 1, dt: float | None = None) -> None:
         matrix = np.asarray(matrix)
@@ -55,9 +56,10 @@ class Plant:
         for name, channels, size in zip(("n_outputs", "n_inputs"), (n_outputs, n_inputs), matrix.shape, strict=True):
             if size % count(name, channels):
                 raise ValueError(f"{name} is {channels}, which does not divide the matrix {matrix.shape}")
-        self._operator = matrix.astype(float)
-        self._operator.flags.writeable = False
-        blocks = self._operator.reshape(len(matrix) // n_outputs, n_outputs, -1, n_inputs)
+        matrix = matrix.astype(float)
+        matrix.flags.writeable = False
+        self._operator = Convolution(matrix[None], 1)  # a gain on the whole lifted signal
+        blocks = matrix.reshape(len(matrix) // n_outputs, n_outputs, -1, n_inputs)
         self.impulse_response = np.array([blocks.diagonal(-lag, 0, 2).mean(axis=-1) for lag in range(len(blocks))])
         self.shape = matrix.shape
         self.system = None
@@ -100,8 +102,6 @@ class Plant:
                [1. , 0. , 0. ],
                [0.5, 1. , 0. ]])
         """
-        from ilc_env.conversion import sampled_loop  # scipy.signal takes half a second to import
-
         if inject not in ("input", "reference") or (inject == "reference" and controller is None):
             raise ValueError(f"inject must be 'input', or 'reference' if there is a controller, not {inject!r}")
         check_lifted_size(count("horizon", horizon))
@@ -158,8 +158,8 @@ class Plant:
     @property
     def matrix(self) -> np.ndarray:
         """F as an array of this `shape`. A state space forms it at each call, for up to 5,000 rows and columns."""
-        if isinstance(self._operator, np.ndarray):
-            return self._operator
+        if self.system is None:
+            return self._operator.taps[0]
         _check_matrix_size(self.shape)
         return toeplitz_matrix(self.impulse_response, self.horizon)
 
@@ -169,10 +169,7 @@ class Plant:
         unknown = np.isnan(inputs)
         if not unknown.any():
             return self._apply(self._operator, inputs)
-        if isinstance(self._operator, np.ndarray):
-            pattern: np.ndarray | Convolution = 1.0 * (self._operator != 0)
-        else:
-            pattern = Convolution(1.0 * (self.impulse_response != 0), self.horizon)
+        pattern = Convolution(1.0 * (self._operator.taps != 0), self.horizon)
         outputs = self._apply(self._operator, np.where(unknown, 0.0, inputs))
         outputs[self._apply(pattern, 1.0 * unknown) > 0.5] = np.nan
         return outputs
@@ -185,37 +182,17 @@ class Plant:
         >>> Plant([[1, 0], [2, 3]]).adjoint([1, 1])
         array([3., 3.])
         """
-        outputs = _signal("outputs", outputs, self.shape[0])
-        if isinstance(self._operator, np.ndarray):
-            return outputs @ self._operator
-        leading = outputs.shape[:-1]
-        inputs = self._operator.adjoint(outputs.reshape(*leading, self.horizon, self.n_outputs))
-        return inputs.reshape(*leading, self.shape[1])
-
-    def frequency_response(self, hertz: ArrayLike) -> np.ndarray:
-        """Return the spectrum of `impulse_response`, `(frequencies, outputs, inputs)`.
-
-        Parameters
-        ----------
-        hertz : (frequencies,)
-            In cycles a sample if the plant has no `dt`.
-
-        Examples
-        --------
-        >>> Plant.from_system(([1], [1, -0.5]), horizon=200).frequency_response([0]).real
-        array([[[2.]]])
-        """
-        phases = -2j * np.pi * (self.dt or 1.0) * np.arange(len(self.impulse_response))
-        return np.array([np.tensordot(np.exp(f * phases), self.impulse_response, 1) for f in np.ravel(hertz)])
+        return self._apply(self._operator.adjoint, _signal("outputs", outputs, self.shape[0]))
 
     def __repr__(self) -> str:
         return f"Plant(horizon={self.horizon}, n_inputs={self.n_inputs}, n_outputs={self.n_outputs}, dt={self.dt})"
 
-    def _apply(self, operator: np.ndarray | Convolution, inputs: np.ndarray) -> np.ndarray:
-        if isinstance(operator, np.ndarray):
-            return inputs @ operator.T
-        leading = inputs.shape[:-1]
-        return operator(inputs.reshape(*leading, self.horizon, self.n_inputs)).reshape(*leading, self.shape[0])
+    def _apply(self, operator: Callable[[np.ndarray], np.ndarray], signals: np.ndarray) -> np.ndarray:
+        if self.system is None:
+            return operator(signals)
+        *leading, lifted = signals.shape
+        samples = operator(signals.reshape(*leading, self.horizon, lifted // self.horizon))
+        return samples.reshape(*leading, self.horizon * samples.shape[-1])
 
 
 def check_lifted_size(lifted: int) -> None:

@@ -1,6 +1,6 @@
 """Linear systems in state space: connected, sampled and simulated."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -38,18 +38,22 @@ class System(NamedTuple):
         a, _, _, scale, _ = linalg.lapack.dgebal(self.a, scale=True)
         return System(a, self.b / scale[:, None], self.c * scale, self.d, self.dt)
 
-    def sampled(self, dt: float | None, method: str) -> "System":
-        """Return the system in discrete time."""
-        from scipy import signal  # it takes half a second to import
-
+    def sampled(self, dt: float | None, method: Literal["zoh", "tustin"]) -> "System":
+        """Return the system in discrete time. `scipy.signal` would do it too, but takes half a second to import."""
         if self.dt != 0 or not len(self.a):
             return self._replace(dt=dt)
         if dt is None:
             raise ValueError("dt is missing: a continuous system needs the sampling period")
         a, b, c, d, _ = self.balanced()
-        # B enters a matrix exponential beside A, where a huge one would cost accuracy.
+        n_states, n_inputs = b.shape
+        if method == "tustin":
+            inverse = np.linalg.inv(np.eye(n_states) - a * dt / 2)
+            b = inverse @ b * dt
+            return System(2 * inverse - np.eye(n_states), b, c @ inverse, d + c @ b / 2, dt)
+        # B enters the matrix exponential beside A, where a huge one would cost accuracy.
         size = np.abs(b).max() * dt or 1.0
-        return System(*signal.cont2discrete((a, b / size, c * size, d), dt, method))
+        held = linalg.expm(np.pad(np.hstack([a, b / size]) * dt, [(0, n_inputs), (0, 0)]))[:n_states]
+        return System(held[:, :n_states], held[:, n_states:], c * size, d, dt)
 
     def then(self, other: "System") -> "System":
         """Return this system with its output fed into `other`."""

@@ -26,11 +26,12 @@ class OutlierTest:
     def surprising(self, errors: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Return the agents whose `errors` are far larger than their `variance`, and than most others' errors."""
         ratios = mean(errors**2 / variance, axis=1)
-        limit = self._limit(errors)
-        if np.any(ratios > limit):
-            peers = np.sum(~np.isnan(ratios), axis=0)
-            limit *= np.where(peers >= LEAST_PEERS, np.fmax(1, median(ratios)), 1)
-        return np.any(ratios > limit, axis=1)
+        surprising = ratios > LEAST_RATIO
+        if surprising.any():
+            peers = (~np.isnan(ratios)).sum(axis=0)
+            usual = np.where(peers >= LEAST_PEERS, np.fmax(1, median(ratios)), 1)
+            surprising = ratios > usual * self._limit(errors)
+        return np.any(surprising, axis=1)
 
     def alike(self, differences: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Return the agents whose `differences` between two trials are known, and not far above their `variance`."""
@@ -44,7 +45,7 @@ class OutlierTest:
         distance = mean(deviations**2, axis=1)
         noise = mean(variance, axis=1)
         freedom = self._freedom(deviations)
-        peers = np.sum(~np.isnan(distance), axis=0)
+        peers = (~np.isnan(distance)).sum(axis=0)
         spread = np.fmax(0, median(distance / chi2_quantile(freedom, 0) - noise))
         # A few peers may understate the spread, since a median wastes two thirds of them. The prior then bounds it.
         understatement = chi2_quantile(freedom * np.maximum(peers - 1, 1) / 3, -RARE / 2)
@@ -62,4 +63,4 @@ class OutlierTest:
         return np.maximum(LEAST_RATIO, chi2_quantile(self._freedom(errors), RARE))
 
     def _freedom(self, errors: np.ndarray) -> np.ndarray:
-        return effective_samples(np.sum(~np.isnan(errors), axis=1), self.correlation)
+        return effective_samples((~np.isnan(errors)).sum(axis=1), self.correlation)

@@ -1,11 +1,9 @@
-"""A fleet's agents, a few at a time, so that working memory does not grow with their number."""
+"""Work in blocks, so that the working memory does not grow with the fleet."""
 
-from collections.abc import Iterator
-
-BLOCK_FLOATS = 2**21
+MAX_FLOATS = 2**21
 
 
-def agent_blocks(n_agents: int, floats_an_agent: int) -> Iterator[slice]:
-    """Yield slices of the agents that each need about `BLOCK_FLOATS` numbers."""
-    size = max(1, BLOCK_FLOATS // floats_an_agent)
-    return (slice(start, start + size) for start in range(0, n_agents, size))
+def block_slices(count: int, floats_each: int) -> list[slice]:
+    """Return slices of `count` items that each need about `MAX_FLOATS` numbers."""
+    size = max(1, MAX_FLOATS // max(1, floats_each))
+    return [slice(start, start + size) for start in range(0, count, size)]

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import ndimage
 
 from ilc_env.statistics import chi2_quantile, filled, mean
-from learners.ilc.correlation import to_modes, to_samples
+from learners.ilc.channel_filter import ChannelFilter
 from learners.ilc.fleet_filter import FleetFilter
-from learners.ilc.posterior import Channel
+from learners.ilc.modes import to_modes, to_samples
 
 BAND = 33  # modes
 REFUTED = chi2_quantile(np.array(BAND), -3)  # a band's power over the expected one, 3 standard deviations too low
@@ -45,7 +45,7 @@ def noise_correction(fleet_filter: FleetFilter) -> np.ndarray:
 
 
 def _wiener_correction(
-    channel: Channel, estimate: np.ndarray, measured: np.ndarray, signal: np.ndarray, noise: np.ndarray
+    channel: ChannelFilter, estimate: np.ndarray, measured: np.ndarray, signal: np.ndarray, noise: np.ndarray
 ) -> np.ndarray:
     """Return what takes `estimate` to Wiener's for the measured spectrum, where that refutes the variance `signal`."""
     modes = to_modes(measured)

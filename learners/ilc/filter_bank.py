@@ -3,7 +3,9 @@
 from functools import cached_property
 
 import numpy as np
+from scipy import fft
 
+from ilc_env.convolution import recursive_filter
 from ilc_env.plant import Plant
 
 RANGE = 200  # the highest section's frequency over the lowest's
@@ -23,42 +25,47 @@ class FilterBank:
         top = min(HIGHEST, 4 * _bandwidth(plant))
         centres, spacings = _centres(top, sections, RESOLUTION / plant.horizon)
         decays = 0.6 * spacings  # so that neighbours overlap
-        self.poles = np.exp(1j * centres - decays)
+        poles = np.exp(1j * centres - decays)
+        self._slowest_decay = decays.min(initial=np.inf)
+        self._denominators = np.column_stack([np.ones(len(poles)), -2 * poles.real, np.abs(poles) ** 2])
+        # These give a section's two filters unit energy.
+        self._gains = np.abs(np.column_stack([1 + poles, 1 - poles])) * np.sqrt((1 - self._denominators[:, 2:]) / 2)
         shares = np.minimum(decays, 1) * np.clip(16 * centres / top, 0.3, 1) ** 2
         self.prior = np.r_[0.3**2, np.repeat(shares, 2)]
         self.band_edges = np.r_[0, np.geomspace(np.pi, top / RANGE / 2, 4 * sections + 2)[::-1]]
         self.frequencies = (self.band_edges[1:] + self.band_edges[:-1]) / 2
+        self.band_shares = np.diff(self.band_edges) / np.pi
         self.band_spectra = self.spectra(self.frequencies)
 
     def __len__(self) -> int:
         return len(self.prior)
 
     def __call__(self, signals: np.ndarray) -> np.ndarray:
-        """Return each filter's response to `signals` `(..., time)`, as `(..., filters, time)`."""
-        from scipy.signal import lfilter  # it takes half a second to import
-
-        responses = np.empty((*signals.shape[:-1], len(self), signals.shape[-1]))
-        responses[..., 0, :] = signals
-        padded = np.zeros((*signals.shape[:-1], signals.shape[-1] + 2))
-        padded[..., 2:] = signals
-        for index, pole in enumerate(self.poles):
-            denominator, odd_gain, even_gain = _section(pole)
-            resonance = lfilter([1], denominator, padded)
+        """Return each filter's response to `signals` `(agents, channels, time)`, as `(agents, weights, time)`."""
+        n_agents, n_channels, horizon = signals.shape
+        responses = np.empty((n_agents, n_channels, len(self), horizon))
+        responses[:, :, 0] = signals
+        padded = np.zeros((n_agents, n_channels, horizon + 2))
+        passed = padded[..., 2:]
+        passed[:] = signals
+        for index, (odd_gain, even_gain) in enumerate(self._gains):
+            denominator = self._denominators[index]
+            resonance = recursive_filter(denominator, padded)
             now, previous, earlier = resonance[..., 2:], resonance[..., 1:-1], resonance[..., :-2]
-            odd, even, passed = responses[..., 2 * index + 1, :], responses[..., 2 * index + 2, :], padded[..., 2:]
-            # The section's all-pass, which keeps the next one orthogonal, differs little from the identity.
-            np.subtract(earlier, now, out=odd)
-            odd *= 1 - denominator[2]
-            passed += odd
-            np.subtract(previous, earlier, out=odd)
-            odd *= odd_gain
-            np.add(previous, earlier, out=even)
-            even *= even_gain
-        return responses
+            np.multiply(odd_gain, previous - earlier, out=responses[:, :, 2 * index + 1])
+            np.multiply(even_gain, previous + earlier, out=responses[:, :, 2 * index + 2])
+            passed += (1 - denominator[2]) * (earlier - now)  # an all-pass, which keeps the next section orthogonal
+        return responses.reshape(n_agents, -1, horizon)
 
-    def regressors(self, signals: np.ndarray) -> np.ndarray:
-        """Return the responses to `(agents, time, channels)`, as `(agents, channels × filters, time)`."""
-        return self(signals.swapaxes(1, 2)).reshape(len(signals), -1, signals.shape[1])
+    def spectra(self, frequencies: np.ndarray) -> np.ndarray:
+        """Return the filters' frequency responses `(frequencies, filters)`."""
+        delays = np.exp(-1j * np.outer(frequencies, range(3)))
+        denominators = delays @ self._denominators.T
+        all_pass_numerators = delays[:, ::-1] @ self._denominators.T
+        resonances = np.cumprod(all_pass_numerators / denominators, axis=1) / all_pass_numerators
+        numerators = delays @ [[0, 0], [1, 1], [-1, 1]]
+        pairs = resonances[..., None] * self._gains * numerators[:, None]
+        return np.hstack([delays[:, :1], pairs.reshape(len(delays), len(self) - 1)])
 
     def power_gains(self, weights: np.ndarray) -> np.ndarray:
         """Return the squared gain `(..., bands)` of the filters' sums with these `weights` `(..., filters)`."""
@@ -66,23 +73,21 @@ class FilterBank:
         real, imaginary = (rows @ part.T.copy() for part in (self.band_spectra.real, self.band_spectra.imag))
         return (real**2 + imaginary**2).reshape(*weights.shape[:-1], -1)
 
-    def spectra(self, frequencies: np.ndarray) -> np.ndarray:
-        """Return the filters' frequency responses `(frequencies, filters)`."""
-        delay = np.exp(-1j * frequencies)
-        passed = np.ones_like(delay)
-        spectra = [passed]
-        for pole in self.poles:
-            denominator, odd_gain, even_gain = _section(pole)
-            resonance = passed / np.polyval(denominator[::-1], delay)
-            spectra += [odd_gain * (delay - delay**2) * resonance, even_gain * (delay + delay**2) * resonance]
-            passed = np.polyval(denominator, delay) * resonance
-        return np.stack(spectra, axis=-1)
+    def band_powers(self, signals: np.ndarray) -> np.ndarray:
+        """Return how the mean square of `signals` `(..., time)` splits among the bands."""
+        horizon = signals.shape[-1]
+        power = np.abs(fft.rfft(signals)) ** 2
+        # Each bin's power is spread evenly over its width, and the negative frequencies mirror the positive ones.
+        place = self.band_edges * (horizon / (2 * np.pi)) + 0.5
+        bins = np.minimum(place.astype(int), horizon // 2)
+        below = power.cumsum(axis=-1)[..., bins] - (bins + 1 - place) * power[..., bins]
+        return 2 / horizon**2 * np.diff(below)
 
     @cached_property
     def impulse_responses(self) -> np.ndarray:
         """`(filters, lags)`, up to where the slowest has died away."""
-        decay = np.min(-np.log(np.abs(self.poles)), initial=np.inf)
-        return self(np.eye(1, min(self.horizon, 1 + int(50 / decay)))[0])
+        lags = min(self.horizon, 1 + int(50 / self._slowest_decay))
+        return self(np.eye(1, lags)[None])[0]
 
 
 def _centres(top: float, most: int, least_spacing: float) -> tuple[np.ndarray, np.ndarray]:
@@ -97,14 +102,8 @@ def _centres(top: float, most: int, least_spacing: float) -> tuple[np.ndarray, n
     return rising, np.maximum(log_ratio * rising, least_spacing)
 
 
-def _section(pole: complex) -> tuple[list[float], float, float]:
-    """Return a section's denominator, and the gains that give its two filters unit energy."""
-    scale = np.sqrt((1 - abs(pole) ** 2) / 2)
-    return [1, -2 * pole.real, abs(pole) ** 2], scale * abs(1 + pole), scale * abs(1 - pole)
-
-
 def _bandwidth(plant: Plant) -> float:
     """Return the highest frequency at which some path through the plant has a hundredth of its peak gain."""
-    gains = np.abs(np.fft.rfft(plant.impulse_response, 2 * plant.horizon, axis=0))
+    gains = np.abs(fft.rfft(plant.impulse_response, 2 * plant.horizon, axis=0))
     passes = np.any(gains > 0.01 * gains.max(axis=0), axis=(1, 2))
     return np.pi * max(1, np.flatnonzero(passes).max(initial=0)) / plant.horizon

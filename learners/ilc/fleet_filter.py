@@ -1,6 +1,6 @@
 """The Kalman filter of a whole fleet: one for each output channel. Signals are `(agents, time, outputs)`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ from ilc_env.briefing import Briefing
 from ilc_env.logs.outliers import OutlierTest
 from ilc_env.statistics import effective_samples, filled, mean, median
 from ilc_env.validation import PerChannel, per_channel
-from learners.ilc.correlated_channel import CorrelatedChannel
+from learners.ilc.channel_filter import ChannelFilter
+from learners.ilc.correlated_filter import CorrelatedFilter
 from learners.ilc.evidence import Evidence
-from learners.ilc.posterior import Channel, Prior
+from learners.ilc.posterior import Prior
 from learners.ilc.similarity import GRID, similarity_belief
 
 LEAST_NOISE = 1e-14  # of the disturbance variance, so that a fleet without noise needs no case of its own
@@ -38,6 +39,7 @@ class FleetFilter:
     own_mean: np.ndarray
     """What each agent's own trials give with no prior, and NaN where there are none."""
     own_variance: np.ndarray
+    _posterior: FleetPosterior | None
 
     def __init__(
         self, briefing: Briefing, similarity: PerChannel | None, drift: PerChannel | None, robust: bool
@@ -51,7 +53,7 @@ class FleetFilter:
         self.assumptions = np.column_stack([self.prior, self.noise, correlations])
         self.test = OutlierTest(self.prior, np.abs(correlations).max(axis=1))
         self.channels = [
-            CorrelatedChannel(shape, noise, *pair) if pair.any() else Channel(shape, noise)
+            CorrelatedFilter(shape, noise, *pair) if pair.any() else ChannelFilter(shape, noise)
             for noise, pair in zip(self.noise, correlations, strict=True)
         ]
         self._robust = robust
@@ -65,14 +67,10 @@ class FleetFilter:
             channel.drift(self.drift[index], channel.spectrum)
         self._refresh()
 
-    def shift(self, change: np.ndarray) -> None:
-        """Correct all trials so far by `change`. The results follow with the next `record`."""
+    def revise(self, shift: np.ndarray, variance: np.ndarray) -> None:
+        """Before a `record`, shift the earlier trials and allow a white step of `variance` `(agents, outputs)`."""
         for index, channel in enumerate(self.channels):
-            channel.shift(change[..., index])
-
-    def widen(self, variance: np.ndarray) -> None:
-        """Allow for a step of this variance `(agents, outputs)` and of unknown shape, before the next `record`."""
-        for index, channel in enumerate(self.channels):
+            channel.shift(shift[..., index])
             channel.drift(variance[:, index, None], 1.0)
 
     def forget(self, agents: np.ndarray) -> None:
@@ -90,7 +88,8 @@ class FleetFilter:
             individual = (1 - similarity) * self.prior + distance
             common = similarity * self.prior
             priors = [Prior(individual[:, index, None], common[index], pooled) for index in range(len(common))]
-            disturbances, shared = _stacked(map(lambda channel, prior: channel.mean(prior), self.channels, priors))
+            means = [channel.mean(prior) for channel, prior in zip(self.channels, priors, strict=True)]
+            disturbances, shared = _stacked(means)
             self._posterior = FleetPosterior(disturbances, shared, similarity, pooled, priors)
         return self._posterior
 
@@ -119,8 +118,8 @@ class FleetFilter:
         self._refresh()
 
     def _refresh(self) -> None:
-        self.own_mean, self.own_variance = _stacked(channel.samples.alone() for channel in self.channels)
-        self._posterior: FleetPosterior | None = None
+        self.own_mean, self.own_variance = _stacked([channel.samples.alone() for channel in self.channels])
+        self._posterior = None
 
     def _pool(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the agents that count towards the common part, and what the others add to their prior variance."""
@@ -142,6 +141,6 @@ def parts_of(state: Mapping[str, ArrayLike], prefix: str) -> dict[str, np.ndarra
     return {name.removeprefix(prefix): np.array(state[name], float) for name in state if name.startswith(prefix)}
 
 
-def _stacked(by_channel: Iterable[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+def _stacked(by_channel: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
     """Join each of the channels' results along a last axis."""
     return [np.array(parts).transpose(*range(1, parts[0].ndim + 1), 0) for parts in zip(*by_channel, strict=True)]

@@ -13,7 +13,7 @@ from scipy import fft
 
 from ilc_env.convolution import Convolution, small_matvec
 from ilc_env.plant import Plant
-from learners.ilc.correlation import mode_frequencies
+from learners.ilc.modes import mode_frequencies
 
 
 class ModelHessian:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
 from ilc_env.statistics import filled
-from learners.ilc.fleet_filter import FleetFilter
+from learners.ilc.fleet_filter import FleetFilter, parts_of
 from learners.ilc.planner import Planner
 from learners.ilc.similarity import GRID
 from learners.ilc.team import ILCTeam
@@ -105,6 +105,8 @@ class KalmanTeam(ILCTeam):
             raise ValueError("state: it was learned under other variances or correlations; start from that briefing")
         if absent := [name for name in self._VARIABLES if name not in state]:
             raise ValueError(f"state: it has no {absent[0]!r}, so it was learned with another setting of robust")
+        if parts_of(state, "model_error."):
+            raise ValueError("state: its estimates rest on a learned model error, which needs robust=True")
         super().restore({name: state[name] for name in self._VARIABLES})
         self._filter.restore(state)
         self._flagged = [(int(agent), int(trial)) for agent, trial in np.asarray(state["flagged"])]

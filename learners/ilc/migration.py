@@ -3,25 +3,28 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learners.ilc.correlated_channel import CorrelatedChannel
-from learners.ilc.correlation import to_modes
+from learners.ilc.correlated_filter import CorrelatedFilter
 from learners.ilc.evidence import Evidence
 from learners.ilc.fleet_filter import named_parts, parts_of
+from learners.ilc.modes import to_modes
 from learners.ilc.posterior import Prior
 from learners.ilc.trust import FRESH_TRUST
 
+State = dict[str, ArrayLike]
+
 RENAMED = {"carry": "transition", "wander": "process_variance"}
 # Such a team counted its inputs from zero, and goes on doing so.
-EVERY_TEAM = {"baseline": 0, "has_run": True, "surprise": 0, "least_error": np.nan, "has_doubled": False}
+EVERY_TEAM: State = {"baseline": 0, "has_run": True, "surprise": 0, "least_error": np.nan, "has_doubled": False}
 # A robust one followed the disturbance at its last input, and has yet to learn how the model is wrong.
-ROBUST_TEAM = {"anchor": 0, "unexplained": 0, "accepted_outputs": np.nan, "trust": FRESH_TRUST}
+ROBUST_TEAM: State = {"anchor": 0, "unexplained": 0, "accepted_outputs": np.nan, "trust": FRESH_TRUST}
 
 
-def upgraded(state: dict[str, np.ndarray]) -> dict[str, ArrayLike]:
+def upgraded(state: dict[str, np.ndarray]) -> State:
     """Return a saved state in today's form. The cosine modes are rebuilt from the samples, and keep the estimate."""
     if "baseline" in state:
         return dict(state)
-    new = EVERY_TEAM | {name: value for name, value in state.items() if "." not in name}
+    variables = {name: value for name, value in state.items() if "." not in name}
+    new = EVERY_TEAM | variables
     if "model" not in state:
         return new
     new |= ROBUST_TEAM | {"origin": state["inputs"], "accepted_inputs": state["inputs"]}
@@ -32,7 +35,7 @@ def upgraded(state: dict[str, np.ndarray]) -> dict[str, ArrayLike]:
         samples = Evidence(**{RENAMED.get(name, name): part for name, part in saved.items()})
         evidence = {"samples": samples}
         if any(correlations):
-            channel = CorrelatedChannel(samples.precision.shape, noise, *correlations)
+            channel = CorrelatedFilter(samples.precision.shape, noise, *correlations)
             common = state["similarity"][index] * variance
             prior = Prior(np.full((n_agents, 1), variance - common), common, np.ones(n_agents, dtype=bool))
             evidence = _correlated(channel, samples, prior, estimates[..., index])
@@ -41,7 +44,7 @@ def upgraded(state: dict[str, np.ndarray]) -> dict[str, ArrayLike]:
 
 
 def _correlated(
-    channel: CorrelatedChannel, samples: Evidence, prior: Prior, estimate: np.ndarray
+    channel: CorrelatedFilter, samples: Evidence, prior: Prior, estimate: np.ndarray
 ) -> dict[str, Evidence]:
     best_seen = samples.precision.argmax(axis=1, keepdims=True)
     precision, transition, process_variance = (

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ilc_env.convolution import Convolution
-from learners.ilc.blocks import agent_blocks
+from learners.ilc.blocks import block_slices
 from learners.ilc.filter_bank import FilterBank
 from learners.ilc.regression import Regression, matvec
 
@@ -64,10 +64,10 @@ class ModelError:
             precision = self.precision + regression.gram / variance[..., None, None]
             information = self.information + regression.moment / variance[..., None]
             updated = replace(self, precision=precision, information=information, priors=priors)
-            before = np.r_[variance.ravel(), priors.ravel()]
+            before = np.append(variance, priors)
             variance = np.maximum(least, regression.mean_square(updated.posterior.weights))
             priors = updated._suggested_priors()
-            if np.allclose(np.r_[variance.ravel(), priors.ravel()], before, rtol=0.25, atol=0):
+            if np.allclose(np.append(variance, priors), before, rtol=0.25, atol=0):
                 break
         return updated
 
@@ -89,8 +89,8 @@ class ModelError:
     def variance(self, signals: np.ndarray) -> np.ndarray:
         """Return the posterior variance of `convolution(signals)`."""
         variance = np.empty_like(signals)
-        for agents in agent_blocks(len(signals), signals[0].size * len(self.bank)):
-            regressors = self.bank.regressors(signals[agents] / self.units)
+        for agents in block_slices(len(signals), signals[0].size * len(self.bank)):
+            regressors = self.bank((signals[agents] / self.units).swapaxes(1, 2))
             for output, unit in enumerate(self.units):
                 covariance = self.posterior.covariance[agents, output]
                 variance[agents, :, output] = unit**2 * np.einsum("awt,awt->at", covariance @ regressors, regressors)
@@ -100,7 +100,7 @@ class ModelError:
         """Return the weighted variance of Δv as a quadratic form in v, `(agents, bands, outputs, outputs)`."""
         spectra, n_agents, n_outputs = self.bank.band_spectra, len(self.information), len(self.units)
         forms = np.zeros((n_agents, n_outputs, n_outputs, len(spectra)))
-        for agents in agent_blocks(n_agents, n_outputs**2 * spectra.size):
+        for agents in block_slices(n_agents, n_outputs**2 * spectra.size):
             covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self.posterior.covariance[agents])
             by_path = covariance.reshape(-1, n_outputs, len(self.bank), n_outputs, len(self.bank)).swapaxes(2, 3)
             for part in (spectra.real.copy(), spectra.imag.copy()):  # BLAS needs them contiguous

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.api import LearnerWarning
+from learners.ilc.constrained_solver import ConstrainedSolver, NoSolution
 from learners.ilc.hessian import Hessian, ModelHessian
 from learners.ilc.limits import Limits
-from learners.ilc.projection import NoSolution, Projection
 from learners.ilc.solver import Solver
 
 DEFAULT_PENALTIES = [1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10]  # of the plant's peak squared gain
@@ -42,14 +42,14 @@ class Planner:
         self._relative_penalties = DEFAULT_PENALTIES if input_penalty is None else [0.0]
         fixed = change_penalty if input_penalty is None else change_penalty + input_penalty
         self._solver = Solver(model, np.tile(fixed, model.plant.horizon))
-        self._projection = Projection(self._solver, limits) if limits.exist else None
+        self._constrained = ConstrainedSolver(self._solver, limits) if limits.exist else None
         if input_penalty is not None and self._solver.is_singular():
             raise ValueError("input_penalty is too small for a plant with no inverse; raise it or leave it out")
 
     def __call__(self, hessian: Hessian, position: Position, step_size: np.ndarray | float = 1.0) -> np.ndarray:
         """Return the next inputs, which go the share `step_size` `(agents, 1)` of the way to the best ones."""
         steps, relative_penalties = self._unconstrained(hessian, position)
-        if self._projection is None:
+        if self._constrained is None:
             return position.start + step_size * steps
         inputs = position.start + steps
         rest = self.limits.rest(position.baseline)
@@ -59,7 +59,7 @@ class Planner:
             own = hessian[agent : agent + 1]
             penalty = self._solver.penalty(own, relative_penalties[agent])[0]
             try:
-                inputs[agent] = self._projection(own, penalty, inputs[agent], starts[agent], rest[agent])
+                inputs[agent] = self._constrained(own, penalty, inputs[agent], starts[agent], rest[agent])
             except NoSolution as failure:
                 inputs[agent] = starts[agent]
                 message = f"agent_{agent} repeats its input, since the solver failed with {failure}"

@@ -16,7 +16,7 @@ from learners.ilc.kalman_team import KalmanTeam
 from learners.ilc.model_error import ModelError
 from learners.ilc.planner import Planner
 from learners.ilc.regression import regress
-from learners.ilc.screening import screen_trial
+from learners.ilc.runaways import screen_trial
 from learners.ilc.trust import FRESH_TRUST, updated_trust
 
 FIRST_UNEXPLAINED = 0.05**2  # of the first step, which no trial has tested
@@ -54,7 +54,7 @@ class RobustTeam(KalmanTeam):
         return super().state | {f"model_error.{name}": getattr(self._delta, name).copy() for name in names}
 
     def restore(self, state: Mapping[str, ArrayLike]) -> None:
-        super().restore(state)
+        super().restore({name: state[name] for name in state if not name.startswith("model_error.")})
         if "model" in state:
             parts = parts_of(state, "model_error.")
             self._delta = ModelError(self._bank, self._units, self._pools, **parts) if parts else None
@@ -77,18 +77,18 @@ class RobustTeam(KalmanTeam):
         if not self._has_run.any():
             self._set_origin(outputs, residuals)
         residuals = residuals - self._prior_mean.reshape(self._shape)
-        noise, expected, old_delta = self._filter.noise, self._filter.own_mean, self._delta
+        expected = self._filter.own_mean
         step = self._step(inputs)
         change = self._response(inputs - self._inputs)
         change_size = _mean_square(change)
 
         # What this trial shows of Δ times the step, and what of that is left once Δ has been fitted to it.
-        anchored = _apply(old_delta, self._anchor)
+        anchored = _apply(self._delta, self._anchor)
         effects = residuals - anchored - expected
-        corrected = residuals - anchored - _apply(old_delta, step)
+        corrected = residuals - anchored - _apply(self._delta, step)
         # A change that is below the noise is alike all along a trial, so the opening of a long one tells enough.
-        samples = OPENING if (change_size < noise).all() else None
-        delta = self._fitted(old_delta, step, effects, outputs, samples)
+        samples = OPENING if (change_size < self._filter.noise).all() else None
+        delta = self._fitted(self._delta, step, effects, outputs, samples)
         fitted = _apply(delta, step)
         left = effects - fitted
         # What is not linear, such as friction, may move the disturbance by as much as the change of input does.
@@ -100,22 +100,17 @@ class RobustTeam(KalmanTeam):
             effects[broken] = left[broken] = np.nan
             residuals[runaway] = corrected[runaway] = np.nan
             outputs = np.where(runaway[:, None, None], np.nan, outputs)
-            delta = self._fitted(old_delta and old_delta.without(changed), step, effects, outputs, samples)
+            delta = self._fitted(self._delta and self._delta.without(changed), step, effects, outputs, samples)
             fitted = _apply(delta, step)
         self._update_trust(inputs, outputs, corrected - self._filter.own_mean)
 
         unexplained = self._unexplained_variance(left, margin[:, 0])
-        if step.any():  # the anchor is to move by the filter's mean gain
-            gains = 1 - noise / (filled(self._filter.own_variance, np.inf) + unexplained[:, None] + noise)
-            step = filled(mean(_where_known(gains, residuals), axis=(1, 2)), 0)[:, None, None] * step
         reanchored = _apply(delta, self._anchor)
-        if delta is not old_delta:
-            self._filter.shift(anchored - reanchored)
-        self._filter.widen(unexplained)
+        self._move_anchor(step, residuals, unexplained)
+        self._filter.revise(anchored - reanchored, unexplained)
         self._filter.record(residuals - reanchored - fitted)
         self._trials += 1
         self._delta = delta
-        self._anchor += step
         return np.where(np.isnan(expected), corrected, left)
 
     def _set_origin(self, outputs: np.ndarray, residuals: np.ndarray) -> None:
@@ -179,6 +174,14 @@ class RobustTeam(KalmanTeam):
         unexplained = np.minimum(excess, margin)
         np.divide(unexplained, margin, out=self._unexplained, where=margin > 0)
         return unexplained
+
+    def _move_anchor(self, step: np.ndarray, residuals: np.ndarray, unexplained: np.ndarray) -> None:
+        """Move each anchor along its `step`, by the mean gain with which the filter is about to take the trial."""
+        if step.any():
+            variance = filled(self._filter.own_variance, np.inf) + unexplained[:, None]
+            gains = 1 - self._filter.noise / (variance + self._filter.noise)
+            mean_gains = mean(_where_known(gains, residuals), axis=(1, 2))
+            self._anchor += filled(mean_gains, 0)[:, None, None] * step
 
     def _watch_error(self, outputs: np.ndarray) -> None:
         """Do not warn: the trust region takes back a step that does harm."""

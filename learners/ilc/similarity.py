@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from learners.ilc.blocks import block_slices
 from learners.ilc.evidence import Evidence
 
 # The grid crowds towards both ends. Near 1 it is the small individual share that must be right.
@@ -16,22 +17,24 @@ def similarity_belief(evidence: Evidence, pooled: np.ndarray, variance: float, w
     its neighbours is worth less than 1. `variance` is that of a whole disturbance.
     """
     # Agents with the same history enter only through their sums, and most fleets have few histories.
-    order = np.argsort(evidence.precision.sum(axis=1), kind="stable")
+    order = evidence.precision.sum(axis=1).argsort(kind="stable")
     order = order[pooled[order]]
     precision = evidence.precision[order]
     means = evidence.information[order] / np.where(precision > 0, precision, 1)
-    firsts = np.flatnonzero(np.r_[True, np.any(precision[1:] != precision[:-1], axis=1)][: len(order)])
-    counts, precision = np.diff(firsts, append=len(order)), precision[firsts]
-    sums, squares = np.add.reduceat(means, firsts), np.add.reduceat(means**2, firsts)
+    is_first = np.ones(len(order), dtype=bool)
+    is_first[1:] = (precision[1:] != precision[:-1]).any(axis=1)
+    (firsts,) = is_first.nonzero()
+    counts, sums, squares = (np.add.reduceat(part, firsts) for part in (np.ones(len(order)), means, means**2))
+    precision = precision[firsts]
 
-    def log_likelihood(similarity: np.ndarray) -> np.ndarray:
-        common, inflation = similarity[:, None] * variance, 1 + (1 - similarity[:, None, None]) * variance * precision
+    log_likelihood = np.empty_like(GRID)
+    for block in block_slices(len(GRID), 32 * precision.size):  # small enough to stay in the cache
+        common = GRID[block, None] * variance
+        inflation = 1 + (variance - common[:, None]) * precision  # (similarities, histories, samples)
         weight = precision / inflation
         pooling = 1 + common * (counts @ weight)
-        own = counts @ np.log(inflation) + np.sum(weight * squares, axis=1)
-        return -np.sum(own + np.log(pooling) - common * np.sum(weight * sums, axis=1) ** 2 / pooling, axis=1) / 2
-
-    chunks = np.array_split(GRID, min(len(GRID), 1 + precision.size // 2000))  # to stay in the cache
-    scores = worth * np.concatenate([log_likelihood(chunk) for chunk in chunks])
-    belief = PRIOR * np.exp(scores - scores.max())
+        individual_term = counts @ np.log(inflation) + (weight * squares).sum(axis=1)
+        common_term = np.log(pooling) - common * (weight * sums).sum(axis=1) ** 2 / pooling
+        log_likelihood[block] = -worth / 2 * (individual_term + common_term).sum(axis=1)
+    belief = PRIOR * np.exp(log_likelihood - log_likelihood.max())
     return belief / belief.sum()

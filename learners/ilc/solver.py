@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft, linalg
 
 from ilc_env.convolution import small_matvec
-from learners.ilc.blocks import agent_blocks
+from learners.ilc.blocks import block_slices
 from learners.ilc.hessian import Hessian, ModelHessian
 
 MAX_DIRECT = 512  # lifted inputs
@@ -41,7 +41,7 @@ class Solver:
             return self._by_mode(hessian, relative)(targets)
         preconditioner = self._by_frequency if self.plant.system else self._by_mode
         steps = np.empty_like(targets)
-        for agents in agent_blocks(len(targets), 32 * self.plant.shape[0]):
+        for agents in block_slices(len(targets), 32 * self.plant.shape[0]):
             block = hessian[agents]
             penalty = self.penalty(block, relative)
             steps[agents] = _conjugate_gradients(block, penalty, preconditioner(block, relative), targets[agents])

@@ -277,7 +277,7 @@ class ILCTeam(ABC):
         briefing = self.briefing
         # An input that answers the last trial's noise doubles the noise's variance, and chance may add to that.
         noise = 2 * self._noise_cost + self._weights @ briefing.drift_variance
-        correlation = np.abs([briefing.noise_correlation, briefing.disturbance_correlation]).max()
+        correlation = np.abs(np.append(briefing.noise_correlation, briefing.disturbance_correlation)).max()
         freedom = effective_samples(np.arange(briefing.horizon + 1), correlation)
         return noise * np.maximum(2, chi2_quantile(freedom, 6))
 

@@ -190,6 +190,5 @@ def test_a_long_trial_needs_no_matrix():
     inputs = np.random.default_rng(0).standard_normal(200_000)
     numerator, denominator, _ = signal.cont2discrete((NUMERATOR, DENOMINATOR), DT)
     assert_allclose(plant(inputs), signal.lfilter(numerator[0], denominator, inputs), atol=1e-10)
-    assert_allclose(plant.frequency_response([0.3, 2]).ravel(), SAMPLED(np.exp(2j * np.pi * DT * np.array([0.3, 2]))))
     with pytest.raises(ValueError, match="the limit is 5,000 rows"):
         _ = plant.matrix

@@ -142,6 +142,15 @@ def test_a_new_task_keeps_the_machines_and_forgets_the_disturbance(machines, tmp
     assert_equal(loaded.next_inputs(), team.next_inputs())
 
 
+def test_a_state_is_refused_under_another_setting_of_robust():
+    fleet = Fleet(2, 1.0, measurement_variance=1e-4, horizon=20, real_plants=[lambda inputs: 1.5 * inputs] * 2)
+    robust, exact = JointKalman(), JointKalman(robust=False)
+    with pytest.raises(ValueError, match="learned model error, which needs robust=True"):
+        exact.start(fleet.briefing, state=closed_loop(fleet, robust, 3)[1].state)
+    with pytest.raises(ValueError, match="another setting of robust"):
+        robust.start(fleet.briefing, state=exact.start(fleet.briefing).state)
+
+
 @pytest.mark.parametrize("correlation", [0, 0.999])
 def test_gaps_do_not_stop_the_learning(machines, correlation):
     case, rng = machines.stages(mode=100, delay=3, n=2), np.random.default_rng(0)

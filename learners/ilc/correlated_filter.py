@@ -1,18 +1,19 @@
-"""The posterior of an output with correlation in time, at a cost that is linear in the samples."""
+"""The Kalman filter of one output with correlation in time, at a cost that is linear in the samples."""
 
 import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from ilc_env.statistics import filled
-from learners.ilc.correlation import bridge, mode_frequencies, mode_variances, sample_variances, to_modes, to_samples
+from learners.ilc.channel_filter import ChannelFilter
 from learners.ilc.evidence import Evidence
-from learners.ilc.posterior import Channel, Prior, posterior_mean, posterior_variance
+from learners.ilc.modes import bridge, mode_frequencies, mode_variances, sample_variances, to_modes, to_samples
+from learners.ilc.posterior import Prior, posterior_mean, posterior_variance
 
 MAX_ITERATIONS = 200
 
 
-class CorrelatedChannel(Channel):
+class CorrelatedFilter(ChannelFilter):
     """Filters each cosine mode of a trial by itself, which neglects only the modes' slight correlation.
 
     `modes` takes every trial as complete, with its gaps filled in. `samples` counts what was really seen, and

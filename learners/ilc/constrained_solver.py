@@ -35,7 +35,7 @@ class Program(NamedTuple):
     """Takes the unknowns to the changes of input that have a rate limit."""
 
 
-class Projection:
+class ConstrainedSolver:
     """Minimises the distance from the unconstrained optimum, in the metric of the Hessian, within the limits.
 
     The quadratic program uses the model's metric. With the states among its unknowns it is sparse, and its cost is

@@ -6,13 +6,14 @@ import numpy as np
 
 from cooplab.arguments import named
 from cooplab.tasks import ProblemTask
+from cooplab.theory.expected_errors import expected_errors
 from cooplab.theory.limits import MAX_WORK, NotExact
-from cooplab.theory.linear import FEATURE_NORM, STEP_SIZE, LinearRule, Settings
+from cooplab.theory.linear import Labelled, LinearRule
 from learners import Learner
 from mamdp_env import Problem, validation
 
 ROUNDING = 1e-14  # of the entries of E[H] − I, in which the variables' own weights are of order 1
-RESOLUTION = 1e-13  # the least pole that can be told from rounding
+LEAST_POLE = 1e-13  # the least pole that can be told from rounding
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class MeanDynamics(LinearRule):
         super().__init__(task, learner)
         if self.rule.reads("step"):
             raise NotExact(f"{self.rule.name} reads sample.step, so it has no fixed dynamics; use cooplab.predict")
-        self._settings = {wanted: values.item() for wanted, values in self.schedules(np.array([step])).items()}
+        self._schedules = self.schedules(np.array([step]))
         self._safe_step = self.rule.first_default_step(task.briefing)
         self._dimension = self.blocks.width * self.size
         if 1000 * self._dimension**3 > MAX_WORK:  # some fifty eigendecompositions
@@ -93,29 +94,29 @@ class MeanDynamics(LinearRule):
         self._ranks, self._drifts = self._structure(task)
 
     def analysis(self) -> Analysis:
-        alpha = self._settings[STEP_SIZE]
+        alpha = self._schedules["schedule.step_size"].item()
         poles = self._poles(alpha, np.arange(len(self._ranks)))
-        if (np.abs(poles) < RESOLUTION).any():
+        if (np.abs(poles) < LEAST_POLE).any():
             raise NotExact(
                 f"the slowest decay of {self.rule.name} is lost in rounding; scale each feature to a size of about 1, "
                 "remove nearly dependent ones, raise the step size, or shorten the period"
             )
+        limit = self._step_limit()
         if _grows(poles).any():
             growth = np.log(np.nanmax(np.abs(1 + poles))) / self.period
-            return Analysis(alpha, self._step_limit(), float(-growth / alpha), np.inf)
+            return Analysis(alpha, limit, float(-growth / alpha), np.inf)
         step_poles = (1 + poles) ** (1 / self.period) - 1 if self.period > 1 else poles
         rate = np.min(-step_poles.real, initial=np.inf, where=~np.isnan(poles)) / alpha
-        return Analysis(alpha, self._step_limit(), float(rate), self._bias(alpha))
+        return Analysis(alpha, limit, float(rate), self._bias(alpha))
 
-    def _round(self, settings: Settings, period: int, features: np.ndarray | None = None) -> np.ndarray:
-        """Return `[change | forcing]` over `period - 1` silent steps and an exchange, `(blocks, n, n + 1)`."""
-        maps = self.maps(settings, features)
-        forcing = self.mean_forcing(maps)[..., None]
-        steps = [np.concatenate([self.mean_change(maps, phase), forcing], axis=-1) for phase in self.phases]
+    def _round(self, alpha: float, schedules: Labelled, period: int, features: np.ndarray) -> np.ndarray:
+        """Return `[change | forcing]` over `period - 1` silent steps and an exchange, `(blocks, n - 1, n)`."""
+        maps = self.maps({**schedules, "schedule.step_size": np.array([alpha])}, features)
+        steps = self.mean_change(maps)[:, 0]
         if period == 1:
-            return steps[0]
+            return steps[0, :, :-1]
         identity = np.eye(self._dimension + 1)
-        exchange, silent = (identity + np.pad(step, ((0, 0), (0, 1), (0, 0))) for step in steps)
+        exchange, silent = identity + steps
         with np.errstate(all="ignore"):
             change = exchange @ np.linalg.matrix_power(silent, period - 1) - identity
         return np.nan_to_num(change[:, :-1], nan=1e150).clip(-1e150, 1e150)  # an overflow is still unstable
@@ -128,22 +129,22 @@ class MeanDynamics(LinearRule):
         """
         white = task.projection.coordinates.features
         white = np.pad(white, ((0, 0), (0, self.problem.n_features - white.shape[1])))
-        rounds = self._round({**self._settings, STEP_SIZE: 0.1, FEATURE_NORM: 1.0}, min(self.period, 2), white)
+        schedules = {**self._schedules, "sample.feature_norm": np.ones(1)}
+        rounds = self._round(0.1, schedules, min(self.period, 2), white)
         # All modes but the mean conserve the same directions, which are plainest in the one that mixes fastest.
         couplings = self.blocks.couplings
         fastest = np.abs(couplings - couplings[:, :1]).sum(axis=(0, 2, 3)).argmax()
         ranks = [_ranks(rounds[0, :, :-1])] + [_ranks(rounds[fastest, :, :-1])] * (len(rounds) - 1)
         for block in {0, fastest}:
-            change, forcing = rounds[block, :, :-1], rounds[block, :, -1]
-            moving = _moving_directions(change, ranks[block])
-            pull = change @ self.initial_mean[block] + forcing
-            if np.linalg.norm(pull - moving @ (pull @ moving)) > 1e-6 * np.abs(rounds[..., -1]).max() + RESOLUTION:
+            moving = _moving_directions(rounds[block, :, :-1], ranks[block])
+            pull = rounds[block] @ self.initial_mean[block]
+            if np.linalg.norm(pull - moving @ (pull @ moving)) > 1e-6 * np.abs(rounds[..., -1]).max() + LEAST_POLE:
                 return ranks, True
         return ranks, False
 
     def _poles(self, alpha: float, blocks: np.ndarray) -> np.ndarray:
         """Return the poles of these blocks, with NaN for the conserved directions."""
-        changes = self._round({**self._settings, STEP_SIZE: alpha}, self.period)[blocks, :, :-1]
+        changes = self._round(alpha, self._schedules, self.period, self.problem.features)[blocks, :, :-1]
         poles = np.linalg.eigvals(changes).astype(np.complex128)
         poles = np.take_along_axis(poles, np.abs(poles).argsort(axis=1), axis=1)
         conserved = self._dimension - np.array([self._ranks[block][-1] for block in blocks])
@@ -171,11 +172,13 @@ class MeanDynamics(LinearRule):
         if self._drifts:
             raise NotExact(f"{self.rule.name} has a variable that drifts without end, so it has no equilibrium")
         equilibrium = self.initial_mean
-        rounds = self._round({**self._settings, STEP_SIZE: alpha}, self.period)
-        for x, change, forcing, ranks in zip(equilibrium, rounds[..., :-1], rounds[..., -1], self._ranks, strict=True):
+        rounds = self._round(alpha, self._schedules, self.period, self.problem.features)
+        for x, affine, ranks in zip(equilibrium, rounds, self._ranks, strict=True):
+            change = affine[:, :-1]
             moving = _moving_directions(change, ranks)
-            x -= moving @ np.linalg.solve(moving.T @ change @ moving, (change @ x + forcing) @ moving)
-        return self.expected_errors(equilibrium, np.zeros_like(rounds[..., :-1]))["value_error"]
+            x[:-1] -= moving @ np.linalg.solve(moving.T @ change @ moving, affine @ x @ moving)
+        covariance = np.zeros(equilibrium.shape + equilibrium.shape[1:])
+        return expected_errors(self, equilibrium, covariance)["value_error"]
 
 
 def _grows(poles: np.ndarray) -> np.ndarray:
@@ -188,7 +191,7 @@ def _ranks(change: np.ndarray) -> list[int]:
     ranks, moving = [len(change)], np.eye(len(change))
     while ranks[-1]:
         basis, singular, _ = np.linalg.svd(change @ moving, full_matrices=False)
-        rank = int(np.sum(singular > RESOLUTION * max(1, singular[0])))
+        rank = int(np.sum(singular > LEAST_POLE * max(1, singular[0])))
         if rank == ranks[-1]:
             break
         ranks.append(rank)

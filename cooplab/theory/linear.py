@@ -1,5 +1,6 @@
 """A linear rule as matrices: x⁺ = H(ξ)x + g(ξ) for each outcome ξ of an independent sample."""
 
+import itertools
 from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar, get_args
@@ -8,54 +9,44 @@ import numpy as np
 
 from cooplab.tasks import ProblemTask
 from cooplab.theory.blocks import Blocks
-from cooplab.theory.limits import MAX_AGENTS, NotExact, require_small
+from cooplab.theory.limits import NotExact, linear_tapes, require_small
 from learners import Learner
 from learners.rules.inputs import Input
-from learners.rules.rule import Rule
 from learners.rules.tape import Tape
 from mamdp_env.chains import Outcomes
 from mamdp_env.network import Mixing
 
-Settings = Mapping[Input, float]  # the inputs that depend on nothing but the step, at one step
-
-STEP_SIZE = Input("schedule", "step_size")
-STEP = Input("sample", "step")
-FEATURE_NORM = Input("sample", "feature_norm")
+Labelled = Mapping[str, np.ndarray]  # values of a rule's inputs, by labels such as "sample.phi"
 
 
 class LinearRule:
     """A unit's inputs are `[x | x under each mixing | reward | 1]`, where x is all its variables end to end.
 
-    Arrays over outcomes start with the axes `(chains, outcomes)`. There is one chain, or one for each agent.
+    A block's x holds those of its units, and last the constant 1, so it has `n = width * size + 1` entries.
+    Arrays over outcomes start with the axes `(steps, chains, outcomes)`. There is one chain, or one for each agent.
     """
 
     #: Whether the blocks must keep the covariance apart too, and not only the mean.
     needs_covariance: ClassVar[bool] = False
 
     def __init__(self, task: ProblemTask, learner: Learner) -> None:
-        self.rule, self.tape, readout = _linear_tapes(task, learner)
+        self.rule, self.tape, readout = linear_tapes(task, learner)
         self.problem = problem = task.problem
         self.errors = task.errors(learner)
         # On a shared trajectory a centralised rule is one agent. On own trajectories it is all, averaged in every step.
         self.n_units = self.rule.network.n_agents
         self.period = self.rule.network.period if self.rule.mixings else 1
-        if self.n_units > MAX_AGENTS:
-            raise NotExact(f"{self.n_units} agents are past the theory's limit of {MAX_AGENTS}")
-
         self.sources = ["own", *self.rule.mixings]
-        self.start = np.concatenate([value.ravel() for value in self.rule.initial.values()])
+        self.start = np.concatenate(list(self.rule.initial.values()), axis=None)
         self.size = len(self.start)
         self.n_inputs = len(self.sources) * self.size + 2
-        n_outcomes = problem.n_chains * len(problem.outcomes().probability)
-        require_small(n_outcomes * max(self.n_inputs * self.size, self.n_units // problem.n_chains * self.size))
-        require_small(self.n_units * self.size**2)
 
-        chains = [problem.outcomes(agent) for agent in range(problem.n_chains)]
-        longest = max(len(chain.probability) for chain in chains)
-        # Chains with fewer outcomes are padded with ones of probability 0.
-        padded = [[np.pad(column, (0, longest - len(column))) for column in chain] for chain in chains]
-        self.outcomes = Outcomes(*map(np.array, zip(*padded, strict=True)))
-        self.readout = self._matrices(readout, {}, problem.features)[0]
+        n_outcomes = len(problem.outcomes().probability)
+        require_small(n_outcomes * self.size * max(problem.n_chains * self.n_inputs, self.n_units))
+        require_small(self.n_units * self.size**2)
+        chains = list(map(problem.outcomes, range(problem.n_chains)))
+        self.outcomes = Outcomes(*map(_padded, zip(*chains, strict=True)))  # with outcomes of probability 0
+        self.readout = self._matrices(readout, {}, ())
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -75,138 +66,102 @@ class LinearRule:
         return Blocks.agents(matrices)
 
     @cached_property
-    def phases(self) -> list[np.ndarray]:
+    def phases(self) -> np.ndarray:
         """The blocks' couplings in a step with an exchange and, if there is a period, in a step without."""
         exchange = self.blocks.couplings
-        silent = np.array([exchange[0] * (source != "laplacian") for source in self.sources])
-        return [exchange, silent] if self.period > 1 else [exchange]
-
-    @cached_property
-    def rewards(self) -> np.ndarray:
-        """Each unit's reward, `(chains, outcomes, units of the chain)`."""
-        table, rows = self.problem.model.rewards, self.outcomes.reward_row
-        if len(rows) > 1:
-            return np.take_along_axis(table.T, rows, axis=1)[..., None]
-        if self.n_units == 1:
-            return table[rows].mean(axis=-1, keepdims=True)
-        return table[rows] @ self.blocks.basis
+        silent = [exchange[0] * (source != "laplacian") for source in self.sources]
+        return np.array([exchange, silent][: self.period])
 
     @property
     def initial_mean(self) -> np.ndarray:
-        """Every block's variables at the start, `(blocks, width * size)`."""
-        return np.kron(self.blocks.ones, self.start)
+        """Every block's x at the start, `(blocks, n)`."""
+        ones = self.blocks.ones
+        return np.column_stack([np.kron(ones, self.start), np.ones(len(ones))])
 
-    def schedules(self, steps: np.ndarray) -> dict[Input, np.ndarray]:
+    def schedules(self, steps: np.ndarray) -> Labelled:
         """Return the inputs that depend on nothing but the step, at these steps."""
-        settings = {Input("schedule", name): values for name, values in self.rule.timed(steps).items()}
-        return {**settings, STEP: 1.0 * steps, FEATURE_NORM: np.full(len(steps), self.rule.feature_norm)}
+        schedules = {f"schedule.{name}": values for name, values in self.rule.timed(steps).items()}
+        feature_norms = np.full(len(steps), self.rule.feature_norm)
+        return schedules | {"sample.step": 1.0 * steps, "sample.feature_norm": feature_norms}
 
-    def maps(self, settings: Settings, features: np.ndarray | None = None) -> np.ndarray:
-        """Return the matrix from a unit's inputs to its x⁺, `(chains, outcomes, size, inputs)`."""
-        maps = self._matrices(self.tape, settings, self.problem.features if features is None else features)
-        shape = self.outcomes.probability.shape
-        return np.broadcast_to(maps, (shape[0] * shape[1], *maps.shape[1:])).reshape(*shape, *maps.shape[1:])
+    def maps(self, schedules: Labelled, features: np.ndarray) -> np.ndarray:
+        """Return the matrix from a unit's inputs to its x⁺, `(steps, chains, outcomes, size, inputs)`."""
+        _, state, next_state, ratio, _ = (column[..., None, None, None] for column in self.outcomes)
+        given = {
+            **{label: values.reshape(-1, 1, 1, 1, 1, 1) for label, values in schedules.items()},
+            "sample.phi": features[state[..., 0]],
+            "sample.next_phi": features[next_state[..., 0]],
+            "sample.discount": self.problem.discount * ~self.problem.terminal[next_state],
+            "sample.ratio": ratio,
+            "sample.first": np.ones((1, 1)),
+        }
+        return self._matrices(self.tape, given, (len(schedules["sample.step"]), *state.shape[:2]))
 
     def expectation(self, values: np.ndarray) -> np.ndarray:
-        """Return the mean of `(chains, outcomes, ...)` over the outcomes."""
-        return np.einsum("co,co...->c...", self.outcomes.probability, values)
+        """Return the mean of `(steps, chains, outcomes, ...)` over the outcomes."""
+        return np.einsum("co,aco...->ac...", self.outcomes.probability, values)
 
-    def mean_change(self, maps: np.ndarray, couplings: np.ndarray) -> np.ndarray:
-        """Return each block's E[H] − I, `(blocks, width * size, width * size)`."""
-        size, width = self.size, self.blocks.width
+    def mean_change(self, maps: np.ndarray) -> np.ndarray:
+        """Return the matrices from each block's x to E[x⁺] − x, `(phases, steps, blocks, n, n)`."""
+        size, [n_blocks, width] = self.size, self.blocks.ones.shape
+        n = width * size + 1
+        change = np.zeros((len(self.phases), len(maps), n_blocks, n, n))
+        linear, forcing = change[..., :-1, :-1], change[..., :-1, -1]
+
         # Subtracting I before the mean keeps a conserved direction exactly 0.
-        local = self.expectation(maps - np.eye(size, self.n_inputs))[..., :-2].reshape(len(maps), size, -1, size)
-        change = np.einsum("kbij,iskt->bisjt", couplings, local).reshape(-1, width * size, width * size)
-        return change + np.kron(couplings[0] - np.eye(width), np.eye(size))
+        local = self.expectation(maps - np.eye(size, self.n_inputs))
+        by_source = local[..., :-2].reshape(*local.shape[:3], -1, size)
+        linear += np.einsum("pkbij,aiskt->pabisjt", self.phases, by_source).reshape(linear.shape)
+        if self.rule.learner.centralized:
+            linear += np.kron(self.blocks.couplings[0] - np.eye(width), np.eye(size))
 
-    def forcing(self, maps: np.ndarray) -> np.ndarray:
-        """Return g, `(chains, outcomes, units of the chain, rows)`."""
-        ones = self.blocks.ones.reshape(len(maps), 1, -1, 1)
-        return self.rewards[..., None] * maps[:, :, None, :, -2] + ones * maps[:, :, None, :, -1]
+        weighted = self.outcomes.probability[..., None, None] * maps[..., -2:]
+        by_input = self.exogenous.transpose(0, 3, 2, 1) @ np.moveaxis(weighted, -1, 2)
+        forcing += by_input.sum(axis=2).reshape(forcing.shape[1:])
+        return change
 
-    def mean_forcing(self, maps: np.ndarray) -> np.ndarray:
-        """Return each block's E[g], `(blocks, width * size)`."""
-        return self.expectation(self.forcing(maps)).reshape(-1, self.blocks.width * self.size)
+    @cached_property
+    def exogenous(self) -> np.ndarray:
+        """Each unit's last two inputs, its reward and its part of 1: `(chains, outcomes, units of the chain, 2)`."""
+        table, rows = self.problem.model.rewards, self.outcomes.reward_row
+        if len(rows) > 1:
+            rewards = np.take_along_axis(table.T, rows, axis=1)[..., None]
+        elif self.n_units == 1:
+            rewards = table[rows].mean(axis=-1, keepdims=True)
+        else:
+            rewards = table[rows] @ self.blocks.basis
+        ones = self.blocks.ones.reshape(len(rows), 1, -1)
+        return np.stack(np.broadcast_arrays(rewards, ones), axis=-1)
 
-    def expected_errors(self, mean: np.ndarray, covariance: np.ndarray) -> dict[str, float]:
-        """Return each error, given every block's mean `(blocks, width * size)` and covariance."""
-        errors, ones, width = self.errors, self.blocks.ones, self.blocks.width
-        own = self.blocks.couplings[0]
-        centred = own - ones[:, :, None] * (ones[:, None] @ own) / self.n_units
-        reading, constant = self.readout[:, : self.size], self.readout[:, -1]
-        mean = mean.reshape(-1, width, self.size)
-        covariance = covariance.reshape(-1, width, self.size, width, self.size)
+    @cached_property
+    def _probes(self) -> Labelled:
+        """Each unit vector of the inputs in the place of an agent, and last a zero vector, which finds the constant."""
+        columns = np.eye(self.n_inputs, self.n_inputs - 1)
+        probes = {}
+        for source, (name, initial) in itertools.product(self.sources, self.rule.initial.items()):
+            probes[f"{source}.{name}"] = columns[:, : initial.size].reshape(-1, *np.atleast_2d(initial).shape)
+            columns = columns[:, initial.size :]
+        return probes | {"sample.reward": columns[..., None]}
 
-        def moments(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """Return each unit's E[θ] less its constant, and the units' total covariance, for `units @ x`."""
-            spread = np.einsum("bjk,bjskt->st", units.mT @ units, covariance)
-            return (units @ mean).reshape(-1, self.size) @ reading.T, reading @ spread @ reading.T
-
-        def mean_square(theta: np.ndarray, spread: np.ndarray, weight: np.ndarray, offset: np.ndarray) -> float:
-            """Return the agents' mean of E‖θ @ weight + offset‖²."""
-            miss = theta @ weight + ones.reshape(-1, 1) * offset
-            return float(np.vdot(miss, miss) + np.vdot(weight, spread @ weight)) / self.n_units
-
-        whole, identity = moments(own), np.eye(len(constant))
-        values = constant @ errors.whiten
-        return {
-            "value_error": mean_square(*whole, errors.whiten, values - errors.target @ errors.whiten),
-            "parameter_error": mean_square(*whole, identity, constant - errors.target),
-            "consensus_error": mean_square(*moments(centred), identity, np.zeros_like(constant)),
-            "mspbe": mean_square(*whole, errors.slope, constant @ errors.slope + errors.offset),
-            "true_value_error": mean_square(*whole, errors.whiten, values - errors.truth) + errors.floor,
-        }
-
-    def _matrices(self, tape: Tape, settings: Settings, features: np.ndarray) -> np.ndarray:
-        """Run the tape with the outcomes in place of the seeds, and the unit vectors in place of the agents."""
-        probes = np.diag(np.append(np.ones(self.n_inputs - 1), 0))  # the last is all zeros, and finds the constant
-        sizes = [value.size for value in self.rule.initial.values()]
-        offsets = dict(zip(self.rule.names, np.cumsum(sizes) - sizes, strict=True))
-        state, next_state = self.outcomes.state.ravel(), self.outcomes.next_state.ravel()
-        sample = {
-            "phi": features[state, None, None],
-            "next_phi": features[next_state, None, None],
-            "discount": self.problem.discount * ~self.problem.terminal[next_state, None, None, None],
-            "ratio": self.outcomes.ratio.reshape(-1, 1, 1, 1),
-            "first": np.ones((1, 1)),
-            "reward": probes[None, :, -2, None, None],
-        }
+    def _matrices(self, tape: Tape, given: Labelled, leading_shape: tuple[int, ...]) -> np.ndarray:
+        """Run a tape on the probes, and return its matrices, `(*leading_shape, outputs, inputs)`."""
+        known = {**self._probes, **given}
 
         def read(wanted: Input) -> np.ndarray:
-            if wanted in settings:
-                return np.full((1, 1), settings[wanted])
-            if wanted.source == "sample":
-                if wanted.name not in sample:
-                    raise NotExact(f"{self.rule.name} reads sample.{wanted.name}, whose outcomes cannot be listed")
-                return sample[wanted.name]
-            like = np.atleast_2d(self.rule.initial[wanted.name])
-            first = self.sources.index(wanted.source) * self.size + offsets[wanted.name]
-            return probes[:, first : first + like.size].reshape(1, -1, *like.shape)
+            if wanted.label not in known:
+                raise NotExact(f"{self.rule.name} reads {wanted.label}, whose outcomes cannot be listed")
+            return known[wanted.label]
 
-        outputs = tape.run(read)
-        batch = np.broadcast_shapes((1, self.n_inputs), *(x.shape[:-2] for x in outputs))
-        flat = np.concatenate([np.broadcast_to(x, batch + x.shape[-2:]).reshape(*batch, -1) for x in outputs], axis=-1)
-        flat[:, :-1] -= flat[:, -1:]
-        return flat.mT
+        batch = (*leading_shape, self.n_inputs)
+        outputs = [np.broadcast_to(x, batch + x.shape[-2:]).reshape(*batch, -1) for x in tape.run(read)]
+        matrices = np.concatenate(outputs, axis=-1).mT
+        matrices[..., :-1] -= matrices[..., -1:]
+        return matrices
 
 
-def _linear_tapes(task: ProblemTask, learner: Learner) -> tuple[Rule, Tape, Tape]:
-    """Return the rule, its update and its estimate, or say why the theory does not cover them."""
-    rule = task.rule(learner)
-    if rule is None:
-        raise NotExact(f"{type(learner).__name__} is not a rule; the theory takes subclasses of TDLearner")
-    if rule.update is None:
-        raise NotExact(f"{rule.name} is not a rule that traces: {rule.obstacle}")
-    if rule.learner.target.trace_decay:
-        raise NotExact(f"{rule.name} uses traces, which need one trajectory; the theory takes independent samples")
-    if rule.readout is None or not (rule.update.is_affine and rule.readout.is_affine):
-        raise NotExact(f"{rule.name} is not linear in its variables and its reward")
-    if rule.update.inputs("per_agent") or rule.readout.inputs("per_agent", "schedule"):
-        raise NotExact(f"{rule.name} has settings that differ between agents, or an estimate that varies in time")
-    if task.problem.model.action_rewards is not None:
-        raise NotExact("this problem's rewards depend on each agent's own action, which the modes do not separate")
-    flaws = rule.network.flaws - {"period"} if rule.mixings else frozenset()
-    flaws |= task.problem.network.flaws & {"byzantine"}
-    if flaws:
-        raise NotExact(f"the theory needs a fixed, undirected network; this has: {', '.join(sorted(flaws))}")
-    return rule, rule.update, rule.readout
+def _padded(rows: tuple[np.ndarray, ...]) -> np.ndarray:
+    """Stack rows of different lengths, with zeros after the shorter ones."""
+    stacked = np.zeros((len(rows), max(map(len, rows))), rows[0].dtype)
+    for padded, row in zip(stacked, rows, strict=True):
+        padded[: len(row)] = row
+    return stacked

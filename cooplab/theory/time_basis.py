@@ -1,22 +1,40 @@
 """Finds the few functions of the step of which a rule's matrices are combinations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+from scipy.linalg import qr
 
 from learners.rules.inputs import Input
 from learners.rules.tape import BILINEAR, Tape
 
+MAX_COLUMNS = 8  # up to here, dependent columns cost less than the SVD that would remove them
 
-def time_basis(tape: Tape, schedules: Mapping[Input, np.ndarray]) -> np.ndarray | None:
+
+def anchored(tape: Tape, schedules: Mapping[str, np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield a few anchor steps, and the weights `(steps, anchors)` that make each next step's matrices of theirs."""
+    basis = _time_basis(tape, schedules)
+    if basis is not None:
+        _, pivots = qr(basis.T, mode="r", pivoting=True)
+        anchors = pivots[: basis.shape[1]]
+        yield anchors, np.linalg.solve(basis[anchors].T, basis.T).T
+        return
+    # With no basis, only the steps at which every schedule stands still share their matrices.
+    read = [schedules[wanted.label] for wanted in tape.inputs("schedule", "sample") if wanted.label in schedules]
+    changes = 1 + np.flatnonzero(np.diff(read).any(axis=0))
+    for equal in np.split(np.arange(len(read[0])), changes):
+        yield equal[:1], np.ones((len(equal), 1))
+
+
+def _time_basis(tape: Tape, schedules: Mapping[str, np.ndarray]) -> np.ndarray | None:
     """Return orthonormal functions of the step, `(steps, functions)`, given the inputs that vary with it, `(steps,)`.
 
     For θ + αδφ they span 1 and α. There are none where step and sample are entangled, as in α / (1 + α φ·φ).
     """
-    n_steps = len(next(iter(schedules.values())))
+    n_steps = len(schedules["sample.step"])
 
     def read(wanted: Input) -> np.ndarray:
-        return schedules[wanted][:, None, None, None] if wanted in schedules else np.ones((1, 1))
+        return schedules[wanted.label].reshape(-1, 1, 1) if wanted.label in schedules else np.ones((1, 1))
 
     values = tape.values(read)
     constant = np.full((n_steps, 1), n_steps**-0.5)
@@ -24,7 +42,7 @@ def time_basis(tape: Tape, schedules: Mapping[Input, np.ndarray]) -> np.ndarray 
     time_only: list[bool] = []  # whether a node depends on nothing but the step
     for (op, _, indices, key), value in zip(tape.nodes, values, strict=True):
         args = [bases[index] for index in indices]
-        is_schedule = op == "input" and key in schedules
+        is_schedule = op == "input" and key.label in schedules
         time_only.append(all(time_only[index] for index in indices) and (is_schedule or op != "input"))
         if not is_schedule and all(arg is constant for arg in args):
             bases.append(constant)
@@ -44,7 +62,7 @@ def time_basis(tape: Tape, schedules: Mapping[Input, np.ndarray]) -> np.ndarray 
             return None
         if not np.isfinite(basis).all():
             return None
-        bases.append(_span(basis))
+        bases.append(_span(basis) if basis.shape[1] > MAX_COLUMNS else basis)
     return _span(np.hstack([constant, *(bases[output] for output in tape.outputs)]))
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -22,12 +23,16 @@ def named(learners: Learners) -> dict[str, Learner]:
         learners = dict(zip(numbered(kinds, "{} {}"), listed, strict=True))
     if not learners:
         raise ValueError("learners: there are none to run")
-    for name, learner in learners.items():
-        if isinstance(learner, type):
-            raise TypeError(f"learners: got the class {learner.__name__}; pass an instance, {learner.__name__}()")
-        if not callable(getattr(learner, "start", None)):
-            raise TypeError(f"learners: {name!r} has no method start(briefing, seed)")
-    return {str(name): learner for name, learner in learners.items()}
+    return {str(name): require_learner(f"learners.{name}", learner) for name, learner in learners.items()}
+
+
+def require_learner(name: str, learner: object) -> Learner:
+    """Return a learner, and refuse anything else."""
+    if isinstance(learner, type):
+        raise TypeError(f"{name}: got the class {learner.__name__}; pass an instance, {learner.__name__}()")
+    if not callable(getattr(learner, "start", None)):
+        raise ValueError(f"{name}: got a {type(learner).__name__}, which has no method start(briefing, seed)")
+    return cast(Learner, learner)
 
 
 def numbered(names: Sequence[str], template: str) -> list[str]:

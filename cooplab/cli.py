@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from cooplab.fleet.command import fleet
-from cooplab.messages import Failure, located, optional, raised_by_user
+from cooplab.messages import located, optional, raised_by_user
 
 app = Typer(
     help="A test bench for agents that learn together, where every learner is scored against an exact answer.",
@@ -90,13 +90,9 @@ def check(learner: Annotated[str, Argument(help="FILE.py:CLASS, or the name of a
     from cooplab import checks
     from cooplab.studies.building import learner_from
     from cooplab.studies.plugins import Plugins
-    from learners import Learner
 
     with Plugins(Path()) as plugins:
-        built = learner_from(learner, {"kind": learner}, plugins)
-        if not isinstance(built, Learner):
-            raise ValueError(f"{learner} gives a {type(built).__name__}, which has no method start(briefing, seed)")
-        for name in checks.passed(built):
+        for name in checks.passed(learner_from(learner, {"kind": learner}, plugins)):
             print(f"ok  {name}")
 
 
@@ -121,6 +117,6 @@ def main() -> None:
     except Exception as error:
         if raised_by_user(error):
             sys.exit(f"error: {located(error)}")
-        if isinstance(error, Failure | ValueError | OSError | ImportError | MemoryError):
+        if isinstance(error, ValueError | OSError | ImportError | MemoryError):
             sys.exit(f"error: {str(error) or 'out of memory'}")
         raise

@@ -32,11 +32,13 @@ def unknown(what: str, name: object, known: Iterable[str]) -> ValueError:
 
 def raised_by_user(error: BaseException) -> bool:
     """Tell a fault in the user's code from bad input, which cooplab's own checks raise."""
-    return _users_line(error) is not None
+    return isinstance(error, Failure) or _users_line(error) is not None
 
 
 def located(error: BaseException) -> str:
     """Return an error as one line, with the last place in the user's own code that led to it."""
+    if isinstance(error, Failure):
+        return str(error)
     text = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
     place = _users_line(error)
     return f"{place}: {text}" if place else text

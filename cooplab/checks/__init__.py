@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cooplab.arguments import named
+from cooplab.arguments import require_learner
 from cooplab.checks import contract, learning
 from cooplab.checks.easy import easy_problem
 from cooplab.checks.subject import SHORT, Subject
@@ -70,7 +70,7 @@ def check(learner: Learner, problem: Problem | Fleet | Task | None = None) -> No
 
 def passed(learner: Learner, problem: Problem | Fleet | Task | None = None) -> Iterator[str]:
     """Yield the name of each check as it passes."""
-    named([learner])  # refuses what is no learner
+    require_learner("learner", learner)
     task = task_for(easy_problem(learner) if problem is None else problem, sampling="markov", steps=SHORT)
     subject = Subject(learner, task.for_learner(learner))
     for name, find_fault in CHECKS.items():

@@ -57,7 +57,7 @@ class Subject:
 
     def long_answers(self) -> np.ndarray:
         """Return the team's answer at each checkpoint of the long run, as `(checkpoints, agents, ...)`."""
-        snapshots = loop.play(self.task, self.learner, 0, self.checkpoints, (), lambda _: None)
+        snapshots = loop.standard_loop(self.task, self.learner, 0, self.checkpoints, (), lambda _: None)
         return np.array([self.answer(snapshot.team) for snapshot in snapshots])
 
     def start(self) -> Team:

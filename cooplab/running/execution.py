@@ -6,6 +6,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_complete
 
 import cloudpickle
 
+from cooplab.engines.stepping import Progress
 from cooplab.running.cases import Case
 from cooplab.running.jobs import Job, JobFailure
 from cooplab.tasks import Result
@@ -15,23 +16,23 @@ Work = Sequence[tuple[Case, Job]]
 Attempts = Generator[tuple[Case, Result | JobFailure], None, None]
 
 
-class Tally:
-    """Counts the steps done, from any thread."""
+def counter(work: Work, callback: ProgressCallback | None) -> Progress:
+    """Return a function by which any thread counts the steps that it has done."""
+    total = sum(job.size for _, job in work)
+    done = 0
+    lock = threading.Lock()
 
-    def __init__(self, work: Work, callback: ProgressCallback | None) -> None:
-        self._total = sum(job.size for _, job in work)
-        self._done = 0
-        self._callback = callback
-        self._lock = threading.Lock()
+    def count(steps: int) -> None:
+        nonlocal done
+        if callback:
+            with lock:
+                done += steps
+                callback(done, total)
 
-    def add(self, steps: int) -> None:
-        if self._callback:
-            with self._lock:
-                self._done += steps
-                self._callback(self._done, self._total)
+    return count
 
 
-def on_threads(work: Work, failed: Container[str], tally: Tally, threads: int) -> Attempts:
+def on_threads(work: Work, failed: Container[str], count: Progress, threads: int) -> Attempts:
     """Run compiled jobs on a pool, and the others here, since the interpreter's lock leaves them nothing to gain.
 
     The jobs of a learner whose name has entered `failed` are skipped. Closing the iterator stops the threads.
@@ -41,7 +42,7 @@ def on_threads(work: Work, failed: Container[str], tally: Tally, threads: int) -
     def progress(steps: int) -> None:
         if stopping.is_set():
             raise KeyboardInterrupt
-        tally.add(steps)
+        count(steps)
 
     def attempt(case: Case, job: Job) -> tuple[Case, Result | JobFailure]:
         return case, JobFailure("an earlier job failed") if case.name in failed else job.attempt(progress)
@@ -61,7 +62,7 @@ def on_threads(work: Work, failed: Container[str], tally: Tally, threads: int) -
         pool.shutdown(cancel_futures=True)
 
 
-def on_executor(work: Work, failed: Container[str], tally: Tally, executor: Executor) -> Attempts:
+def on_executor(work: Work, failed: Container[str], count: Progress, executor: Executor) -> Attempts:
     """Run every job on the executor.
 
     A job that kills its worker takes others with it, and the executor cannot tell which was to blame. So each job that
@@ -69,38 +70,36 @@ def on_executor(work: Work, failed: Container[str], tally: Tally, executor: Exec
     """
     running: dict[Future, tuple[Case, Job]] = {}
     lost = []
+
+    def submit(case: Case, job: Job) -> Future:
+        future = executor.submit(_attempt_pickled, cloudpickle.dumps(job))  # with the user's classes, by value
+        running[future] = case, job
+        return future
+
     try:
         for case, job in work:
-            running[_submit(executor, job)] = case, job
+            try:
+                submit(case, job)
+            except Exception:  # as from a broken pool
+                lost.append((case, job))
         for future in as_completed(running):
             case, job = running[future]
             if future.cancelled() or future.exception():
                 lost.append((case, job))
             else:
-                tally.add(job.size)
+                count(job.size)
                 yield case, future.result()
         for case, job in lost:
             if case.name not in failed:
-                running[future := _submit(executor, job)] = case, job
                 try:
-                    outcome = future.result()
+                    outcome = submit(case, job).result()
                 except Exception as error:
                     outcome = JobFailure(f"the executor lost its job twice: {type(error).__name__}: {error}")
-                tally.add(job.size)
+                count(job.size)
                 yield case, outcome
     finally:
         for future in running:
             future.cancel()
-
-
-def _submit(executor: Executor, job: Job) -> Future:
-    """Send a job with the user's classes and functions by value. A refusal, as by a broken pool, is its outcome."""
-    try:
-        return executor.submit(_attempt_pickled, cloudpickle.dumps(job))
-    except Exception as error:
-        refused: Future = Future()
-        refused.set_exception(error)
-        return refused
 
 
 def _attempt_pickled(job: bytes) -> Result | JobFailure:

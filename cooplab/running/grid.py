@@ -1,11 +1,11 @@
 """A sweep: the grid of settings, and which of them each learner depends on."""
 
 import dataclasses
-import functools
 import itertools
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -18,7 +18,7 @@ from mamdp_env import Network, Problem
 MAX_POINTS = 100_000
 MAX_LABEL = 80  # characters
 
-Point = tuple[int | None, ...]  # a place on each axis, or None where the axis does not matter
+Point = dict[str, int]  # a place on each of the axes that matter
 Sweep = Mapping[str, Iterable[object]]
 
 
@@ -50,24 +50,12 @@ class Grid:
     def n_problems(self) -> int:
         return math.prod(len(values) for key, values in self.axes.items() if key.startswith("problem."))
 
-    def points(self, name: str) -> Iterator[Point]:
-        """Yield the points that differ for one learner."""
-        owners = ("problem.", "learners.*.", f"learners.{name}.")
-        return itertools.product(*(range(len(x)) if key.startswith(owners) else [None] for key, x in self.axes.items()))
-
-    def of_problem(self, point: Point) -> Point:
-        """Return the part of a point on which the problem depends."""
-        return tuple(place if key.startswith("problem.") else None for key, place in zip(self.axes, point, strict=True))
-
-    def apply(self, target: object, point: Point, *owners: str) -> object:
-        """Return the problem or the learner with this point's values for the axes that begin with one of `owners`."""
-        changes = {
-            key.removeprefix(owner): values[place]
-            for (key, values), place in zip(self.axes.items(), point, strict=True)
-            for owner in owners
-            if key.startswith(owner) and place is not None
-        }
-        return _replaced(target, changes)
+    def variants(self, target: object, *owners: str) -> Iterator[tuple[Point, object]]:
+        """Yield each point on the axes that begin with one of `owners`, and the problem or learner with its values."""
+        paths = {key: key.removeprefix(owner) for key in self.axes for owner in owners if key.startswith(owner)}
+        for places in itertools.product(*(range(len(self.axes[key])) for key in paths)):
+            point = dict(zip(paths, places, strict=True))
+            yield point, _replaced(target, {paths[key]: self.axes[key][place] for key, place in point.items()})
 
 
 def _check_key(key: str, sweep: Sweep, names: Sequence[str]) -> None:
@@ -120,28 +108,36 @@ def _replaced(target: Any, changes: Mapping[str, object]) -> object:
         return target
     if isinstance(target, Network) and target.is_server:  # its size is spelled as in `Network.server`
         changes = {"graph.n_agents" if path == "n_agents" else path: x for path, x in changes.items()}
-    rebuild: Callable[..., object]
-    if isinstance(target, Mapping):
-        settings, rebuild = target, lambda **new: {**target, **new}
-    elif isinstance(target, Problem):
-        settings, rebuild = target.settings, target.replace
-    elif dataclasses.is_dataclass(target) and not isinstance(target, type):
-        settings = {field.name: getattr(target, field.name) for field in dataclasses.fields(target) if field.init}
-        rebuild = functools.partial(dataclasses.replace, target)
-    else:
-        raise ValueError(f"sweep: {next(iter(changes))!r} cannot be set on {target!r}, which is not a dataclass")
+    by_setting: dict[str, dict[str, object]] = defaultdict(dict)
+    for path, value in changes.items():
+        name, _, rest = path.partition(".")
+        by_setting[name][rest] = value
 
     new = {}
-    for name in dict.fromkeys(path.partition(".")[0] for path in changes):
-        if name not in settings and not isinstance(target, Mapping):  # a table's keys are checked as it is built
-            if hasattr(type(target), name) and not isinstance(target, Problem | Network):
-                raise ValueError(f"sweep: {name!r} is not a field; annotate it, in a class decorated with @dataclass")
-            raise unknown("sweep: the setting", name, settings)
-        value = changes.get(name, settings.get(name))
-        inner = {path.partition(".")[2]: x for path, x in changes.items() if path.startswith(f"{name}.")}
-        if value is None and inner:
-            raise ValueError(f"sweep: {name} has no value in which to set {next(iter(inner))!r}; give it one first")
+    for name, inner in by_setting.items():
+        value = inner.pop("", _setting(target, name))
         if isinstance(target, Problem) and name == "network":  # a swept graph takes the settings of a network too
             value = Network.of(value)
+        if value is None and inner:
+            raise ValueError(f"sweep: {name} has no value in which to set {min(inner)!r}; give it one first")
         new[name] = _replaced(value, inner)
-    return rebuild(**new)
+    if isinstance(target, dict):
+        return target | new
+    return target.replace(**new) if isinstance(target, Problem) else dataclasses.replace(target, **new)
+
+
+def _setting(target: Any, name: str) -> object:
+    """Return the value of a setting, or say why it cannot be swept."""
+    if isinstance(target, dict):
+        return target.get(name)  # a table's keys are checked as it is built
+    if isinstance(target, Problem):
+        settings = target.settings
+    elif dataclasses.is_dataclass(target):
+        settings = {field.name: getattr(target, field.name) for field in dataclasses.fields(target) if field.init}
+    else:
+        raise ValueError(f"sweep: {name!r} cannot be set on {target!r}, which is neither a dataclass nor a table")
+    if name in settings:
+        return settings[name]
+    if hasattr(type(target), name) and not isinstance(target, Problem | Network):
+        raise ValueError(f"sweep: {name!r} is not a field; annotate it, in a class decorated with @dataclass")
+    raise unknown("sweep: the setting", name, settings)

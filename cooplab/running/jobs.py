@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ import numpy as np
 from cooplab.engines import mpi
 from cooplab.engines.stepping import Progress, step_rule
 from cooplab.messages import located, unknown
-from cooplab.running.loop import play
+from cooplab.running.loop import standard_loop
 from cooplab.tasks import Result, Snapshot, Task
 from learners import Learner, LearnerWarning
 from learners.rules.compiled import CompiledStepper
@@ -41,7 +41,7 @@ class Job:
     engine: str
     seeds: tuple[int, ...]
     checkpoints: tuple[int, ...]
-    record: tuple[str, ...] = ()
+    record: Sequence[str] = ()
 
     @property
     def size(self) -> int:
@@ -75,10 +75,10 @@ class Job:
             notes += getattr(snapshot.team, "notes", ())
 
         # A NaN would vanish from a mean over the seeds.
-        metrics = {name: np.where(np.isnan(x), np.inf, x) for name, x in self._stacked(scores).items()}
+        metrics = {name: np.where(np.isnan(x), np.inf, x) for name, x in _stacked(scores).items()}
         error = next(iter(metrics.values()))
         limit = DIVERGED * np.maximum(scorer.scale, error[:, 0])
-        floats_sent, bits_sent = np.tile(np.array(self._padded(costs), float).T[:, None], (len(self.seeds), 1))
+        floats_sent, bits_sent = np.array([costs] * len(self.seeds), float).transpose(2, 0, 1)
         return Result(
             checkpoints=self.checkpoints,
             seeds=np.array(self.seeds),
@@ -86,14 +86,14 @@ class Job:
             notes=np.full(len(self.seeds), "\n".join(dict.fromkeys(notes))),
             metrics=metrics,
             costs={"floats_sent": floats_sent, "bits_sent": bits_sent},
-            recorded=self._stacked(recorded),
+            recorded=_stacked(recorded),
             estimate=snapshot.estimate,
         )
 
     def _snapshots(self, progress: Progress) -> Iterator[Snapshot]:
         if self.engine == "env":
             [seed] = self.seeds
-            return play(self.task, self.learner, seed, self.checkpoints, self.record, progress)
+            return standard_loop(self.task, self.learner, seed, self.checkpoints, self.record, progress)
         if self.engine == "mpi":
             return mpi.lead(self, progress)
         kind = CompiledStepper if self.engine == "compiled" else Stepper
@@ -111,12 +111,10 @@ class Job:
             raise ValueError(f"estimate: expected shape (agents, features) = {shape}, got {estimate.shape[1:]}")
         return np.repeat(estimate, n_agents, axis=1)
 
-    def _padded(self, rows: list) -> list:
-        """A team that ran away was stopped, and keeps its last row."""
-        return rows + rows[-1:] * (len(self.checkpoints) - len(rows))
 
-    def _stacked(self, rows: list[dict[str, np.ndarray]]) -> Mapping[str, np.ndarray]:
-        return {name: np.stack([row[name] for row in self._padded(rows)], axis=1) for name in rows[0]}
+def _stacked(rows: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Stack each variable's values at the checkpoints, as `(seeds, checkpoints, ...)`."""
+    return {name: np.stack([row[name] for row in rows], axis=1) for name in rows[0]}
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """The standard loop, in which any team plays an environment."""
 
+import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -11,7 +13,7 @@ from learners import Learner
 RUNAWAY = 1e100  # a cost past this ends the run, before an overflow is refused as bad input
 
 
-def play(
+def standard_loop(
     task: Task,
     learner: Learner,
     seed: int,
@@ -19,17 +21,21 @@ def play(
     record: Sequence[str],
     progress: Callable[[int], None],
 ) -> Iterator[Snapshot]:
-    """Yield the team at each checkpoint, after it has acted and before it learns from the outcome."""
+    """Yield the team at each checkpoint, after it has acted and before it learns from the outcome.
+
+    A team that runs away is stopped, and stands as it is at the remaining checkpoints.
+    """
     env = task.environment(checkpoints[-1])
     team = learner.start(getattr(env, "briefing", task.briefing), seed=seed)
     has_estimate = hasattr(type(team), "estimate") or hasattr(team, "estimate")  # a broken property must raise
     observations, _ = env.reset(seed=seed)
-    wanted = set(checkpoints)
-    for step in range(checkpoints[-1] + 1):
+    remaining = deque(checkpoints)
+    for step in itertools.count():
         actions = team.act(observations)
         following, rewards, terminations, truncations, _ = env.step(actions)
         ran_away = min(rewards.values()) < -RUNAWAY
-        if step in wanted or ran_away:
+        while remaining and (remaining[0] == step or ran_away):
+            remaining.popleft()
             state = team.state if set(record) - {"estimate"} else {}
             yield Snapshot(
                 estimate=np.array([team.estimate], np.float64) if has_estimate else None,
@@ -39,7 +45,7 @@ def play(
                 team=team,
                 env=env,
             )
-        if step == checkpoints[-1] or ran_away:
+        if not remaining:
             return
         team.observe(observations, actions, rewards, following, terminations, truncations)
         observations = following if env.agents else env.reset()[0]

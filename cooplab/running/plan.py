@@ -1,12 +1,12 @@
 """The stages of a run: build and check the cases, run their jobs, and gather what was found."""
 
-import functools
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import xarray as xr
@@ -28,6 +28,7 @@ MAX_TASK_BYTES = 4e9  # for all the problems of a sweep, which are held at once
 RUNS_ON = {"td": "a Problem", "control": "a Problem", "ilc": "a Fleet"}
 
 Build = Callable[[str | None, Any], Any]  # (a learner's name, or None for the problem; its description) -> the object
+Tasks = Iterator[tuple[Point, Task]]
 
 
 class LearnerFailed(Failure):
@@ -54,31 +55,23 @@ class LearnerFailed(Failure):
         self.results = results
 
 
+@dataclass
 class Plan:
-    """How to run: the arguments of `cooplab.run`, but for the problem, the learners and the executor."""
+    """What to compute for each learner. The fields are arguments of `cooplab.run`."""
 
-    def __init__(
-        self,
-        steps: int,
-        seeds: int | Sequence[int],
-        sampling: str = "iid",
-        engine: str = "auto",
-        threads: int | None = None,
-        record: Sequence[str] = (),
-        sweep: Sweep | None = None,
-        theory: bool = False,
-        briefing: Briefing | None = None,
-    ) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.steps = validation.count("steps", steps)
-        self.seeds = seed_list(seeds)
-        self.sampling = sampling
-        self.engine = engine
-        self.threads = cores if threads is None else validation.count("threads", threads)
-        self.record = (record,) if isinstance(record, str) else tuple(map(str, record))
-        self.sweep = sweep or {}
-        self.theory = theory
-        self.briefing = briefing
+    steps: int = 10_000
+    seeds: int | Sequence[int] = 8
+    sampling: str = "iid"
+    engine: str = "auto"
+    record: Sequence[str] = ()
+    sweep: Sweep = field(default_factory=dict)
+    theory: bool = False
+
+    def __post_init__(self) -> None:
+        self.steps = validation.count("steps", self.steps)
+        self._seeds = seed_list(self.seeds)
+        is_list = isinstance(self.record, Iterable) and not isinstance(self.record, str)
+        self.record = tuple(map(str, self.record if is_list else [self.record]))
 
     def run(
         self,
@@ -86,6 +79,8 @@ class Plan:
         learners: Mapping[str, object],
         *,
         build: Build = lambda _, given: given,
+        briefing: Briefing | None = None,
+        threads: int | None = None,
         executor: Executor | None = None,
         store: Store | None = None,
         progress: ProgressCallback | None = None,
@@ -93,13 +88,15 @@ class Plan:
         """Return the results. A study passes descriptions, which the sweep edits and `build` turns into objects."""
         if executor and self.engine == "mpi":
             raise ValueError("engine: 'mpi' runs on its own ranks, so it takes no executor or scheduler")
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = cores if threads is None else validation.count("threads", threads)
         grid = Grid(self.sweep, list(learners))
         failures: dict[str, str] = {}  # by the learner's name
         with warnings.catch_warnings(action="ignore", category=LearnerWarning):  # the jobs turn them into notes
-            cases = self._cases(grid, problem, learners, build, failures)
+            cases = self._cases(grid, self._tasks(grid, problem, build, briefing), learners, build, failures)
         self._check_record(cases)
         checkpoints = log_grid(self.steps, math.gcd(*(case.task.period for case in cases)) or 1)
-        measured = self._measure(cases, checkpoints, failures, executor, store, progress)
+        measured = self._measure(cases, checkpoints, failures, threads, executor, store, progress)
 
         work = reference_curves.WORK / max(1, len(measured))
         findings = [self._finding(case, result, work) for case, result in measured.items()]
@@ -110,45 +107,45 @@ class Plan:
             raise LearnerFailed("\n".join(f"{name} failed: {cause}" for name, cause in failures.items()), dataset)
         return dataset
 
+    def _tasks(self, grid: Grid, problem: object, build: Build, briefing: Briefing | None) -> Tasks:
+        """Build the problems one by one, and refuse them as soon as it is plain that they will not all fit."""
+        held = previous = 0  # bytes
+        for count, (point, description) in enumerate(grid.variants(problem, "problem."), start=1):
+            task = task_for(build(None, description), self.sampling, briefing, self._seeds, self.steps)
+            size = task.nbytes
+            held += size
+            needed = held + (grid.n_problems - count) * min(size, previous)
+            if previous and needed > MAX_TASK_BYTES:
+                raise ValueError(
+                    f"sweep: its {grid.n_problems:,} problems would take about {needed / 1e9:.0f} GB, past the limit "
+                    f"of {MAX_TASK_BYTES / 1e9:.0f} GB; split it into several runs"
+                )
+            previous = size
+            yield point, task
+
     def _cases(
-        self, grid: Grid, problem: object, learners: Mapping[str, object], build: Build, failures: dict[str, str]
+        self, grid: Grid, tasks: Tasks, learners: Mapping[str, object], build: Build, failures: dict[str, str]
     ) -> list[Case]:
         """Build and check everything first, so that bad input is refused before any work is done."""
-        sizes: list[int] = []
-
-        @functools.cache
-        def task_at(point: Point) -> Task:
-            built = build(None, grid.apply(problem, point, "problem."))
-            task = task_for(built, self.sampling, self.briefing, self.seeds, self.steps)
-            sizes.append(task.nbytes)
-            _refuse_many_tasks(sizes, grid.n_problems)
-            return task
-
-        outer_shape = (len(learners), *grid.shape, len(self.seeds))
+        outer_shape = (len(learners), *grid.shape, len(self._seeds))
         n_checkpoints = len(log_grid(self.steps))
         cases = []
-        for name, description in learners.items():
-            for point in grid.points(name):
-                task = task_at(grid.of_problem(point))
+        for of_problem, task in tasks:
+            for name in [name for name in learners if name not in failures]:
                 try:
-                    learner = build(name, grid.apply(description, point, "learners.*.", f"learners.{name}."))
-                    case = self._case(name, point, task.for_learner(learner), learner)
-                except Failure as failure:
-                    failures[name] = str(failure)
-                    break
+                    for point, description in grid.variants(learners[name], "learners.*.", f"learners.{name}."):
+                        case = self._case(name, of_problem | point, task, build(name, description))
+                        results.refuse_oversized(case, outer_shape, n_checkpoints, self.record)
+                        cases.append(case)
                 except Exception as error:
                     if not raised_by_user(error):
                         raise
                     failures[name] = located(error)
-                    break
-                results.refuse_oversized(case, outer_shape, n_checkpoints, self.record)
-                cases.append(case)
         return [case for case in cases if case.name not in failures]
 
     def _case(self, name: str, point: Point, task: Task, learner: Learner) -> Case:
         kind = type(learner)
-        if not callable(getattr(learner, "start", None)):
-            raise ValueError(f"learners: {name!r} is a {kind.__name__}, which has no method `start`")
+        task = task.for_learner(learner)
         family = getattr(learner, "family", task.family)
         if family != task.family:
             needed = RUNS_ON.get(family, f"a task of the family {family!r}")
@@ -156,7 +153,7 @@ class Plan:
         rule = task.rule(learner)
         if rule is None and kind.__module__.startswith("learners."):
             learner.start(task.briefing)  # settings that do not suit the task are bad input, not a failure
-        engine = choose_engine(self.engine, rule, self.steps, len(self.seeds))
+        engine = choose_engine(self.engine, rule, self.steps, len(self._seeds))
         return Case(name, point, task, learner, rule, engine, task.target(learner))
 
     def _check_record(self, cases: Sequence[Case]) -> None:
@@ -171,26 +168,32 @@ class Plan:
         cases: Sequence[Case],
         checkpoints: tuple[int, ...],
         failures: dict[str, str],
+        threads: int,
         executor: Executor | None,
         store: Store | None,
         progress: ProgressCallback | None,
     ) -> dict[Case, Result]:
         """Run the seeds that the store lacks. A learner with a failed job enters `failures`, and has no result."""
-        stops = {case: _ends_of_rounds(checkpoints, case.task.period) for case in cases}
-        shelves = {case: store.shelf(case, stops[case], self.record) for case in cases} if store else {}
-        parts = {case: list(shelves[case].load()) if store else [] for case in cases}
+        parts: dict[Case, list[Result]] = {case: [] for case in cases}
+        shelves = {}
         work = []
         for case in cases:
+            # In a sweep over periods, a step within one of this case's rounds shows the end of the last one.
+            ends = (step - step % case.task.period for step in checkpoints[:-1])
+            job = Job(case.task, case.learner, case.engine, self._seeds, (*ends, self.steps), self.record)
+            if store:
+                shelves[case] = store.shelf(case, job)
+                parts[case] += shelves[case].load()
             stored = {seed for part in parts[case] for seed in part.seeds.tolist()}
-            missing = [seed for seed in self.seeds if seed not in stored]
-            for seeds in groups_of(missing, self.steps, case.rule, case.engine, self.threads):
-                work.append((case, Job(case.task, case.learner, case.engine, seeds, stops[case], self.record)))
+            missing = [seed for seed in self._seeds if seed not in stored]
+            for seeds in groups_of(missing, self.steps, case.rule, case.engine, threads):
+                work.append((case, replace(job, seeds=seeds)))
 
-        tally = execution.Tally(work, progress)
+        count = execution.counter(work, progress)
         if executor:
-            outcomes = execution.on_executor(work, failures, tally, executor)
+            outcomes = execution.on_executor(work, failures, count, executor)
         else:
-            outcomes = execution.on_threads(work, failures, tally, self.threads)
+            outcomes = execution.on_threads(work, failures, count, threads)
         with closing(outcomes):
             for case, outcome in outcomes:
                 if isinstance(outcome, JobFailure):
@@ -199,7 +202,7 @@ class Plan:
                 parts[case].append(outcome)
                 if store:
                     shelves[case].save(outcome)
-        return {case: Result.join(parts[case], self.seeds) for case in cases if case.name not in failures}
+        return {case: Result.join(parts[case], self._seeds) for case in cases if case.name not in failures}
 
     def _finding(self, case: Case, result: Result, work: float) -> Finding:
         """Add the notes and the exact curves. An error in these must not cost the user the finished work."""
@@ -211,18 +214,3 @@ class Plan:
         except Exception as error:
             notes.append(f"Its diagnosis or exact curves are missing, after an error: {located(error)}")
         return Finding(case, result, notes, curves)
-
-
-def _ends_of_rounds(checkpoints: tuple[int, ...], period: int) -> tuple[int, ...]:
-    """Move each checkpoint but the last back to the end of a round, as a sweep over periods needs."""
-    return tuple(sorted({checkpoints[-1], *(step - step % period for step in checkpoints[:-1])}))
-
-
-def _refuse_many_tasks(sizes: Sequence[int], count: int) -> None:
-    """Refuse as soon as the tasks would not fit even if those still to be built were as small as the last two."""
-    needed = sum(sizes) + (count - len(sizes)) * min(sizes[-2:])
-    if len(sizes) > 1 and needed > MAX_TASK_BYTES:
-        raise ValueError(
-            f"sweep: its {count:,} problems would take about {needed / 1e9:.0f} GB, past the limit of "
-            f"{MAX_TASK_BYTES / 1e9:.0f} GB; split it into several runs"
-        )

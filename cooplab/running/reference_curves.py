@@ -20,6 +20,6 @@ def curves_of(case: Case, checkpoints: Sequence[int], work: float) -> dict[str, 
         with suppress(NotExact):
             moments = Moments(case.task, case.learner)
             reached = [step for step in checkpoints if moments.fits(step, work)]
-            if len(reached) > 1:
+            if any(reached):
                 curves["predicted_error"] = moments.curves(reached)["value_error"]
     return curves

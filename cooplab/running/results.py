@@ -35,7 +35,7 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
     """Lay every case's arrays into the grid. Where sizes differ, or a learner lacks a variable, the rest is NaN."""
     kinds = {finding.case.name: type(finding.case.learner).__name__ for finding in findings}
     rows = {name: row for row, name in enumerate(kinds)}
-    tables = [_held(finding, checkpoints) for finding in findings]
+    tables = [_variables(finding) for finding in findings]
     sizes: dict[str, int] = {}
     for variables in tables:
         for dims, x in variables.values():
@@ -44,7 +44,7 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
     data: DataVariables = {}
     for finding, variables in zip(findings, tables, strict=True):
         case = finding.case
-        place = (rows[case.name], *(slice(None) if at is None else at for at in case.point))
+        place = (rows[case.name], *(case.point.get(key, slice(None)) for key in grid.axes))
         for name, (dims, x) in variables.items():
             if name not in data:
                 shape = (len(rows), *grid.shape, *(sizes[dim] for dim in dims))
@@ -53,10 +53,10 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
             all_dims, array = data[name]
             if all_dims[len(place) :] != dims:
                 raise ValueError(f"record: {name!r} has another shape in {case.name} than in an earlier learner")
-            array[(*place, *map(slice, x.shape))] = x if dims else x.item()
+            array[*place, *map(slice, x.shape), ...] = x
 
     task, result = findings[0].case.task, findings[0].result
-    problem_is_swept = len({grid.of_problem(finding.case.point) for finding in findings}) > 1
+    problem_is_swept = grid.n_problems > 1
     if not problem_is_swept:
         data |= task.describe()
     coordinates = {
@@ -76,19 +76,6 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
         "metric": next(iter(common or result.metrics)),
     }
     return xr.Dataset(data, coordinates, attributes)
-
-
-def _held(finding: Finding, checkpoints: Sequence[int]) -> DataVariables:
-    """Return a case's variables at the run's checkpoints. Within one of its rounds, they are those of the last."""
-    variables = _variables(finding)
-    if finding.result.checkpoints == checkpoints:  # which spares a copy of all that was recorded
-        return variables
-    latest = np.searchsorted(finding.result.checkpoints, checkpoints, "right") - 1
-    for name, (dims, x) in variables.items():
-        if "step" in dims:
-            axis = dims.index("step")
-            variables[name] = dims, x.take(latest[latest < x.shape[axis]], axis)  # an exact curve may stop early
-    return variables
 
 
 def _variables(finding: Finding) -> DataVariables:

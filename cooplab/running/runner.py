@@ -86,10 +86,10 @@ def run(
     >>> results["value_error"].dims
     ('learner', 'seed', 'step')
     """
-    plan = Plan(steps, seeds, sampling, engine, threads, record, sweep, theory, briefing)
+    plan = Plan(steps, seeds, sampling, engine, record, sweep or {}, theory)
 
     def work() -> xr.Dataset:
-        return plan.run(problem, named(learners), executor=executor)
+        return plan.run(problem, named(learners), briefing=briefing, threads=threads, executor=executor)
 
     results = mpi.on_every_rank(work) if engine == "mpi" else work()
     for note in compare.notes(results):

@@ -3,8 +3,9 @@
 import functools
 import hashlib
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from cooplab.folder import HIDDEN, digest_of
 from cooplab.messages import PACKAGES
 from cooplab.running.cases import Case
+from cooplab.running.jobs import Job
 from cooplab.running.results import VERSIONS
 from cooplab.tasks import Result
 from cooplab.tasks.evaluation import declared_target
@@ -37,39 +39,40 @@ class Store:
         self._lasting = folder / HIDDEN / "work"
         self._unfinished = folder / HIDDEN / "unfinished" / _hash(fingerprint)
 
-    def shelf(self, case: Case, checkpoints: tuple[int, ...], record: Sequence[str]) -> "Shelf":
-        """Return the place of this case's results."""
-        job = _software(), case.task.digest, case.engine, checkpoints, record
+    def shelf(self, case: Case, job: Job) -> "Shelf":
+        """Return the place of this case's results, in any seeds."""
+        key = _software(), case.task.digest, job.engine, job.checkpoints, job.record
+        folder = self._unfinished / _hash(key, case.name, case.point)
         with suppress(Exception):  # a user's schedule that raises is reported by its job
-            if case.rule and case.task.digest and (rule := case.rule.digest(checkpoints[-1])):
-                return Shelf(self._lasting / _hash(*job, rule, declared_target(case.learner)), checkpoints)
-        return Shelf(self._unfinished / _hash(*job, case.name, case.point), checkpoints)
+            if case.rule and case.task.digest and (rule := case.rule.digest(job.checkpoints[-1])):
+                folder = self._lasting / _hash(key, rule, declared_target(case.learner))
+        return Shelf(folder, job.checkpoints)
 
     def finish(self) -> None:
         """Drop what was kept only to finish this run."""
         shutil.rmtree(self._unfinished, ignore_errors=True)
 
 
+@dataclass
 class Shelf:
     """One case's results. A file is named by its content, so any damage shows."""
 
-    def __init__(self, folder: Path, checkpoints: tuple[int, ...]) -> None:
-        self._folder = folder
-        self._checkpoints = checkpoints
+    folder: Path
+    checkpoints: tuple[int, ...]
 
     def load(self) -> Iterator[Result]:
-        for path in sorted(self._folder.glob("*.npz")):
+        for path in sorted(self.folder.glob("*.npz")):
             try:
                 arrays = load_arrays(path, "job")
             except Exception:  # damage takes many forms, and the answer to each is to do the job again
                 continue
             if path.stem == _hash_of_arrays(arrays):
-                yield Result.from_arrays(self._checkpoints, arrays)
+                yield Result.from_arrays(self.checkpoints, arrays)
 
     def save(self, result: Result) -> None:
         arrays = result.to_arrays()
-        self._folder.mkdir(parents=True, exist_ok=True)
-        save_arrays(self._folder / f"{_hash_of_arrays(arrays)}.npz", "job", arrays)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        save_arrays(self.folder / f"{_hash_of_arrays(arrays)}.npz", "job", arrays)
 
 
 def _hash(*parts: object) -> str:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import gymnasium
 
+from cooplab.arguments import require_learner
 from cooplab.messages import unknown
 from cooplab.studies.datafiles import read_arrays
 from cooplab.studies.networks import network_from
 from cooplab.studies.plugins import Plugins
 from cooplab.studies.tables import Table, call, split_kind
 from ilc_env import Fleet
+from learners import Learner
 from mamdp_env import Problem, problems
 from mamdp_env.specification import Specification
 
@@ -39,14 +41,19 @@ def problem_from(table: object, plugins: Plugins) -> Problem | Fleet:
     return call("problem", builder, arguments, Specification.keys_of(builder))
 
 
-def learner_from(where: str, table: object, plugins: Plugins) -> object:
-    """Return a learner. A setting that is itself a table with a kind, such as a schedule, is built in the same way."""
+def learner_from(where: str, table: object, plugins: Plugins) -> Learner:
+    """Return the learner that a table such as `[learners.mine]` describes."""
+    return require_learner(where, _instance(where, table, plugins))
+
+
+def _instance(where: str, table: object, plugins: Plugins) -> object:
+    """Call a table's `kind`. A setting that is itself a table with a kind, such as a schedule, is built likewise."""
     kind, settings = split_kind(where, table)
     make = call(where, plugins.find, {"kind": kind})
     annotations = {name: str(parameter.annotation) for name, parameter in inspect.signature(make).parameters.items()}
     for key, value in settings.items():
         if isinstance(value, dict) and "kind" in value:
-            settings[key] = learner_from(f"{where}.{key}", value, plugins)
+            settings[key] = _instance(f"{where}.{key}", value, plugins)
         elif isinstance(value, str) and ".py:" in value:
             settings[key] = plugins.find(value)
         elif isinstance(value, str) and "Path" in annotations.get(key, ""):

@@ -2,9 +2,9 @@
 
 import os
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import xarray as xr
@@ -22,22 +22,17 @@ from cooplab.studies.plugins import Plugins
 from cooplab.studies.tables import Table, call
 
 
-@dataclass
-class Contents:
-    """The keys at the top of a study file."""
+@dataclass(kw_only=True)
+class Contents(Plan):
+    """The keys at the top of a study file: a plan, and what to run it on."""
 
     problem: Table
     learners: dict[str, Table]
-    steps: int = 10_000
-    seeds: int | Sequence[int] = 8
-    sampling: str = "iid"
-    engine: str = "auto"
-    record: Sequence[str] = ()
     theory: bool = True
     metric: str | None = None
-    sweep: Table = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.learners, dict) or not self.learners or "kind" in self.learners:
             raise ValueError("give each learner a table of its own, under a heading such as [learners.v2]")
         if not isinstance(self.problem, dict) or not isinstance(self.sweep, dict):
@@ -104,17 +99,8 @@ class Study:
         xarray.Dataset
             The results of `cooplab.run`, with the file's text as the attribute ``study``.
         """
-        study, plugins = self._contents, Plugins(self.path.parent)
-        plan = Plan(
-            steps=study.steps,
-            seeds=study.seeds,
-            sampling=study.sampling,
-            engine=engine or study.engine,
-            threads=threads,
-            record=study.record,
-            sweep=study.sweep,
-            theory=study.theory,
-        )
+        study = replace(self._contents, engine=engine or self.engine)
+        plugins = Plugins(self.path.parent)
         store = None if out is None else Store(Path(out), self._fingerprint())
         attributes = {"study": self.text} | ({"metric": study.metric} if study.metric else {})
 
@@ -123,8 +109,14 @@ class Study:
 
         try:
             with plugins:
-                results = plan.run(
-                    study.problem, study.learners, build=build, executor=executor, store=store, progress=progress
+                results = study.run(
+                    study.problem,
+                    study.learners,
+                    build=build,
+                    threads=threads,
+                    executor=executor,
+                    store=store,
+                    progress=progress,
                 )
         except LearnerFailed as failure:
             if failure.results is not None:
@@ -145,7 +137,7 @@ class Study:
         return repr([self.text, *(digest_of(file) for file in sorted(files) if os.path.isfile(file))])  # noqa: PTH113
 
 
-def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, object]]:
+def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, list]]:
     """Yield the values under their dotted keys, which TOML nests unless they are in quotes."""
     for key, value in table.items():
         if isinstance(value, dict):

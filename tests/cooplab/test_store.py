@@ -229,8 +229,7 @@ def test_two_runs_in_one_folder_one_interrupted_and_one_killed_lose_nothing(fold
 
 
 def test_a_file_that_is_not_ours_is_never_overwritten(folder, command):
-    with Folder(folder / "out", ["table.csv"]).writing("table.csv") as draft:
-        draft.write_text("ours")
+    Folder(folder / "out", ["table.csv"]).write({"table.csv": b"ours"})
     Folder(folder / "out", ["table.csv"])
     Path("out/table.csv").write_text("ours, edited")
     with pytest.raises(SystemExit, match=r"table\.csv was changed or not written by cooplab"):

@@ -13,7 +13,7 @@ from filterpy.kalman import KalmanFilter
 from scipy import signal
 
 from ilc_env import Fleet, plants
-from learners import JointKalman
+from learners import JointKalman, NormOptimalILC
 
 CASES = [  # agents, the real load over the model's, correlation in time, share of samples missing, limit on the input
     (1_000, 1.3, 0.0, 0.0, None),
@@ -22,6 +22,12 @@ CASES = [  # agents, the real load over the model's, correlation in time, share 
     (1_000, 1.3, 0.9, 0.05, None),
     (100, 1.3, 0.0, 0.0, 5.0),
 ]
+SMALL_FLEETS = {
+    "One sample, no plant": Fleet(),
+    "100 samples, no plant": Fleet(horizon=100),
+    "Servos, 100 samples": Fleet(plant=plants.servo(horizon=100)),
+    "Servos, 100 samples, little noise": Fleet(plant=plants.servo(horizon=100), measurement_variance=1e-4),
+}
 
 
 def median_seconds(step, trials):
@@ -73,6 +79,24 @@ def against_filterpy(n=1_000):
         print(f"({fast * 1e6:.0f} µs against {slow:.2f} s; estimates {gap:.0e} apart)")
 
 
+def small_fleet(fleet, learner, trials=20):
+    """Return the least, over a few runs, of the mean seconds a trial on a fleet whose model is right."""
+    rng, briefing = np.random.default_rng(0), fleet.briefing
+    shape = (fleet.n_agents, briefing.lifted_outputs)
+    disturbances = np.sqrt(0.05) * (rng.standard_normal(shape[1]) + rng.standard_normal(shape))
+    outputs = disturbances + np.sqrt(fleet.measurement_variance) * rng.standard_normal((trials, *shape))
+    seconds = []
+    for _ in range(5):
+        team = learner.start(briefing)
+        team.next_inputs()
+        start = time.process_time()
+        for measured in outputs:
+            inputs = team.next_inputs()
+            team.record(inputs, briefing.response(inputs) + measured)
+        seconds.append((time.process_time() - start) / trials)
+    return min(seconds)
+
+
 if __name__ == "__main__":
     print(" agents load correlation missing limits  seconds  × first    MiB")
     first = None
@@ -82,3 +106,7 @@ if __name__ == "__main__":
         first = first or seconds
         print("{:7,} {:4} {:11} {:7.0%} {!s:>6}".format(*case), f"{seconds:8.3f} {seconds / first:8.2f} {memory:6.0f}")
     against_filterpy()
+    print("Milliseconds a trial of NormOptimalILC(), JointKalman(similarity=0.5) and JointKalman(), for ten agents")
+    for name, fleet in SMALL_FLEETS.items():
+        learners = NormOptimalILC(), JointKalman(similarity=0.5), JointKalman()
+        print(f"{name:36}", *(f"{1e3 * small_fleet(fleet, learner):7.2f}" for learner in learners))

@@ -24,13 +24,17 @@ MAX_ITERATIONS = 20
 
 
 class WeightPosterior(NamedTuple):
-    """The weights' means and covariances. For the common and the individual part `(2, outputs, weights)`, the sum
-    of each weight's squares, and how many of its copies the trials determine."""
+    """The covariances are in units of the individual prior's deviation."""
 
     weights: np.ndarray
-    covariance: np.ndarray
+    """The means, `(agents, outputs, weights)`."""
+    own_covariance: np.ndarray
+    """Given the common part, `(agents, outputs, weights, weights)`."""
+    common_covariance: np.ndarray
     squares: np.ndarray
+    """The sum of each weight's squares, for the common and the individual part, `(2, outputs, weights)`."""
     determined: np.ndarray
+    """How many of each weight's copies the trials determine, likewise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +65,8 @@ class ModelError:
         least = np.maximum(noise, 1e-12 * (regression.square + regression.gram.max(axis=(2, 3))))
         variance, priors = least, self.priors
         for _ in range(MAX_ITERATIONS):
-            precision = self.precision + regression.gram / variance[..., None, None]
+            precision = regression.gram / variance[..., None, None]
+            precision += self.precision
             information = self.information + regression.moment / variance[..., None]
             updated = replace(self, precision=precision, information=information, priors=priors)
             before = np.append(variance, priors)
@@ -89,10 +94,10 @@ class ModelError:
     def variance(self, signals: np.ndarray) -> np.ndarray:
         """Return the posterior variance of `convolution(signals)`."""
         variance = np.empty_like(signals)
-        for agents in block_slices(len(signals), signals[0].size * len(self.bank)):
+        for agents in block_slices(len(signals), signals[0].size * len(self.bank) + self.precision[0].size):
             regressors = self.bank((signals[agents] / self.units).swapaxes(1, 2))
-            for output, unit in enumerate(self.units):
-                covariance = self.posterior.covariance[agents, output]
+            covariances = self._covariance(agents).swapaxes(0, 1)
+            for output, (unit, covariance) in enumerate(zip(self.units, covariances, strict=True)):
                 variance[agents, :, output] = unit**2 * np.einsum("awt,awt->at", covariance @ regressors, regressors)
         return np.maximum(variance, 0)
 
@@ -100,12 +105,12 @@ class ModelError:
         """Return the weighted variance of Δv as a quadratic form in v, `(agents, bands, outputs, outputs)`."""
         spectra, n_agents, n_outputs = self.bank.band_spectra, len(self.information), len(self.units)
         forms = np.zeros((n_agents, n_outputs, n_outputs, len(spectra)))
-        for agents in block_slices(n_agents, n_outputs**2 * spectra.size):
-            covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self.posterior.covariance[agents])
+        for agents in block_slices(n_agents, n_outputs**2 * spectra.size + self.precision[0].size):
+            covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self._covariance(agents))
             by_path = covariance.reshape(-1, n_outputs, len(self.bank), n_outputs, len(self.bank)).swapaxes(2, 3)
             for part in (spectra.real.copy(), spectra.imag.copy()):  # BLAS needs them contiguous
                 forms[agents] += np.vecdot(part @ by_path, part)
-        return np.moveaxis(forms, -1, 1) / np.outer(self.units, self.units)
+        return np.moveaxis(forms, -1, 1) / _outer(self.units)
 
     @property
     def gains(self) -> np.ndarray:
@@ -118,27 +123,32 @@ class ModelError:
         # In units of the individual prior's deviation, that prior is the identity.
         common_prior, individual_prior = self.priors
         unit = np.sqrt(individual_prior)
-        squared_unit = unit[..., :, None] * unit[..., None, :]
         identity = np.eye(unit.shape[1])
         ratio = common_prior / individual_prior * (1 if self.pooled else 1e-30)
 
-        kept = np.linalg.inv(identity + self.precision * squared_unit)
-        learned = identity - kept
-        own = matvec(kept, self.information * unit)
+        precision = self.precision * _outer(unit)
+        precision += identity
+        own_covariance = np.linalg.inv(precision)
+        own_mean = matvec(own_covariance, self.information * unit)
+        learned = np.subtract(identity, own_covariance, out=precision)  # each agent's precision about the common part
         common_covariance = np.linalg.inv(identity / ratio[..., None] + learned.sum(axis=0))
-        common = matvec(common_covariance, own.sum(axis=0))
-        individual = own - matvec(learned, common)
-        covariance = kept + kept @ common_covariance @ kept
+        common = matvec(common_covariance, own_mean.sum(axis=0))
+        individual = own_mean - matvec(learned, common)
 
         squares = self.priors * [common**2 / ratio, np.sum(individual**2, axis=0)]
         common_determined = 1 - _diagonal(common_covariance) / ratio
         individual_determined = _diagonal(learned) - np.vecdot(learned @ common_covariance, learned)
         determined = np.array([common_determined, individual_determined.sum(axis=0)])
-        return WeightPosterior((common + individual) * unit, covariance * squared_unit, squares, determined)
+        return WeightPosterior((common + individual) * unit, own_covariance, common_covariance, squares, determined)
+
+    def _covariance(self, agents: slice) -> np.ndarray:
+        """Return the covariance of these agents' weights, `(agents, outputs, weights, weights)`."""
+        own = self.posterior.own_covariance[agents]
+        return (own + own @ self.posterior.common_covariance @ own) * _outer(np.sqrt(self.priors[1]))
 
     def _suggested_priors(self) -> np.ndarray:
         """Return priors that suit the weights found: a model may be nearly right, or wrong a thousandfold."""
-        _, _, squares, determined = self.posterior
+        *_, squares, determined = self.posterior
         by_path = (*self.priors.shape[:2], len(self.units), len(self.bank))
         squares = squares.reshape(by_path) / self.bank.prior
         determined = determined.reshape(by_path)
@@ -168,3 +178,7 @@ class ModelError:
 
 def _diagonal(matrices: np.ndarray) -> np.ndarray:
     return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def _outer(vectors: np.ndarray) -> np.ndarray:
+    return vectors[..., :, None] * vectors[..., None, :]

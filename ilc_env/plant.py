@@ -121,6 +121,11 @@ class Plant:
     def identity(cls, horizon: int, channels: int = 1) -> Self:
         """Return the plant whose output is its input, which a fleet without a plant has.
 
+        Parameters
+        ----------
+        horizon, channels : int
+            The numbers of samples in a trial, and of signals.
+
         Examples
         --------
         >>> Plant.identity(horizon=3, channels=2).shape

@@ -14,8 +14,8 @@ from learners.ilc.limits import Limits
 from learners.ilc.solver import Solver
 
 MAX_PROGRAMS = 4  # for one input
-SLACK = 1e-8
-FAR = 1e5
+SLACK = 1e-8  # of a typical step
+FAR = 1e5  # typical steps
 MAX_ENTRIES = 50_000_000  # samples × (states + inputs)²
 
 
@@ -72,6 +72,7 @@ class ConstrainedSolver:
             step = point - optimum
             return hessian(step[None])[0] + penalty * step
 
+        # Each program adds a point, and the best input so far is the best mixture of the points.
         points = [start, nearest]
         gradients = [gradient_at(start), gradient_at(nearest)]
         distance = np.inf

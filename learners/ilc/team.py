@@ -60,11 +60,11 @@ class ILCTeam(ABC):
         self._planned: np.ndarray | None = None
 
         self._inputs = np.zeros((n_agents, briefing.lifted_inputs))  # each agent's last applied input
-        self._baseline = np.zeros_like(self._inputs)  # and its first
+        self._baseline = np.zeros_like(self._inputs)  # each agent's first applied input
         self._has_run = np.zeros(n_agents, dtype=bool)
         self._surprise = np.zeros(n_agents)  # the cost a sample by which its last trial missed the forecast
-        self._least_error = np.full(n_agents, np.nan)
-        self._has_doubled = np.zeros(n_agents, dtype=bool)
+        self._least_error = np.full(n_agents, np.nan)  # the cost a sample of its best trial
+        self._has_doubled = np.zeros(n_agents, dtype=bool)  # whether it has been warned about
 
     def __repr__(self) -> str:
         return f"<{self._name} team of {self.briefing.n_agents} agents, horizon={self.briefing.horizon}>"
@@ -108,7 +108,12 @@ class ILCTeam(ABC):
         return self._planned.copy()
 
     def predict(self, inputs: ArrayLike) -> np.ndarray:
-        """Return the errors `(agents, lifted outputs)` expected of `inputs` `(agents, lifted inputs)`."""
+        """Return the errors `(agents, lifted outputs)` expected of a trial.
+
+        Parameters
+        ----------
+        inputs : (agents, lifted inputs) or (agents, time, channels)
+        """
         inputs = checked_signal("inputs", inputs, self._input_shape)
         return self._expected(inputs).reshape(len(inputs), -1)
 
@@ -130,6 +135,17 @@ class ILCTeam(ABC):
         -------
         complex (agents, frequencies, outputs, outputs)
             Δ, where the machine's frequency response is (I + Δ) times the model's.
+
+        Examples
+        --------
+        >>> from ilc_env import Fleet
+        >>> from learners import JointKalman
+        >>> team = JointKalman().start(Fleet(1, disturbance_variance=1, measurement_variance=1e-6, horizon=50).briefing)
+        >>> for _ in range(3):
+        ...     inputs = team.next_inputs()
+        ...     team.record(inputs, 1.5 * inputs + np.sin(np.arange(50)))
+        >>> team.model_error([1 / (2 * np.pi)]).real.round(2)
+        array([[[[0.5]]]])
         """
         dt = self._planner.model.plant.dt or 1.0
         cycles = np.ravel(hertz) * dt
@@ -150,11 +166,22 @@ class ILCTeam(ABC):
         self._forget(-self.briefing.response(self._baseline))
 
     def on_limits(self, inputs: np.ndarray) -> np.ndarray:
-        """Return which samples of `inputs` `(agents, lifted inputs)` sit on `input_limits`."""
+        """Return the mask `(agents, lifted inputs)` of the samples that sit on `input_limits`.
+
+        Parameters
+        ----------
+        inputs : (agents, lifted inputs)
+        """
         return self._planner.limits.reached(inputs)
 
     def act(self, observations: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        """Return `next_inputs` by agent, in float32 if the observations are, as the action space then is."""
+        """Return `next_inputs` by agent, as a dict of `(lifted inputs,)`.
+
+        Parameters
+        ----------
+        observations : dict of (lifted outputs,) by agent
+            Only their type counts: if it is float32, so are the inputs, as the action space then is.
+        """
         inputs = self.next_inputs()
         if getattr(next(iter(observations.values()), None), "dtype", None) == np.float32:
             inputs = self._planner.limits.in_float32(inputs)
@@ -191,7 +218,13 @@ class ILCTeam(ABC):
         return {name: getattr(self, f"_{name}").copy() for name in self._VARIABLES}
 
     def restore(self, state: Mapping[str, ArrayLike]) -> None:
-        """Set the named variables: all of them or, on an error, none."""
+        """Set the named variables: all of them or, on an error, none.
+
+        Parameters
+        ----------
+        state : mapping
+            Another team's `state`, or some of its variables. One agent's value, or one number, stands for all.
+        """
         old = {name: getattr(self, f"_{name}") for name in self._VARIABLES}
         new = {name: checked_variable(name, value, old) for name, value in state.items()}
         for name, value in new.items():
@@ -199,11 +232,23 @@ class ILCTeam(ABC):
         self._planned = None
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write all that `load` needs to carry on bit for bit."""
+        """Write all that `load` needs to carry on bit for bit.
+
+        Parameters
+        ----------
+        path : str or path
+            An `.npz` file, which is replaced whole or not at all.
+        """
         save_arrays(path, f"{self._name} team", self.state)
 
     def load(self, path: str | PathLike[str]) -> None:
-        """Take over the state of a saved team of the same learner and briefing."""
+        """Take over the state of a saved team of the same learner and briefing.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that `save` wrote, in this release or an earlier one.
+        """
         self.restore(upgraded(load_arrays(path, f"{self._name} team")))
 
     # What a subclass supplies. Here inputs are lifted, and outputs are `(agents, time, outputs)`.

@@ -74,6 +74,13 @@ def test_the_default_input_stays_bounded_where_the_plant_has_no_inverse(plant):
     assert errors[-1] < errors[0] / 2
 
 
+def test_a_state_space_needs_a_penalty_only_on_an_input_without_feedthrough():
+    briefing = Fleet(plant=Plant.from_system(([[0.5]], [[1, 1]], [[1], [2]], [[1, 0], [0, 0]]), 5)).briefing
+    NormOptimalILC(input_penalty=[0, 0.1]).start(briefing)
+    with pytest.raises(ValueError, match="input_penalty is too small"):
+        NormOptimalILC(input_penalty=[0.1, 0]).start(briefing)
+
+
 def test_limits_hold_on_the_servo():
     learner = JointKalman(input_limits=(-5, 5), rate_limit=1)
     errors, inputs, _ = closed_loop(plants.servo_fleet(2, horizon=200), learner, 3)

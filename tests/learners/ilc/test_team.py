@@ -91,11 +91,18 @@ def test_bad_input_is_refused_and_changes_nothing(learner, tmp_path):
         (lambda: team.observe({}, {"agent_0": 0}, {}, {}, {}, {}), "actions: agent_1 has none"),
         (lambda: team.load(tmp_path / "larger.npz"), r"this team needs \(2, 3\)"),
         (lambda: team.restore({"inputs": 5, "theta": 1}), "'theta' cannot be set"),
+        (lambda: team.restore({"baseline": 5, "inputs": np.nan}), "'inputs' holds NaN"),
         (lambda: learner.start(Fleet()), "needs a fleet's briefing"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
     assert_equal(team.state, before)
+
+
+def test_evidence_that_was_gathered_under_other_variances_is_refused():
+    state = JointKalman().start(Fleet(disturbance_variance=2).briefing).state
+    with pytest.raises(ValueError, match="other variances"):
+        JointKalman().start(Fleet().briefing, state=state)
 
 
 def test_a_prior_mean_is_a_head_start():

@@ -11,13 +11,13 @@ from cooplab.messages import unknown
 from cooplab.studies.datafiles import read_arrays
 from cooplab.studies.networks import network_from
 from cooplab.studies.plugins import Plugins
-from cooplab.studies.tables import Table, call, split_kind
+from cooplab.studies.toml_tables import TomlTable, call, split_kind
 from ilc_env import Fleet
 from learners import Learner
 from mamdp_env import Problem, problems
 from mamdp_env.specification import Specification
 
-KINDS = (*problems.__all__, "gymnasium", "arrays", "fleet")
+PROBLEM_KINDS = (*problems.__all__, "gymnasium", "arrays", "fleet")
 GYMNASIUM_ARRAYS = ("features", "policy", "behavior")
 # By the array that only each one takes. With neither, the arrays are a chain.
 ARRAY_BUILDERS: dict[str, Callable[..., Problem]] = {"policies": Problem.from_tables, "policy": Problem.from_mdp}
@@ -26,8 +26,8 @@ ARRAY_BUILDERS: dict[str, Callable[..., Problem]] = {"policies": Problem.from_ta
 def problem_from(table: object, plugins: Plugins) -> Problem | Fleet:
     """Return the problem or the fleet that the table `[problem]` describes."""
     kind, arguments = split_kind("problem", table)
-    if kind not in KINDS:
-        raise unknown("problem: the kind", kind, KINDS)
+    if kind not in PROBLEM_KINDS:
+        raise unknown("problem: the kind", kind, PROBLEM_KINDS)
     if kind == "fleet":
         return _fleet(arguments, plugins.folder)
     if "network" in arguments:
@@ -61,7 +61,7 @@ def _instance(where: str, table: object, plugins: Plugins) -> object:
     return call(where, make, settings)
 
 
-def _fleet(arguments: Table, folder: Path) -> Fleet:
+def _fleet(arguments: TomlTable, folder: Path) -> Fleet:
     from cooplab.fleet.plant_file import plant_from_table  # scipy.signal takes half a second to import
 
     if "plant" in arguments:
@@ -71,7 +71,7 @@ def _fleet(arguments: Table, folder: Path) -> Fleet:
     return call("problem", Fleet, arguments)
 
 
-def _from_arrays(arguments: Table, folder: Path) -> tuple[Callable[..., Problem], Table]:
+def _from_arrays(arguments: TomlTable, folder: Path) -> tuple[Callable[..., Problem], TomlTable]:
     """Return the builder that takes these tables, and its arguments with those that the file holds."""
     if "file" in arguments:
         path = folder / str(arguments.pop("file"))
@@ -84,7 +84,7 @@ def _from_arrays(arguments: Table, folder: Path) -> tuple[Callable[..., Problem]
     return builder, arguments
 
 
-def _for_gymnasium(arguments: Table, folder: Path) -> Table:
+def _for_gymnasium(arguments: TomlTable, folder: Path) -> TomlTable:
     if "file" in arguments:
         path = folder / str(arguments.pop("file"))
         arrays = read_arrays(path, GYMNASIUM_ARRAYS - arguments.keys())

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 import scipy.io
 
-from cooplab.studies.tables import Table
+from cooplab.studies.toml_tables import TomlTable
 from mamdp_env import validation
 
 DAMAGE = (ValueError, OSError, EOFError, IndexError, zlib.error, zipfile.BadZipFile, scipy.io.matlab.MatReadError)
@@ -24,10 +24,10 @@ def read_text(path: Path) -> str:
     try:
         return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise ValueError(f"{path.name} is not UTF-8 text; save it as UTF-8") from None
 
 
-def read_arrays(path: Path, wanted: Collection[str]) -> Table:
+def read_arrays(path: Path, wanted: Collection[str]) -> TomlTable:
     """Return those of the wanted arrays that an `.npz` or `.mat` file holds. Nothing is ever unpickled."""
     read = {".npz": _read_numpy, ".mat": _read_matlab}.get(path.suffix.lower())
     if read is None:
@@ -53,7 +53,7 @@ def _to_read(names: list[str], wanted: Collection[str]) -> list[str]:
     return [name for name in names if name in wanted]
 
 
-def _read_numpy(file: BinaryIO, wanted: Collection[str]) -> Table:
+def _read_numpy(file: BinaryIO, wanted: Collection[str]) -> TomlTable:
     archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
     arrays = {}
     for name in _to_read(archive.files, wanted):
@@ -66,7 +66,7 @@ def _read_numpy(file: BinaryIO, wanted: Collection[str]) -> Table:
     return arrays
 
 
-def _read_matlab(file: BinaryIO, wanted: Collection[str]) -> Table:
+def _read_matlab(file: BinaryIO, wanted: Collection[str]) -> TomlTable:
     listed = scipy.io.whosmat(file)
     names = _to_read([name for name, _, _ in listed], wanted)
     for name, shape, kind in listed:

@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 
 from cooplab.messages import unknown
-from cooplab.studies.tables import Table
+from cooplab.studies.toml_tables import TomlTable
 
 MAX_NODES, MAX_EDGES = 10**6, 10**7
 MAX_DENSE_NODES = math.isqrt(2 * MAX_EDGES)
@@ -33,31 +33,25 @@ SPARSE: dict[str, Callable[..., tuple[float, float]]] = {
 }
 
 
-def generator_for(kind: str, arguments: Table) -> Callable[..., nx.Graph]:
+def generator_for(kind: str, arguments: TomlTable) -> Callable[..., nx.Graph]:
     """Return the generator of this name, unless these arguments would take it past the limits."""
     names = ["complete_bipartite_graph", *(name for name in dir(nx.generators) if name.endswith(("_graph", "_tree")))]
     if kind not in names or not inspect.isfunction(inspect.unwrap(getattr(nx, kind))):
         raise unknown("problem.network: the kind", kind, [*names, "server"])
     if kind in SPARSE:
-        _check_sparse_size(kind, arguments)
-    else:
-        _check_dense_size(kind, arguments)
-    return getattr(nx, kind)
-
-
-def _check_sparse_size(kind: str, arguments: Table) -> None:
-    with suppress(TypeError):  # a missing or odd argument is named when the generator is called
-        nodes, edges = SPARSE[kind](**arguments)
-        if nodes > MAX_NODES or edges > MAX_EDGES:
-            raise ValueError(
-                f"problem.network: this {kind} is past the limit of {MAX_NODES:,} nodes or {MAX_EDGES:,} edges"
-            )
-
-
-def _check_dense_size(kind: str, arguments: Table) -> None:
+        with suppress(TypeError):  # a missing or odd argument is named when the generator is called
+            check_size(f"problem.network: this {kind}", *SPARSE[kind](**arguments))
+        return getattr(nx, kind)
     numbers = [x for key, value in arguments.items() if key != "seed" for x in np.array(value, object).flat]
     if sum(x for x in numbers if isinstance(x, int)) > MAX_DENSE_NODES:
         raise ValueError(
             f"problem.network: this {kind} is past the limit of {MAX_DENSE_NODES:,} nodes for a generator that may "
             "be dense or slow; use a sparse one, such as fast_gnp_random_graph, or an edge list"
         )
+    return getattr(nx, kind)
+
+
+def check_size(graph: str, n_nodes: float, n_edges: float) -> None:
+    """Refuse a graph that would be too large, before it is made."""
+    if n_nodes > MAX_NODES or n_edges > MAX_EDGES:
+        raise ValueError(f"{graph} is past the limit of {MAX_NODES:,} nodes or {MAX_EDGES:,} edges")

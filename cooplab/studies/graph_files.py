@@ -1,5 +1,6 @@
 """A graph from a file, in the format that its name ends in."""
 
+import csv
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
@@ -9,20 +10,18 @@ import scipy.io
 from scipy import sparse
 
 from cooplab.studies.datafiles import read_text
-from cooplab.studies.edges import read_edges
-from cooplab.studies.generators import MAX_EDGES, MAX_NODES
+from cooplab.studies.edges import parse_edges
+from cooplab.studies.generators import check_size
 
 
 def read_graph(path: Path, directed: bool = False) -> nx.Graph | np.ndarray | sparse.coo_array:
     """Read GraphML, GML or Matrix Market, which say themselves whether they are directed, or else an edge list."""
     reader = READERS.get(path.suffix.lower())
-    if reader is None:
-        return read_edges(path, directed)
-    if directed:
+    if reader and directed:
         raise ValueError(f"directed: {path.name} says itself whether it is; this key is for edge lists")
     try:
-        return reader(path)
-    except (ValueError, KeyError, ParseError, nx.NetworkXException) as error:
+        return reader(path) if reader else parse_edges(read_text(path), directed)
+    except (ValueError, KeyError, ParseError, csv.Error, nx.NetworkXException) as error:
         raise ValueError(f"{path}: {error}") from error
 
 
@@ -40,8 +39,7 @@ def _read_gml(path: Path) -> nx.Graph:
 
 def _read_matrix_market(path: Path) -> np.ndarray | sparse.coo_array:
     rows, columns, entries, *_ = scipy.io.mminfo(path)
-    if max(rows, columns) > MAX_NODES or entries > MAX_EDGES:
-        raise ValueError(f"it is past the limit of {MAX_NODES:,} nodes or {MAX_EDGES:,} edges")
+    check_size("it", max(rows, columns), entries)
     return scipy.io.mmread(path, spmatrix=False)
 
 

@@ -1,21 +1,21 @@
 """A network from its entry in a study file."""
 
 import inspect
-from collections.abc import Collection
+from pathlib import Path
 
 import networkx as nx
 
 from cooplab.studies.generators import generator_for
 from cooplab.studies.graph_files import read_graph
 from cooplab.studies.plugins import Plugins
-from cooplab.studies.tables import Table, call, split_kind
+from cooplab.studies.toml_tables import TomlTable, call, check_keys, refuse_text, split_kind
 from mamdp_env import Network
 
 WHERE = "problem.network"
 NETWORK_KEYS = [name for name in inspect.signature(Network).parameters if name != "graph"]
 
 
-def as_table(network: object) -> Table:
+def as_table(network: object) -> TomlTable:
     """Return a network's entry as a table, also where it is only a file's name, a matrix or a list of graphs."""
     if isinstance(network, dict):
         return network
@@ -30,43 +30,33 @@ def network_from(entry: object, plugins: Plugins) -> Network:
         settings["mixing"] = read_graph(plugins.folder / settings["mixing"])
     if ".py" in str(settings.get("attack")):
         settings["attack"] = plugins.find(settings["attack"])
-    if table.get("kind") == "server":
-        return call(WHERE, Network.server, split_kind(WHERE, table)[1] | settings, ["n_agents", *NETWORK_KEYS])
-    return call(WHERE, Network, {"graph": _graph_from(table, plugins), **settings})
+    return call(WHERE, Network, {"graph": _graph_from(table, plugins.folder), **settings})
 
 
-def _graph_from(table: Table, plugins: Plugins) -> object:
-    """Return a graph from a file or a generator, a matrix, or a list of these."""
-
-    def from_file(file: str, directed: bool = False) -> object:
-        return read_graph(plugins.folder / file, directed)
-
-    def from_entry(graph: object) -> object:
-        if isinstance(graph, str | dict):
-            return _graph_from(as_table(graph), plugins)
-        if isinstance(graph, list) and any(isinstance(part, str | dict) for part in graph):
-            return list(map(from_entry, graph))
-        return graph
-
-    if "file" in table:
-        return call(WHERE, from_file, table, _with_network_keys(table, ["file", "directed"]))
+def _graph_from(entry: object, folder: Path) -> object:
+    """Return a graph from a file or a generator, a server, a matrix, or a list of these."""
+    if isinstance(entry, list):
+        return [_graph_from(part, folder) for part in entry]
+    if not isinstance(entry, str | dict):
+        return entry  # a number in a matrix
+    table = as_table(entry)
+    hints = [key for key in NETWORK_KEYS if key not in table]  # for a slip; one of several graphs cannot have them
     if "graph" in table:
-        return call(WHERE, from_entry, table, _with_network_keys(table, ["graph"]))
-    return _generated(*split_kind(WHERE, table))
+        check_keys(WHERE, table, ["graph", *hints])
+        return _graph_from(table["graph"], folder)
+    if "file" in table:
+        path = folder / str(table["file"])
+        return call(WHERE, lambda file, directed=False: read_graph(path, directed), table, ["file", "directed", *hints])
 
-
-def _generated(kind: str, arguments: Table) -> nx.Graph:
+    kind, arguments = split_kind(WHERE, table)
+    for key, value in arguments.items():
+        refuse_text(WHERE, key, value)  # NetworkX would take n = "10" for the nodes "1" and "0"
+    if kind == "server":
+        return call(WHERE, Network.server, arguments, ["n_agents", *hints]).graph
     generator = generator_for(kind, arguments)
     parameters = inspect.signature(generator).parameters
     if "seed" in parameters:
         arguments.setdefault("seed", 0)  # a study gives the same numbers every time
-    if not isinstance(arguments.get("directed", False), bool):
-        raise ValueError(f"{WHERE}.directed: write true or false, without quotes")
     if "directed" not in parameters and arguments.pop("directed", False):
         arguments["create_using"] = nx.DiGraph
-    return call(WHERE, generator, arguments, _with_network_keys(arguments, [*parameters, "directed"]))
-
-
-def _with_network_keys(table: Table, keys: Collection[str]) -> list[str]:
-    """Add the keys of a whole network, for the hint after a slip. One of several graphs cannot have them."""
-    return [*keys, *(key for key in NETWORK_KEYS if key not in table)]
+    return call(WHERE, generator, arguments, [*parameters, "directed", *hints])

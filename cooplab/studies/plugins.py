@@ -13,10 +13,6 @@ import learners
 from cooplab.messages import Failure, located, unknown
 
 
-class PluginError(Failure):
-    """A user's file is missing, or failed while it was loaded."""
-
-
 class Plugins:
     """A context in which users' files are run, once each, with their folder first on the path as for a script.
 
@@ -52,12 +48,12 @@ class Plugins:
         defined = vars(self._loaded.get(path) or self._load(path))
         if not callable(defined.get(name)):
             known = [other for other, value in defined.items() if callable(value)]
-            raise PluginError(f"{path}: {unknown('the class', name, known)}")
+            raise Failure(f"{path}: {unknown('the class', name, known)}")
         return defined[name]
 
     def _load(self, path: Path) -> ModuleType:
         if not path.is_file():
-            raise PluginError(f"{path}: there is no such file")
+            raise Failure(f"{path}: there is no such file")
         module = ModuleType(f"cooplab_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
         module.__file__ = str(path)
         sys.modules[module.__name__] = module
@@ -67,7 +63,7 @@ class Plugins:
         try:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
-            raise PluginError(located(error)) from error
+            raise Failure(located(error)) from error
         finally:
             self._forget_helpers()
         cloudpickle.register_pickle_by_value(module)

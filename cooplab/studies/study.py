@@ -19,15 +19,15 @@ from cooplab.studies.building import learner_from, problem_from
 from cooplab.studies.datafiles import read_text
 from cooplab.studies.networks import as_table
 from cooplab.studies.plugins import Plugins
-from cooplab.studies.tables import Table, call
+from cooplab.studies.toml_tables import TomlTable, call
 
 
 @dataclass(kw_only=True)
 class Contents(Plan):
     """The keys at the top of a study file: a plan, and what to run it on."""
 
-    problem: Table
-    learners: dict[str, Table]
+    problem: TomlTable
+    learners: dict[str, TomlTable]
     theory: bool = True
     metric: str | None = None
 
@@ -137,7 +137,7 @@ class Study:
         return repr([self.text, *(digest_of(file) for file in sorted(files) if os.path.isfile(file))])  # noqa: PTH113
 
 
-def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, list]]:
+def _flattened(table: TomlTable, prefix: str = "") -> Iterator[tuple[str, list]]:
     """Yield the values under their dotted keys, which TOML nests unless they are in quotes."""
     for key, value in table.items():
         if isinstance(value, dict):

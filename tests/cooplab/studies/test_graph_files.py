@@ -4,7 +4,6 @@ import pytest
 import scipy.io
 from numpy.testing import assert_array_equal
 
-from cooplab.studies.edges import read_edges
 from cooplab.studies.graph_files import read_graph
 from mamdp_env import Network
 
@@ -13,6 +12,10 @@ WRITERS = {
     "g.gml": nx.write_gml,
     "g.mtx": lambda graph, path: scipy.io.mmwrite(path, nx.to_scipy_sparse_array(graph, sorted(graph))),
 }
+
+
+def adjacency(path):
+    return Network(read_graph(path, directed=True)).incoming.toarray().T
 
 
 @pytest.mark.parametrize(
@@ -35,7 +38,7 @@ WRITERS = {
 )
 def test_edge_lists_as_people_save_them(tmp_path, content):
     (tmp_path / "edges").write_bytes(content)
-    assert_array_equal(nx.to_numpy_array(read_edges(tmp_path / "edges", directed=True)), np.eye(3, k=1))
+    assert_array_equal(adjacency(tmp_path / "edges"), np.eye(3, k=1))
 
 
 @pytest.mark.parametrize(
@@ -45,6 +48,7 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("0 1\n1 2\n2 O\n", "line 3"),
         ("0,2\n#REF!,2", "line 2"),
         ("O 1\n1 2", "line 1"),
+        ("u v\nO 1\n1 2", "line 2"),
         ("a b\nB c", "is 'B' the node 'b'"),
         ("", "no links"),
         ("source,target", "no links"),
@@ -61,6 +65,10 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         (",a,b,c\na,0,1,1\nb,1,0,0\nc,1,0,0", "adjacency"),
         (",0,1\n,1,2", "line 1"),
         ("0 1 2 3\n1 2 3 4", "a link in each column"),
+        ("0 1 2\n1 2 0", "a link in each column"),
+        ("1 1\n1 1", "adjacency"),
+        ("0,1,2\n2,1,5\n2,3,5\n3,1,5", "heading that pandas writes"),
+        ("1,0,1,fibre\n2,0,2,fibre\n3,1,2,radio\n4,2,3,radio\n5,3,4,radio", "may count the rows"),
         ("link,node_a,node_b\n1,0,1\n2,0,2\n3,1,2\n4,2,3", "may count the rows"),
         (",u,v\n0,1,0\n1,2,0\n2,3,0\n3,4,0", "may count the rows"),
         ("0,1\n1,2\n2,3\n3,1", "heading that pandas writes"),
@@ -69,7 +77,7 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
 def test_doubtful_edge_lists_are_refused(tmp_path, content, message):
     (tmp_path / "edges").write_text(content)
     with pytest.raises(ValueError, match=message):
-        read_edges(tmp_path / "edges", directed=False)
+        read_graph(tmp_path / "edges", directed=False)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +86,7 @@ def test_doubtful_edge_lists_are_refused(tmp_path, content, message):
 )
 def test_weights_and_comments_leave_a_ring_a_ring(tmp_path, content):
     (tmp_path / "edges").write_text(content)
-    assert_array_equal(nx.to_numpy_array(read_edges(tmp_path / "edges", directed=True)), np.roll(np.eye(3), 1, axis=1))
+    assert_array_equal(adjacency(tmp_path / "edges"), np.roll(np.eye(3), 1, axis=1))
 
 
 @pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph])

@@ -104,6 +104,7 @@ def test_array_files_are_never_unpickled_or_guessed_at(tmp_path):
         ('"cycle_graph", n = 3', '"complete_graph", n = 100_000', "past the limit"),
         ('"cycle_graph", n = 3', '"barbell_graph", m1 = 20_000, m2 = 0', "past the limit"),
         ('"cycle_graph", n = 3', '"hypercube_graph", n = 40', "past the limit"),
+        ("n = 3", 'n = "10"', "n is the text '10'"),
         ("n = 3", 'n = 3, directed = "false"', "without quotes"),
         ('"DistributedTDv2"', '"RobbinsMonro"\nstart = 1', "learners.v2: .* has no method start"),
         ('"DistributedTDv2"', '"DistributedTD2"', "did you mean 'DistributedTDv2'"),

@@ -1,7 +1,9 @@
-"""Empty figures in the look that all of cooplab's figures share."""
+"""The look that all of cooplab's figures share: panels, colours, legends and ticks."""
 
 import io
 import math
+import textwrap
+from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -9,6 +11,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
+GREY = "0.3"  # of the legend's entries that explain a mark, and stand for no learner
 
 
 class NotebookFigure(Figure):
@@ -22,22 +25,40 @@ class NotebookFigure(Figure):
 
 def new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     """Return a figure with one panel, and that panel."""
-    figure, [axes] = new_panels(1, xlabel, ylabel)
+    figure, [axes] = new_panels(1)
+    axes.set(xlabel=xlabel, ylabel=ylabel)
     return figure, axes
 
 
-def new_panels(count: int, xlabel: str, ylabel: str) -> tuple[Figure, list[Axes]]:
+def new_panels(count: int) -> tuple[Figure, list[Axes]]:
     """Return a figure with several panels, in rows of up to three, and those panels."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     figure = NotebookFigure(figsize=(1.8 + 3.8 * columns, 0.6 + 3.1 * rows), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, place + 1, xlabel=xlabel, ylabel=ylabel) for place in range(count)]
+    panels = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for axes in panels:
         axes.set_prop_cycle(color=COLOURS)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.92")
         axes.set_axisbelow(True)
     return figure, panels
+
+
+def with_legend(panels: Sequence[Axes], is_ours: bool = True) -> Figure:
+    """Return the panels' figure with one legend: in our own figure below the panels, and else in the last of them."""
+    figure = panels[0].figure.figure  # the user's axes may lie in a subfigure
+    lines = [line for axes in panels for line in axes.lines]
+    lines.sort(key=lambda line: line.get_color() == GREY)
+    entries = {textwrap.fill(label, 70): line for line in lines if not (label := str(line.get_label())).startswith("_")}
+    if not is_ours:
+        panels[-1].legend(entries.values(), entries, frameon=False, fontsize=9)
+        return figure
+    thin_ticks(figure)
+    characters_across = int(13.5 * figure.get_figwidth())
+    columns = max(1, characters_across // (max(map(len, entries)) + 7))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(entries) / columns))
+    return figure
 
 
 def log_axes(figure: Figure) -> list[Axis]:

@@ -7,7 +7,7 @@ from scipy import special
 
 from cooplab.messages import unknown
 from cooplab.reporting.metrics import COSTS, RETURNS, by_metric
-from cooplab.reporting.selection import by_case, labels, last_step, size_of, swept
+from cooplab.reporting.selection import by_case, last_step, size_of, swept
 
 CONFIDENCE = 0.95
 
@@ -145,7 +145,7 @@ def notes(results: xr.Dataset) -> list[str]:
     found: dict[tuple[str, str], str] = {}
     if "notes" in results:
         flat = by_case(results[["notes"]])
-        for name, label, text in zip(flat["learner"].values, labels(flat), flat["notes"].values, strict=True):
+        for name, label, text in zip(flat["learner"].values, flat["label"].values, flat["notes"].values, strict=True):
             for note in text.splitlines():
                 found.setdefault((name, note), f"{label}: {note}")
     return list(found.values())
@@ -200,7 +200,7 @@ def _paired(last: xr.Dataset, metric: str, baseline: str) -> pd.DataFrame:
         {
             "learner": ours["learner"],
             "settings": ours["settings"],
-            "baseline": labels(theirs),
+            "baseline": theirs["label"],
             "difference": mean,
             "low": low,
             "high": high,

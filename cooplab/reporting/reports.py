@@ -8,15 +8,16 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from cooplab.reporting import compare, figures, summary
+from cooplab.reporting import agent_figures, compare, figures, summary
 from cooplab.reporting.metrics import COSTS, MEANINGS, by_metric, in_words, metrics_in
 from cooplab.reporting.page import Section, render
-from cooplab.reporting.selection import by_case, cases, keeping, labels, last_step, problems, swept
+from cooplab.reporting.selection import by_case, cases, keeping, last_step, problems, swept
 from learners.storage import atomic
 
 MAX_PROBLEMS = 4  # of a sweep, that get figures of their own
 MAX_AGREEMENTS = 3  # learners whose agents are drawn one by one
-BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
+MAX_DRAWN_AGENTS = 300  # in the picture of the network
+ABOUT_BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
 OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes follow the noiseless ODE."}
 # Beside each main metric, the one that is drawn with it.
 COMPANIONS = {
@@ -59,7 +60,7 @@ def _sections(results: xr.Dataset, title: str) -> Iterator[Section]:
     """Yield the parts of a report, of which the first has this title."""
     shown = summary.tuned(results)
     text = [summary.setting(shown), *(_meaning(shown, metric) for metric, _ in by_metric(shown))]
-    warnings = [*results.attrs.get("failures", "").splitlines(), *summary.warnings(results)]
+    warnings = [*results.attrs.get("failures", "").splitlines(), *summary.all_notes(results)]
     drawn = [*_sweeps(shown, "problem."), *_on_some_problems(shown, _learning_curves), *_agents(shown)]
     yield Section(title, text, warnings, [summary.for_reading(compare.table(shown))], drawn)
 
@@ -83,7 +84,7 @@ def _meaning(results: xr.Dataset, metric: str) -> str:
 def _all_means(shown: xr.Dataset) -> pd.DataFrame:
     last = keeping(last_step(shown[metrics_in(shown)]), "seed")
     flat = by_case(last.mean("seed", skipna=False))
-    return summary.for_reading(pd.DataFrame({"learner": labels(flat), **flat.data_vars}))
+    return summary.for_reading(pd.DataFrame({"learner": flat["label"], **flat.data_vars}))
 
 
 def _on_some_problems(results: xr.Dataset, draw: Callable[[xr.Dataset], Iterator[Captioned]]) -> Iterator[Captioned]:
@@ -100,9 +101,9 @@ def _learning_curves(part: xr.Dataset) -> Iterator[Captioned]:
         for metric in (main, COMPANIONS.get(main, "")):
             if metric in group:
                 overlays = [OVERLAYS[name] for name in figures.exact_curves(group, metric)]
-                yield figures.plot(part, metric), " ".join([f"The {in_words(metric)}.", BANDS, *overlays])
+                yield figures.plot(part, metric), " ".join([f"The {in_words(metric)}.", ABOUT_BANDS, *overlays])
         if cost := communication(group):
-            yield figures.plot(part, main, cost), f"The {in_words(main)} against communication. {BANDS}"
+            yield figures.plot(part, main, cost), f"The {in_words(main)} against communication. {ABOUT_BANDS}"
     if "disturbance_error" in part and part["learner"].size > 1 and not swept(part, "learners."):
         independent = part["learner"].values[part["kind"].values == "IndependentKalman"]
         if len(independent):
@@ -124,13 +125,13 @@ def _agents(shown: xr.Dataset) -> Iterator[Captioned]:
         talking = (case for case in cases(shown) if case["floats_sent"].any() and not case["diverged"][0])
         for case in itertools.islice(talking, MAX_AGREEMENTS):
             name = case["learner"].item()
-            yield figures.agreement(case), f"{name}: each line is one agent's estimate, in the first seed."
-    if "links" in shown and shown["links"].size and shown["links"].max() < figures.MAX_DRAWN_AGENTS:
+            yield agent_figures.agreement(case), f"{name}: each line is one agent's estimate, in the first seed."
+    if "links" in shown and shown["links"].size and shown["links"].max() < MAX_DRAWN_AGENTS:
         attackers = " The agents in orange are Byzantine." if "byzantine" in shown else ""
-        yield figures.network(shown), f"The network.{attackers}"
+        yield agent_figures.network(shown), f"The network.{attackers}"
 
 
 def _sweeps(results: xr.Dataset, owner: str) -> Iterator[Captioned]:
     for key in swept(results, owner):
         if figures.is_drawable(results, key):
-            yield figures.plot(results, against=key), f"The last score against {key}. {BANDS}"
+            yield figures.plot(results, against=key), f"The last score against {key}. {ABOUT_BANDS}"

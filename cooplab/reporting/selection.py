@@ -38,7 +38,8 @@ def keeping(results: xr.Dataset, dimension: str) -> xr.Dataset:
 def by_case(results: xr.Dataset, unsaid: Collection[str] = ()) -> xr.Dataset:
     """Return the results along a first dimension "case": each learner, once for each point that matters to it.
 
-    The coordinate `settings` has that point in words, but for the keys that are to stay `unsaid`.
+    The coordinate `settings` has that point in words, but for the keys that are to stay `unsaid`, and `label` has
+    the learner's name with those settings.
     """
     results = keeping(results, "learner")
     axes = swept(results, "problem.", "learners.")
@@ -52,23 +53,18 @@ def by_case(results: xr.Dataset, unsaid: Collection[str] = ()) -> xr.Dataset:
 
     keys = [key for key in map(str, flat.coords) if key.startswith(("problem.", "learners.")) and key not in unsaid]
     columns = [np.broadcast_to(flat[key], len(points)).tolist() for key in keys]
-    settings = [
-        _in_words({key: value for key, value in zip(keys, values, strict=True) if key.startswith(owners_of(name))})
-        for name, *values in zip(flat["learner"].values, *columns, strict=True)
-    ]
-    return flat.assign_coords(settings=("case", settings))
+    settings, labels = [], []
+    for name, *values in zip(flat["learner"].values, *columns, strict=True):
+        point = {key: value for key, value in zip(keys, values, strict=True) if key.startswith(owners_of(name))}
+        settings.append(_in_words(point))
+        labels.append(labelled(name, settings[-1]))
+    return flat.assign_coords(settings=("case", settings), label=("case", labels))
 
 
 def cases(results: xr.Dataset) -> Iterator[xr.Dataset]:
     """Yield the results of each case."""
     flat = by_case(results)
     return (flat.isel(case=place) for place in range(flat.sizes["case"]))
-
-
-def labels(flat: xr.Dataset) -> list[str]:
-    """Return each case's learner, with its settings if it has any."""
-    pairs = zip(flat["learner"].values.flat, flat["settings"].values.flat, strict=True)
-    return [labelled(name, settings) for name, settings in pairs]
 
 
 def n_problems(results: xr.Dataset) -> int:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from cooplab.reporting import compare
 from cooplab.reporting.metrics import COSTS, RETURNS, by_metric, in_words, unit_of
-from cooplab.reporting.selection import by_case, keeping, labelled, labels, last_step, n_problems, size_of, swept
+from cooplab.reporting.selection import by_case, keeping, labelled, last_step, n_problems, size_of, swept
 
 MAX_NAMES = 4  # in one list, within a sentence
 HEADINGS = {"diverged": "diverged seeds", "low": "95% interval", "ratio_low": "its 95% interval"}
@@ -45,12 +45,12 @@ def finding(shown: xr.Dataset) -> str:
     return " ".join(sentences)
 
 
-def warnings(results: xr.Dataset) -> list[str]:
+def all_notes(results: xr.Dataset) -> list[str]:
     """Return the notes on the tuned learners, and one on any other settings that diverged."""
     found = compare.notes(tuned(results))
     if swept(results, "learners.") and results["diverged"].any():
         flat = by_case(results[["diverged"]])
-        diverged = labels(flat.isel(case=keeping(flat, "seed")["diverged"].any("seed")))
+        diverged = flat["label"][keeping(flat, "seed")["diverged"].any("seed")].values.tolist()
         found.append(f"{_counted(len(diverged), 'swept setting')} diverged: {_listed(diverged)}")
     return found
 

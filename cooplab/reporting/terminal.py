@@ -26,7 +26,7 @@ def show(results: xr.Dataset) -> None:
     if not console.is_terminal:
         console.width = 200  # a log or a pipe is better served by whole rows
     console.print(summary.setting(shown), table, summary.finding(shown), sep="\n")
-    for note in summary.warnings(results):
+    for note in summary.all_notes(results):
         print(f"note: {note}")
     print()
 

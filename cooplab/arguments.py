@@ -23,7 +23,7 @@ def named(learners: Learners) -> dict[str, Learner]:
         learners = dict(zip(numbered(kinds, "{} {}"), listed, strict=True))
     if not learners:
         raise ValueError("learners: there are none to run")
-    return {str(name): require_learner(f"learners.{name}", learner) for name, learner in learners.items()}
+    return {str(name): require_learner("learners", learner) for name, learner in learners.items()}
 
 
 def require_learner(name: str, learner: object) -> Learner:
@@ -31,7 +31,7 @@ def require_learner(name: str, learner: object) -> Learner:
     if isinstance(learner, type):
         raise TypeError(f"{name}: got the class {learner.__name__}; pass an instance, {learner.__name__}()")
     if not callable(getattr(learner, "start", None)):
-        raise ValueError(f"{name}: got a {type(learner).__name__}, which has no method start(briefing, seed)")
+        raise TypeError(f"{name}: {type(learner).__name__} has no method start(briefing, seed), so it is no learner")
     return cast(Learner, learner)
 
 

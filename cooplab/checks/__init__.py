@@ -8,7 +8,7 @@ import numpy as np
 from cooplab.arguments import require_learner
 from cooplab.checks import contract, learning
 from cooplab.checks.easy import easy_problem
-from cooplab.checks.subject import SHORT, Subject
+from cooplab.checks.subject import SHORT_RUN, Subject
 from cooplab.messages import Failure, located
 from cooplab.tasks import Task, task_for
 from ilc_env import Fleet
@@ -71,7 +71,7 @@ def check(learner: Learner, problem: Problem | Fleet | Task | None = None) -> No
 def passed(learner: Learner, problem: Problem | Fleet | Task | None = None) -> Iterator[str]:
     """Yield the name of each check as it passes."""
     require_learner("learner", learner)
-    task = task_for(easy_problem(learner) if problem is None else problem, sampling="markov", steps=SHORT)
+    task = task_for(easy_problem(learner) if problem is None else problem, sampling="markov", steps=SHORT_RUN)
     subject = Subject(learner, task.for_learner(learner))
     for name, find_fault in CHECKS.items():
         if name == "reach" and not subject.is_networked:

@@ -1,16 +1,13 @@
 """Checks that a learner keeps the contract of `Learner` and `Team`. Each returns what is wrong, or None."""
 
 import copy
-import tempfile
-from pathlib import Path
 
 import numpy as np
 from scipy.sparse import csgraph
 
-from cooplab.checks.subject import BONUS_STEP, SHORT, Subject
+from cooplab.checks.subject import BONUS_STEP, SHORT_RUN, Subject
 from cooplab.engines.stepping import step_rule
 from cooplab.running.jobs import Job
-from learners import Team
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
 
@@ -20,15 +17,16 @@ ANSWERS = {"td": ("estimate", "values"), "control": ("policy",)}
 
 def shapes(subject: Subject) -> str | None:
     team = subject.start()
+    members = set(dir(team))  # which, unlike hasattr, hides no error in a property
     for member in ("state", "act", "observe", "save", "load"):
-        if member not in dir(team):
-            return f"its team has no `{member}`; give it every member of {Team.__module__}.Team"
+        if member not in members:
+            return f"its team has no `{member}`; give it every member of learners.Team"
     answers = ANSWERS.get(subject.task.family, ("estimate",))
-    if not set(answers) & set(dir(team)):
+    if members.isdisjoint(answers):
         return f"its team has no `{'` or `'.join(answers)}`, by which a learner of its `family` is scored"
-    if "estimate" in answers and "estimate" in dir(team):
+    if "estimate" in members.intersection(answers):
         shape = subject.task.estimate_shape
-        for estimate in (subject.answer(team), *subject.play()):
+        for estimate in (subject.answer(team), *subject.answers):
             if estimate.shape != shape or estimate.dtype != np.float64:
                 found = f"{estimate.dtype} {estimate.shape}"
                 return f"its estimate is {found}; return float64 {shape}, a row for each agent"
@@ -44,13 +42,13 @@ def tracing(subject: Subject) -> str | None:
 
 
 def determinism(subject: Subject) -> str | None:
-    if np.array_equal(subject.play(), subject.play(), equal_nan=True):
+    if np.array_equal(subject.answers, subject.play(), equal_nan=True):
         return None
     return "two teams with one seed differ; draw only from np.random.default_rng(seed), and share no state"
 
 
 def unchanged_inputs(subject: Subject) -> str | None:
-    team, env = subject.start(), subject.task.environment(SHORT)
+    team, env = subject.start(), subject.task.environment(SHORT_RUN)
     observations, _ = env.reset(seed=0)
     before_acting = copy.deepcopy(observations)
     actions = team.act(observations)
@@ -70,11 +68,10 @@ def reach(subject: Subject) -> str | None:
     if network.is_server:
         return None  # every agent is one exchange away
     hops = csgraph.dijkstra(network.incoming.T, indices=0, unweighted=True)
-    plain, nudged = subject.play(), subject.play(bonus=1.0)
-    for step in range(BONUS_STEP, SHORT):
-        elapsed = step - BONUS_STEP + 1
-        moved = ~np.isclose(plain[step], nudged[step], rtol=1e-12, atol=0, equal_nan=True).all(axis=-1)
-        too_far = moved & (hops > elapsed)
+    nudged = subject.play(bonus=1.0)
+    moved = ~np.isclose(subject.answers, nudged, rtol=1e-12, atol=0, equal_nan=True).all(axis=-1)
+    for elapsed, has_moved in enumerate(moved[BONUS_STEP:], start=1):
+        too_far = has_moved & (hops > elapsed)
         if too_far.any():
             agent = too_far.argmax()
             return (
@@ -85,16 +82,7 @@ def reach(subject: Subject) -> str | None:
 
 
 def save_and_load(subject: Subject) -> str | None:
-    def reload_halfway(step: int, team: Team) -> Team:
-        if step != SHORT // 2:
-            return team
-        loaded = subject.start()
-        with tempfile.TemporaryDirectory() as folder:
-            team.save(Path(folder) / "team.npz")
-            loaded.load(Path(folder) / "team.npz")
-        return loaded
-
-    if np.array_equal(subject.play(), subject.play(reload_halfway), equal_nan=True):
+    if np.array_equal(subject.answers, subject.play(reload_at=SHORT_RUN // 2), equal_nan=True):
         return None
     return "a loaded team went another way; save all that it needs, its step count and random state included"
 
@@ -102,7 +90,7 @@ def save_and_load(subject: Subject) -> str | None:
 def engines(subject: Subject) -> str | None:
     if subject.rule is None:
         return None
-    task, checkpoints = subject.task, (0, 10 * SHORT)
+    task, checkpoints = subject.task, (0, 10 * SHORT_RUN)
     agent_by_agent = Stepper(Rule(subject.rule.learner, task.briefing, traced=False), [0])
     *_, last = step_rule(agent_by_agent, task.sampler([0]), checkpoints, (), lambda _: None)
     expected = np.asarray(last.estimate)

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from cooplab.checks.subject import SHORT, TAIL, Subject
+from cooplab.checks.subject import SHORT_RUN, TAIL, Subject
 from cooplab.tasks import ControlTask, ProblemTask
 from learners import Target
 
 ERROR_LEFT = 0.02  # the share of its first error that a learner may keep
 BIAS_LEFT = 0.001  # the same without the noise. Values that are 3% too large leave about this
 GAP_LEFT = 0.25  # the same for a policy, which may still explore
-PATIENCE = 8  # how many times as long a second run is, where the first leaves a doubt
+SECOND_RUN = 8  # how many times as long a second run is, where the first leaves a doubt
 
 
 def bounded_variables(subject: Subject) -> str | None:
@@ -63,7 +63,7 @@ def _values(subject: Subject, task: ProblemTask) -> str | None:
         return None
 
     # A bias, noise and a slow approach all look like this, but only a bias outlasts a much longer run.
-    bias, noise = _bias(_misses(replace(subject, patience=PATIENCE), task)[0])
+    bias, noise = _bias(_misses(replace(subject, multiple=SECOND_RUN), task)[0])
     if bias <= floor + BIAS_LEFT * yardstick + noise:
         return None
     return (
@@ -113,5 +113,5 @@ def _mean_square(misses: np.ndarray) -> np.ndarray:
 
 def _yardstick(subject: Subject, errors: np.ndarray) -> float:
     """Return the first error or, for a learner that starts at the answer, the task's scale."""
-    scale = subject.task.scorer(subject.learner, [0], SHORT).scale
+    scale = subject.task.scorer(subject.learner, [0], SHORT_RUN).scale
     return float(errors[0] if errors[0] > 1e-20 * scale else scale)

@@ -1,8 +1,9 @@
 """A learner under test, and the runs that the checks look at."""
 
-from collections.abc import Callable
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from cooplab.tasks import ControlTask, ProblemTask, Result, Task
 from learners import Learner, Team
 from learners.rules.rule import Rule
 
-SHORT = 12  # steps, in the checks of the contract
-LONG = {"compiled": 200_000, "step": 5_000, "trial": 50}  # in the checks of learning
+SHORT_RUN = 12  # steps, in the checks of the contract
+LONG_RUN = {"compiled": 200_000, "step": 5_000, "trial": 50}  # in the checks of learning
 TAIL = 100  # checkpoints in the second half of the long run
 BONUS_STEP = 2
 
@@ -26,7 +27,7 @@ class Subject:
 
     learner: Learner
     task: Task
-    patience: int = 1  # multiplies the length of the long run
+    multiple: int = 1  # of the long run's usual length
 
     @property
     def is_networked(self) -> bool:
@@ -40,12 +41,12 @@ class Subject:
     @property
     def engine(self) -> str:
         """The fastest engine that can run it."""
-        return choose_engine("auto", self.rule, LONG["compiled"], 1)
+        return choose_engine("auto", self.rule, LONG_RUN["compiled"], 1)
 
     @property
     def checkpoints(self) -> tuple[int, ...]:
         """Those of the long run. In its second half they are evenly spaced."""
-        steps = self.patience * LONG.get(self.engine, LONG[self.task.unit])
+        steps = self.multiple * LONG_RUN.get(self.engine, LONG_RUN[self.task.unit])
         tail = np.unique(np.linspace(steps // 2, steps, TAIL).astype(int)).tolist()
         return *(step for step in log_grid(steps) if step < tail[0]), *tail
 
@@ -61,7 +62,7 @@ class Subject:
         return np.array([self.answer(snapshot.team) for snapshot in snapshots])
 
     def start(self) -> Team:
-        return self.learner.start(self.task.environment(SHORT).briefing, seed=0)
+        return self.learner.start(self.task.environment(SHORT_RUN).briefing, seed=0)
 
     def answer(self, team: Any) -> np.ndarray:
         """Return what a team is scored by, with a row for each agent: its policy, its estimate or its values."""
@@ -71,12 +72,25 @@ class Subject:
             return np.atleast_2d(np.array(team.values(self.task.problem.features.copy())).T)
         return np.array(team.estimate)
 
-    def play(self, before_step: Callable[[int, Team], Team] = lambda _, team: team, bonus: float = 0) -> np.ndarray:
-        """Return a new team's answer after each step. `before_step` may swap the team; agent 0 gets one `bonus`."""
-        env, team, answers = self.task.environment(SHORT), self.start(), []
+    @cached_property
+    def answers(self) -> np.ndarray:
+        """What `play` gives when nothing disturbs the team."""
+        return self.play()
+
+    def play(self, bonus: float = 0, reload_at: int | None = None) -> np.ndarray:
+        """Return a new team's answer after each step of a short run.
+
+        Agent 0's reward gets a `bonus` at `BONUS_STEP`. At the step `reload_at`, a saved copy takes the team's place.
+        """
+        env, team, answers = self.task.environment(SHORT_RUN), self.start(), []
         observations, _ = env.reset(seed=0)
-        for step in range(SHORT):
-            team = before_step(step, team)
+        for step in range(SHORT_RUN):
+            if step == reload_at:
+                with tempfile.TemporaryDirectory() as folder:
+                    path = Path(folder, "team.npz")
+                    team.save(path)
+                    team = self.start()
+                    team.load(path)
             actions = team.act(observations)
             following, rewards, terminations, truncations, _ = env.step(actions)
             rewards["agent_0"] += bonus * (step == BONUS_STEP)

@@ -32,7 +32,7 @@ COST_LABELS = {"floats_sent": "numbers sent by an average agent", "bits_sent": "
 
 Style = dict[str, Any]  # keywords of Matplotlib's `plot`
 
-BAND: Style = {"alpha": 0.2, "linewidth": 0}
+BAND_STYLE: Style = {"alpha": 0.2, "linewidth": 0}
 EXACT_STYLES: dict[str, Style] = {
     "predicted_error": {"linestyle": "", "marker": "o", "markersize": 3.5, "markerfacecolor": "white", "markevery": 2},
     "ode_error": {"linestyle": "--", "linewidth": 1},
@@ -161,7 +161,7 @@ def _draw_progress(axes: Axes, case: xr.Dataset, style: Style, metric: str, agai
     if n_diverged:
         style["label"] += f" ({n_diverged} of {len(scores)} seeds diverged)"
     axes.plot(x, mean, **style)
-    axes.fill_between(x, low, high, color=style["color"], **BAND)
+    axes.fill_between(x, low, high, color=style["color"], **BAND_STYLE)
     for name in exact_curves(case, metric) if against == "step" else ():
         axes.plot(x, case[name], color=style["color"], **EXACT_STYLES[name])
         axes.plot([], [], color=GREY, label=EXACT_LABELS[name], **EXACT_STYLES[name])
@@ -178,7 +178,7 @@ def _draw_sweep(axes: Axes, case: xr.Dataset, style: Style, metric: str, key: st
     mean, low, high = np.where(diverged, np.nan, interval(case[metric].values, metric))
     marker = "o" if key.startswith(owners_of(case["learner"].item())) else ""
     axes.plot(x, mean, marker=marker, markersize=4, **style)
-    axes.fill_between(x, low, high, color=style["color"], **BAND)
+    axes.fill_between(x, low, high, color=style["color"], **BAND_STYLE)
     if diverged.any():
         top = np.ones(diverged.sum())
         axes.plot(x[diverged], top, "x", color=style["color"], transform=axes.get_xaxis_transform(), clip_on=False)

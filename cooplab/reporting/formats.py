@@ -11,7 +11,7 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from learners.storage import atomic
 
-Cell = TypeVar("Cell")
+Entry = TypeVar("Entry")
 
 # A spreadsheet keeps a short whole number as it is, and text that starts with a letter...
 _KEPT = re.compile(r"[^\W\d].*|0|[1-9]\d{0,10}|", re.DOTALL)
@@ -47,7 +47,7 @@ def save_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
         draft.write_text(FORMATS[suffix](table), "utf-8")
 
 
-def spreadsheet_text(cell: Cell) -> Cell | str:
+def spreadsheet_text(cell: Entry) -> Entry | str:
     """Put an apostrophe before text that a spreadsheet would turn into a formula, a date, a truth value or a number.
 
     >>> [spreadsheet_text(cell) for cell in ("north", "MAR1", "TRUE", "=A1", "007", "7", -1.5)]

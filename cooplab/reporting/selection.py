@@ -76,7 +76,8 @@ def problems(results: xr.Dataset, most: int) -> Iterator[tuple[str, xr.Dataset]]
     """Yield the settings in words, and the results, of at most so many problems, spread from the first to the last."""
     axes = swept(results, "problem.")
     shape = [results.sizes[axis] for axis in axes]
-    for place in np.unique(np.linspace(0, n_problems(results) - 1, most).round().astype(int)):
+    evenly_spaced = np.linspace(0, n_problems(results) - 1, most)
+    for place in np.unique(evenly_spaced.round().astype(int)):
         part = results.isel(dict(zip(axes, np.unravel_index(place, shape), strict=True)))
         yield _in_words({axis: part[axis].item() for axis in axes}), part.drop_vars(axes)
 

@@ -50,7 +50,8 @@ def all_notes(results: xr.Dataset) -> list[str]:
     found = compare.notes(tuned(results))
     if swept(results, "learners.") and results["diverged"].any():
         flat = by_case(results[["diverged"]])
-        diverged = flat["label"][keeping(flat, "seed")["diverged"].any("seed")].values.tolist()
+        has_diverged = keeping(flat, "seed")["diverged"].any("seed")
+        diverged = flat["label"].values[has_diverged].tolist()
         found.append(f"{_counted(len(diverged), 'swept setting')} diverged: {_listed(diverged)}")
     return found
 
@@ -100,7 +101,8 @@ def _leader_and_rivals(last: xr.Dataset, metric: str) -> str:
 def _leaders(last: xr.Dataset, metric: str) -> str:
     """Count the problems of a sweep on which each learner is best."""
     losses = compare.mean_loss(last, metric).min(swept(last, "learners.")).transpose("learner", ...).values
-    leaders = last["learner"].values[losses.argmin(axis=0)][np.isfinite(losses).any(axis=0)]  # where any is sound
+    any_is_sound = np.isfinite(losses).any(axis=0)
+    leaders = last["learner"].values[losses.argmin(axis=0)[any_is_sound]]
     failed = n_problems(last) - len(leaders)
     if last.sizes["learner"] == 1:
         means = compare.table(last, metric).query("diverged == 0")[metric]

@@ -35,7 +35,7 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
     """Lay every case's arrays into the grid. Where sizes differ, or a learner lacks a variable, the rest is NaN."""
     kinds = {finding.case.name: type(finding.case.learner).__name__ for finding in findings}
     rows = {name: row for row, name in enumerate(kinds)}
-    tables = [_variables(finding) for finding in findings]
+    tables = list(map(_variables, findings))
     sizes: dict[str, int] = {}
     for variables in tables:
         for dims, x in variables.values():
@@ -56,8 +56,9 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
             array[*place, *map(slice, x.shape), ...] = x
 
     task, result = findings[0].case.task, findings[0].result
-    problem_is_swept = grid.n_problems > 1
-    if not problem_is_swept:
+    problem = f"A sweep over problems, which began with: {task}"
+    if grid.n_problems == 1:
+        problem = str(task)
         data |= task.describe()
     coordinates = {
         "learner": list(kinds),
@@ -70,7 +71,7 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
     attributes = {
         "format_version": FORMAT_VERSION,
         "versions": VERSIONS,
-        "problem": f"A sweep over problems, which began with: {task}" if problem_is_swept else str(task),
+        "problem": problem,
         "reference": task.reference,
         "unit": task.unit,
         "metric": next(iter(common or result.metrics)),

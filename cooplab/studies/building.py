@@ -43,7 +43,7 @@ def problem_from(table: object, plugins: Plugins) -> Problem | Fleet:
 
 def learner_from(where: str, table: object, plugins: Plugins) -> Learner:
     """Return the learner that a table such as `[learners.mine]` describes."""
-    return require_learner(where, _instance(where, table, plugins))
+    return call(where, require_learner, {"name": "kind", "learner": _instance(where, table, plugins)})
 
 
 def _instance(where: str, table: object, plugins: Plugins) -> object:

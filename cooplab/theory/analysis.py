@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cooplab.arguments import named
+from cooplab.arguments import require_learner
 from cooplab.tasks import ProblemTask
 from cooplab.theory.expected_errors import expected_errors
 from cooplab.theory.limits import MAX_WORK, NotExact
 from cooplab.theory.linear import Labelled, LinearRule
+from cooplab.theory.subspaces import LEAST_POLE, moving_directions, ranks_of_powers
 from learners import Learner
 from mamdp_env import Problem, validation
 
 ROUNDING = 1e-14  # of the entries of E[H] − I, in which the variables' own weights are of order 1
-LEAST_POLE = 1e-13  # the least pole that can be told from rounding
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def analyze(problem: Problem, learner: Learner, step: int = 0) -> Analysis:
     """
     if not isinstance(problem, Problem):
         raise NotExact("analyze takes a Problem; for a fleet, use ilc_env.oracle")
-    [learner] = named([learner]).values()
+    require_learner("learner", learner)
     step = validation.count("step", step, least=0)
     return MeanDynamics(ProblemTask(problem, independent=True), learner, step).analysis()
 
@@ -87,7 +87,6 @@ class MeanDynamics(LinearRule):
         if self.rule.reads("step"):
             raise NotExact(f"{self.rule.name} reads sample.step, so it has no fixed dynamics; use cooplab.predict")
         self._schedules = self.schedules(np.array([step]))
-        self._safe_step = self.rule.first_default_step(task.briefing)
         self._dimension = self.blocks.width * self.size
         if 1000 * self._dimension**3 > MAX_WORK:  # some fifty eigendecompositions
             raise NotExact(f"a system of {self._dimension:,} coupled variables is past the theory's limit")
@@ -133,12 +132,16 @@ class MeanDynamics(LinearRule):
         rounds = self._round(0.1, schedules, min(self.period, 2), white)
         # All modes but the mean conserve the same directions, which are plainest in the one that mixes fastest.
         couplings = self.blocks.couplings
-        fastest = np.abs(couplings - couplings[:, :1]).sum(axis=(0, 2, 3)).argmax()
-        ranks = [_ranks(rounds[0, :, :-1])] + [_ranks(rounds[fastest, :, :-1])] * (len(rounds) - 1)
+        distances = np.abs(couplings - couplings[:, :1]).sum(axis=(0, 2, 3))
+        fastest = distances.argmax()
+        changes, forcings = rounds[..., :-1], rounds[..., -1]
+        ranks = [ranks_of_powers(changes[0])] + [ranks_of_powers(changes[fastest])] * (len(rounds) - 1)
+        tolerance = 1e-6 * np.abs(forcings).max() + LEAST_POLE
         for block in {0, fastest}:
-            moving = _moving_directions(rounds[block, :, :-1], ranks[block])
-            pull = rounds[block] @ self.initial_mean[block]
-            if np.linalg.norm(pull - moving @ (pull @ moving)) > 1e-6 * np.abs(rounds[..., -1]).max() + LEAST_POLE:
+            moving = moving_directions(changes[block], ranks[block])
+            velocity = rounds[block] @ self.initial_mean[block]
+            drift = velocity - moving @ (velocity @ moving)
+            if np.linalg.norm(drift) > tolerance:
                 return ranks, True
         return ranks, False
 
@@ -151,16 +154,19 @@ class MeanDynamics(LinearRule):
         return np.where(np.arange(self._dimension) < conserved[:, None], np.nan, poles)
 
     def _step_limit(self) -> float:
+        """Double the step until a block is unstable, then bisect on the blocks that still are."""
+
         def unstable(alpha: float, blocks: np.ndarray) -> np.ndarray:
             return blocks[_grows(self._poles(alpha, blocks)).any(axis=1)]
 
         distinct = np.unique(self.blocks.couplings.round(12), axis=1, return_index=True)[1]
-        low, high = 0.0, self._safe_step
+        default = self.rule.first_default_step(self.problem.briefing)
+        low, high = 0.0, default
         while not len(suspects := unstable(high, distinct)):
             low, high = high, 2 * high
-            if high > 1e12 * self._safe_step:
+            if high > 1e12 * default:
                 return np.inf
-        while high - low > 1e-12 * high and high > 1e-6 * self._safe_step:
+        while high - low > 1e-12 * high and high > 1e-6 * default:
             middle = (low + high) / 2
             if len(still := unstable(middle, suspects)):
                 high, suspects = middle, still
@@ -175,7 +181,7 @@ class MeanDynamics(LinearRule):
         rounds = self._round(alpha, self._schedules, self.period, self.problem.features)
         for x, affine, ranks in zip(equilibrium, rounds, self._ranks, strict=True):
             change = affine[:, :-1]
-            moving = _moving_directions(change, ranks)
+            moving = moving_directions(change, ranks)
             x[:-1] -= moving @ np.linalg.solve(moving.T @ change @ moving, affine @ x @ moving)
         covariance = np.zeros(equilibrium.shape + equilibrium.shape[1:])
         return expected_errors(self, equilibrium, covariance)["value_error"]
@@ -184,24 +190,3 @@ class MeanDynamics(LinearRule):
 def _grows(poles: np.ndarray) -> np.ndarray:
     """Whether |1 + pole| > 1, in a form that keeps its accuracy for tiny poles."""
     return 2 * poles.real + np.abs(poles) ** 2 > ROUNDING
-
-
-def _ranks(change: np.ndarray) -> list[int]:
-    """Return the ranks of a matrix's powers, until they stop falling."""
-    ranks, moving = [len(change)], np.eye(len(change))
-    while ranks[-1]:
-        basis, singular, _ = np.linalg.svd(change @ moving, full_matrices=False)
-        rank = int(np.sum(singular > LEAST_POLE * max(1, singular[0])))
-        if rank == ranks[-1]:
-            break
-        ranks.append(rank)
-        moving = basis[:, :rank]
-    return ranks
-
-
-def _moving_directions(change: np.ndarray, ranks: list[int]) -> np.ndarray:
-    """Return an orthonormal basis of the directions that are not conserved: the range of a high power of `change`."""
-    moving = np.eye(len(change))
-    for rank in ranks[1:]:
-        moving = np.linalg.svd(change @ moving, full_matrices=False)[0][:, :rank]
-    return moving

@@ -11,7 +11,7 @@ def expected_errors(system: LinearRule, mean: np.ndarray, covariance: np.ndarray
     Parameters
     ----------
     system : LinearRule
-    mean : ndarray (blocks, n)
+    mean : ndarray (blocks, n) or (blocks, n, 1)
     covariance : ndarray (blocks, n, n)
     """
     basis, [own, *_], ones = system.blocks

@@ -109,7 +109,7 @@ class LinearRule:
         linear, forcing = change[..., :-1, :-1], change[..., :-1, -1]
 
         # Subtracting I before the mean keeps a conserved direction exactly 0.
-        local = self.expectation(maps - np.eye(size, self.n_inputs))
+        local = self.expectation(maps - np.eye(size, self.n_inputs, order="F"))
         by_source = local[..., :-2].reshape(*local.shape[:3], -1, size)
         linear += np.einsum("pkbij,aiskt->pabisjt", self.phases, by_source).reshape(linear.shape)
         if self.rule.learner.centralized:

@@ -91,8 +91,8 @@ class Moments(LinearRule):
 
     def _path(self, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield every block's mean and covariance, at the start and after each step."""
-        mean = self.initial_mean
-        covariance = np.zeros(mean.shape + mean.shape[1:])
+        mean = self.initial_mean[..., None]
+        covariance = np.zeros_like(mean @ mean.mT)
         yield mean, covariance
         step = 0
         for recursion, weights in self._stretches(steps):

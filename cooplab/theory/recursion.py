@@ -44,9 +44,19 @@ class Recursion:
     def step(
         self, mean: np.ndarray, covariance: np.ndarray, phase: int, weights: np.ndarray, pairs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each block's next mean and covariance, given the anchors' weights and their products in pairs."""
+        """Return the next mean and covariance.
+
+        Parameters
+        ----------
+        mean : ndarray (blocks, n, 1)
+        covariance : ndarray (blocks, n, n)
+        phase : int
+            0 in a step with an exchange, and else 1.
+        weights, pairs : ndarray (anchors,) and (anchors²,)
+            This step's weights of the anchors, and their products.
+        """
         reader = self._readers[phase]
-        inputs = np.vecdot(reader, mean[:, None, None])[..., None, :]
+        inputs = (reader @ mean[:, None]).mT
         squares = reader @ covariance[:, None] @ reader.mT
         squares += inputs.mT * inputs
 
@@ -61,7 +71,7 @@ class Recursion:
         transition = (weights @ self._transitions[phase]).reshape(covariance.shape)
         covariance = transition @ covariance @ transition.mT
         np.add.at(covariance.ravel(), self._written, noise.take(self._mirror, axis=-1).ravel())
-        return np.vecdot(transition, mean[:, None]), covariance
+        return transition @ mean, covariance
 
 
 def _readers(system: LinearRule, columns: np.ndarray) -> np.ndarray:

@@ -264,6 +264,14 @@ def test_a_sweep_over_periods_shows_each_ones_last_finished_round():
     assert cut_short["step"][-1] == 603 and "stops 3 of 4 steps into a round" in cut_short["notes"].item()
 
 
+def test_the_standard_loop_holds_a_round_as_the_other_engines_do():
+    sweep = {"problem.network.period": [3, 7]}
+    runs = [cooplab.run(GARNET, learners.ConsensusTD(), 21, 1, sweep=sweep, engine=name) for name in ("numpy", "env")]
+    np.testing.assert_allclose(runs[1]["value_error"], runs[0]["value_error"])
+    held = runs[1]["value_error"].sel({"problem.network.period": 7, "step": slice(7, 13)})
+    assert held.size > 2 and np.ptp(held.values) == 0
+
+
 def test_a_subclass_gets_its_parents_diagnosis_and_curve_unless_it_has_another_update():
     class Heir(DistributedTDv1):
         pass

@@ -1,7 +1,6 @@
 """The bytes of a log file, decoded by the library for its format."""
 
 import gzip
-import io
 import zipfile
 import zlib
 from importlib.util import find_spec
@@ -12,17 +11,12 @@ import pandas as pd
 
 MAX_BYTES = 256 * 2**20
 WORKBOOKS = (".xlsx", ".xlsm")
-EXTRAS = {".parquet": ("pyarrow", "parquet")} | dict.fromkeys(WORKBOOKS, ("openpyxl", "excel"))
 
 
 def load(path: Path) -> list[bytes] | pd.DataFrame:
     """Return a file's text as UTF-8, such a text for each sheet, or the columns of a format that names them."""
     suffix = path.suffix.casefold()
     _check_bytes(path, path.stat().st_size)
-    if suffix in EXTRAS:
-        library, extra = EXTRAS[suffix]
-        if not find_spec(library):
-            raise ImportError(f'reading {path} needs {library}; in cooplab\'s folder, run: pip install ".[{extra}]"')
     try:
         if suffix == ".parquet":
             return _parquet(path)
@@ -30,19 +24,22 @@ def load(path: Path) -> list[bytes] | pd.DataFrame:
             return _matlab(path)
         if suffix in WORKBOOKS:
             return _sheets(path)
-        return [_text(path)]
+        return [_as_utf8(path, _unzipped(path) if suffix == ".gz" else path.read_bytes())]
     except (EOFError, KeyError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} is damaged, or is no {suffix} file: {error}") from None
 
 
-def _text(path: Path) -> bytes:
+def _unzipped(path: Path) -> bytes:
+    with gzip.open(path) as file:
+        content = file.read(MAX_BYTES + 1)
+    _check_bytes(path, len(content))
+    return content
+
+
+def _as_utf8(path: Path, content: bytes) -> bytes:
     from charset_normalizer import from_bytes
 
-    content = path.read_bytes()
-    if path.suffix.casefold() == ".gz":
-        content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_BYTES + 1)
-        _check_bytes(path, len(content))
-    if content.isascii() and b"\0" not in content[:4]:  # decoding a large log would take as long as parsing it
+    if content.isascii() and b"\0" not in content[:4]:  # it is UTF-8 already, and decoding a large log takes time
         return content
     matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
     if not matches:
@@ -52,6 +49,7 @@ def _text(path: Path) -> bytes:
 
 
 def _sheets(path: Path) -> list[bytes]:
+    _require(path, "openpyxl", extra="excel")
     with zipfile.ZipFile(path) as archive:
         _check_bytes(path, sum(member.file_size for member in archive.infolist()))
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
@@ -59,6 +57,7 @@ def _sheets(path: Path) -> list[bytes]:
 
 
 def _parquet(path: Path) -> pd.DataFrame:
+    _require(path, "pyarrow", extra="parquet")
     from pyarrow import ArrowException, parquet
 
     try:
@@ -95,6 +94,11 @@ def _matlab(path: Path) -> pd.DataFrame:
         elif array.ndim == 0:  # as a category it can name the machine or the trial, and is never taken for a signal
             columns[name] = pd.Categorical([str(array)]).repeat(length)
     return pd.DataFrame(columns)
+
+
+def _require(path: Path, library: str, extra: str) -> None:
+    if not find_spec(library):
+        raise ImportError(f'reading {path} needs {library}; in cooplab\'s folder, run: pip install ".[{extra}]"')
 
 
 def _check_bytes(path: Path, size: int) -> None:

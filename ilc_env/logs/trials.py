@@ -142,3 +142,8 @@ def _differs(reference: np.ndarray, known: np.ndarray) -> bool:
     power = mean(change**2, axis=0)
     smooth = mean(change[1:] * change[:-1], axis=0) > 0.7 * power
     return bool(np.any(smooth & (power > (1e-4 * size) ** 2)))
+
+
+def run_lengths(known: np.ndarray) -> np.ndarray:
+    """Return how many samples each run has up to its last known one, from a mask `(..., time)`."""
+    return np.max(known * np.arange(1, known.shape[-1] + 1), axis=-1)

@@ -1,0 +1,67 @@
+"""The header row of a log file. Its known column names tell where the table starts, and what separates its cells."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from ilc_env.logs.headings import key, tidy
+
+MAX_TITLE_LINES = 200
+SPACED_CELL = re.compile(r'"([^"]*)"|([^\s#%]\S*(?:\s[(\[][^)\]]*[)\]])?)')
+
+
+class Header(NamedTuple):
+    """A line that may be the header, counted from 0, and how many of the needed columns it has."""
+
+    found: int
+    line: int
+    separator: str
+    names: list[str]
+
+
+def find_header(lines: list[bytes], needed: Mapping[str, str]) -> Header:
+    """Return the first line with the `needed` columns and one more, or else the nearest to it."""
+    candidates = []
+    for separators in (",;\t|", " "):  # a title in plain words may hold the needed names too, so spaces come last
+        for (number, line), separator in product(enumerate(lines[:MAX_TITLE_LINES]), separators):
+            names = split_line(line, separator)
+            found = len({*needed.values()} & {*map(key, names)})
+            header = Header(found, number, separator, names)
+            if len(needed) == found < len(names):
+                return header
+            candidates.append(header)
+    return max(candidates, key=lambda header: (header.found, header.separator != " ", len(header.names)))
+
+
+def split_line(line: bytes, separator: str) -> list[str]:
+    """Return a line's cells. Between spaces, a unit in brackets stays with its heading."""
+    text = line.decode("utf-8-sig", errors="replace")
+    if separator == " ":
+        return [quoted or plain for quoted, plain in SPACED_CELL.findall(text)]
+    [cells] = csv.reader([text], delimiter=separator, skipinitialspace=True)
+    return [tidy(cell) for cell in cells]
+
+
+def check_header(path: Path, names: list[str], needed: Mapping[str, str]) -> None:
+    """Refuse headings that repeat, lack one of the `needed` keys, which are listed by role, or have no other."""
+    keys = [key(name) for name in names]
+    missing = {role: name for role, name in needed.items() if name not in keys}
+    if not missing and len(names) > len(needed):
+        if repeated := [name for name in names if name and keys.count(key(name)) > 1]:
+            raise ValueError(f"{path}: the columns {repeated} have the same name; rename one")
+        return
+
+    lack = " or ".join(map(repr, missing.values())) or "for an output"
+    message = f"{path} has no column {lack}; the nearest to a header row is {str(names)[:200]}."
+    stems = Counter(re.sub(r"\d+", "", name) for name in keys if re.search(r"\d", name))
+    if missing and max(stems.values(), default=0) > 1:
+        message += " If that is a column for each run or sample, stack them, so that each sample has a row of its own."
+    if {"agent", "trial"} & {*missing}:
+        message += " With a file for each run, give a pattern such as 'logs/{agent}/run{trial}.csv'."
+    if missing:
+        message += f" Name a column that has another heading with {', '.join(f'--{role} NAME' for role in missing)}."
+    raise ValueError(message)

@@ -7,7 +7,7 @@ can give any slope, so the slope counts only where it leaves little more than no
 import numpy as np
 
 from ilc_env import Fleet, Trials
-from ilc_env.logs.screening import LEAST_SAMPLES
+from ilc_env.logs.trials import LEAST_SAMPLES
 from ilc_env.statistics import mean, median
 
 MAX_GAIN = 8  # times the model's, or that share of it; no ordinary error of modelling is this large

@@ -6,7 +6,7 @@ import numpy as np
 
 from cooplab.fleet.replay import Replay
 from ilc_env import Fleet, Trials
-from ilc_env.logs.screening import LEAST_SAMPLES
+from ilc_env.logs.trials import LEAST_SAMPLES
 from ilc_env.statistics import effective_samples, mean
 
 STANDARD_ERRORS = 3

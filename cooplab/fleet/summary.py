@@ -12,7 +12,7 @@ from cooplab.fleet.analysis import Analysis
 from cooplab.fleet.pooling import verdict
 from cooplab.fleet.progress import State
 from ilc_env import Trials
-from ilc_env.logs.screening import constant_readings
+from ilc_env.logs.dead_sensors import constant_readings
 
 MAX_NAMES, MAX_ROWS = 10, 24
 MUCH = 0.2  # of an input's samples

@@ -9,12 +9,40 @@ import numpy as np
 from ilc_env.plant import Plant
 from ilc_env.statistics import mean
 
+LEAST_SAMPLES = 21  # a shorter run does not show what is ordinary for it, and is not judged
+LEAST_CHANGE = 1e-4  # of a reference's standard deviation, for a new task
+
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """A fleet's logged trials, as `read_trials` returns them.
+    """A fleet's logged trials, as `read_trials` returns them. NaN marks a missing sample.
 
-    Signals are `(agent, trial, time, channel)`, with NaN where a sample is missing.
+    Parameters
+    ----------
+    agents
+        The machines' names.
+    numbers
+        The number that the log gives to each trial.
+    time : (time,)
+        The time of each sample within a trial.
+    outputs : (agent, trial, time, output)
+        Measured minus desired, with NaN also where `faults` has the sample.
+    inputs : (agent, trial, time, input) or None
+        The learned inputs that were applied, or None if the log has none.
+    output_names, input_names, reference_names
+        The headings of these columns.
+    unused_names
+        The columns of numbers that were given no role.
+    time_name, time_unit
+        The heading of the time, and the unit that the log states for it, if any.
+    separator, decimal
+        What the log has between its cells, and as its decimal mark.
+    measured : (agent, trial, time, output), optional
+        The outputs as they were logged, faults included, before any reference was subtracted.
+    reference : (agent, trial, time, output), optional
+        What was subtracted from them.
+    faults
+        For each kind of fault that `screen` found, a mask of the outputs that were left out for it.
 
     Examples
     --------
@@ -24,40 +52,40 @@ class Trials:
     """
 
     agents: list[str]
-    """The machines' names."""
     numbers: list[int]
-    """The number that the log gives to each trial."""
     time: np.ndarray
-    """The time of each sample within a trial."""
     outputs: np.ndarray
-    """Measured minus desired, with NaN also where `faults` has the sample."""
     inputs: np.ndarray | None
-    """The learned inputs that were applied, or None if the log has none."""
     output_names: list[str]
     input_names: list[str]
     reference_names: Sequence[str] = ()
     unused_names: Sequence[str] = ()
-    """The columns of numbers that were given no role."""
     time_name: str = "time"
     separator: str = ","
     decimal: str = "."
     measured: np.ndarray | None = None
-    """The outputs as they were logged, faults included, before any reference was subtracted."""
     reference: np.ndarray | None = None
-    """What was subtracted from them, or None."""
     time_unit: str = ""
-    """The unit that the log states for the time, if any."""
     faults: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """For each kind of fault that `screen` found, a mask of the outputs that were left out for it."""
 
     def __repr__(self) -> str:
         sizes = f"{len(self.agents)} machines, {len(self.numbers)} trials, {len(self.time)} samples"
         return f"Trials({sizes}, outputs={self.output_names}, inputs={self.input_names})"
 
+    @property
+    def readings(self) -> np.ndarray:
+        """What the sensors read, `(agent, trial, time, output)`: `measured` or, without it, `outputs`."""
+        return self.outputs if self.measured is None else self.measured
+
     @cached_property
     def ran(self) -> np.ndarray:
         """Whether each machine has any sample of each trial, `(agent, trial)`."""
         return ~np.isnan(self.outputs).all(axis=(2, 3))
+
+    @property
+    def first_runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The index that picks each machine's first run from a signal."""
+        return np.arange(len(self.ran)), self.ran.argmax(axis=1)
 
     @cached_property
     def driven(self) -> bool:
@@ -70,12 +98,10 @@ class Trials:
         changes = np.zeros(self.ran.shape, dtype=int)
         for agent, references in enumerate(() if self.reference is None else self.reference):
             known = np.full(references.shape[1:], np.nan)
-            for trial, reference in enumerate(references):
-                changes[agent, trial] = self.ran[agent, trial] and _differs(reference, known)
-                if changes[agent, trial]:
-                    known = reference
-                elif self.ran[agent, trial]:
-                    known = np.where(np.isnan(known), reference, known)
+            for trial in np.flatnonzero(self.ran[agent]):
+                reference = references[trial]
+                changes[agent, trial] = _differs(reference, known)
+                known = np.where(changes[agent, trial] or np.isnan(known), reference, known)
         so_far = np.cumsum(changes, axis=1)
         return so_far - so_far[:, -1:]
 
@@ -93,7 +119,13 @@ class Trials:
         return [self.select((self.tasks == task) & self.ran) for task in range(self.tasks.min(), 1)]
 
     def select(self, runs: np.ndarray) -> "Trials":
-        """Return only the runs that a mask `(agent, trial)` picks, and only the trials that have one of them."""
+        """Return some of the runs, and only the trials that have one of them.
+
+        Parameters
+        ----------
+        runs : bool (agent, trial)
+            The runs to keep. The outputs of the others become NaN.
+        """
         kept = np.flatnonzero(runs.any(axis=0))
         signals = {name: getattr(self, name) for name in ("outputs", "inputs", "measured", "reference")}
         signals = {name: signal[:, kept] for name, signal in signals.items() if signal is not None}
@@ -102,33 +134,61 @@ class Trials:
         return replace(self, numbers=[self.numbers[trial] for trial in kept], faults=faults, **signals)
 
     def without(self, mask: np.ndarray) -> "Trials":
-        """Return a copy with no outputs where a mask `(agent,)`, `(agent, trial)` or of their own shape is true."""
+        """Return a copy that lacks some outputs.
+
+        Parameters
+        ----------
+        mask : bool (agent,), (agent, trial) or (agent, trial, time, output)
+            The outputs that become NaN.
+        """
         outputs = self.outputs.copy()
         outputs[mask] = np.nan
         return replace(self, outputs=outputs)
 
+    def applied(self, n_inputs: int = 1) -> np.ndarray:
+        """Return the inputs `(agent, trial, time, input)`, as zeros if none were applied.
+
+        Parameters
+        ----------
+        n_inputs
+            The number of channels that those zeros have.
+        """
+        if self.inputs is not None and self.driven:
+            return self.inputs
+        return np.zeros((*self.outputs.shape[:3], n_inputs))
+
     def response(self, plant: Plant | None) -> np.ndarray:
-        """Return the model's response Fu to the logged inputs, in the shape of `outputs`."""
-        if plant is not None:
+        """Return the model's response Fu to the logged inputs, in the shape of `outputs`.
+
+        Parameters
+        ----------
+        plant
+            The model F. It is needed if any input was applied.
+        """
+        if plant:
             self.check_sizes(plant)
-        if self.inputs is None or not self.driven:
+        if not self.driven:
             return np.zeros(self.outputs.shape)
-        if plant is None:
+        if not plant:
             raise ValueError("the trials hold inputs, whose effect only a model can tell: supply the plant")
-        return plant(self.inputs.reshape(*self.ran.shape, -1)).reshape(self.outputs.shape)
+        return plant(self.applied().reshape(*self.ran.shape, -1)).reshape(self.outputs.shape)
 
     def check_sizes(self, plant: Plant) -> None:
-        """Refuse a plant that does not fit these signals."""
+        """Refuse a plant that does not fit these signals.
+
+        Parameters
+        ----------
+        plant
+            It must have the log's numbers of samples, of outputs and, if any were applied, of inputs.
+        """
         logged = self.outputs.shape[2:]
         if (plant.horizon, plant.n_outputs) != logged:
             raise ValueError(
                 f"plant has (samples, outputs) {plant.horizon, plant.n_outputs}, but the trials have {logged}; "
                 "change its horizon, or name the log's outputs"
             )
-        if self.inputs is None or not self.driven:
-            return
-        logged = self.inputs.shape[2:]
-        if (plant.shape[1] // plant.n_inputs, plant.n_inputs) != logged:
+        logged = self.applied().shape[2:]
+        if self.driven and (plant.shape[1] // plant.n_inputs, plant.n_inputs) != logged:
             raise ValueError(f"plant has {plant.n_inputs} input(s), but the trials have {logged}; name them")
 
 
@@ -137,11 +197,11 @@ def _differs(reference: np.ndarray, known: np.ndarray) -> bool:
     change = reference - known
     if not np.any(np.abs(change) > 0):
         return False
-    size = np.sqrt(mean((known - mean(known, axis=0)) ** 2, axis=0))
+    variance = mean((known - mean(known, axis=0)) ** 2, axis=0)
     # Noise, rounding and bad cells change at random from one sample to the next, and a new move does not.
     power = mean(change**2, axis=0)
     smooth = mean(change[1:] * change[:-1], axis=0) > 0.7 * power
-    return bool(np.any(smooth & (power > (1e-4 * size) ** 2)))
+    return bool(np.any(smooth & (power > LEAST_CHANGE**2 * variance)))
 
 
 def run_lengths(known: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
 """An output folder, in which a file that cooplab did not write is never overwritten."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from learners.storage import atomic
@@ -41,40 +43,26 @@ class Folder:
         replacing
             Glob patterns. Our older files that match are removed, since they would pass for this run's.
         """
-        with _naming_errors(self.path):
-            self._marks.mkdir(parents=True, exist_ok=True)
         for name in files:
             self._claim(name)
         older = {path.name for pattern in replacing for path in self.path.glob(pattern) if self._is_ours(path)}
-        names = [*files, *sorted(older - {*files})]
+        with _naming_errors(self.path):
+            self._marks.mkdir(parents=True, exist_ok=True)
 
         with tempfile.TemporaryDirectory(dir=self._marks.parent) as backups, ExitStack() as undo:
-            for name in names:
-                path, backup = self.path / name, Path(backups, name)
-                existed = path.exists()
+            for name in [*files, *sorted(older - {*files})]:
+                path = self.path / name
                 with _naming_errors(path):
-                    if existed:
-                        shutil.copy2(path, backup)
+                    # Putting a file back is a rename, which needs no room on a full disk.
+                    restore = partial(os.replace, shutil.copy2(path, backups), path) if path.exists() else path.unlink
                     if name in files:
-                        with self.writing(name) as draft:
+                        with atomic(path) as draft:
                             draft.write_bytes(files[name])
+                            self._mark(name, draft).touch()  # before the file appears, whenever a crash comes
                     else:
                         path.unlink()
-                # Putting a file back is a rename, which needs no room on a full disk.
-                if existed:
-                    undo.callback(backup.replace, path)
-                else:
-                    undo.callback(path.unlink)
+                undo.callback(restore)
             undo.pop_all()
-
-    @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
-        """Yield a temporary path, which takes this name if the block ends well."""
-        self._marks.mkdir(parents=True, exist_ok=True)
-        with atomic(self.path / name) as draft:
-            yield draft
-            self._mark(name, draft).touch()  # before the file appears, whenever a crash comes
-            self._claim(name)
 
     def _mark(self, name: str, content: Path) -> Path:
         return self._marks / hashlib.sha256(f"{name} {digest_of(content)}".encode()).hexdigest()

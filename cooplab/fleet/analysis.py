@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from cooplab.fleet.gain import check_reference, wrong_gains
+from cooplab.fleet.consistency import check_clock, check_reference
+from cooplab.fleet.gain import find_misfits
 from cooplab.fleet.history import error_history
 from cooplab.fleet.pooling import held_out_errors
-from cooplab.fleet.progress import Progress, assess
+from cooplab.fleet.progress import LearningProgress, assess
 from cooplab.fleet.replay import Replay, replay
-from cooplab.fleet.safeguard import Hold, find_holds
+from cooplab.fleet.safeguard import Hold, safe_inputs
+from cooplab.fleet.slack import binding_shares
 from ilc_env import Fleet, Plant, Trials, screen
-from ilc_env.logs.clock import TIME_UNIT
 from ilc_env.validation import PerChannel, per_channel
 from learners.ilc import JointKalman
 from learners.ilc.limits import Limits
@@ -21,22 +22,46 @@ from learners.ilc.limits import Limits
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """What `analyse` found."""
+    """What `analyse` found.
+
+    Attributes
+    ----------
+    trials : Trials
+        The trials, screened.
+    fleet : Fleet
+        The fitted variances.
+    learned : Replay
+        The `team` that learned from the trials, the runs that it left out as `runaway`, and its `restarts`.
+    progress : list of named tuples
+        For each `machine` and `output`: the `first`, `best`, `last` and `predicted` RMS error, the `noise`, the
+        `state`, and the `cause` of a stall.
+    next_inputs : (agent, time, input) or None
+        The whole input for each machine's next run, given a plant.
+    holds : dict of named tuples, by the machine's index
+        The machines that get an earlier input again: the index of that `trial`, the `reason`, and whether that is a
+        `misfit` of sign or units.
+    binding : dict of (agent,)
+        Given a plant, the share of each next input that sits on ``"input_limits"`` and on ``"rate_limit"``.
+    held_out : dict of (tested machine, output)
+        The mean square by which ``"no learning"``, ``"each alone"`` and ``"pooled"`` miss a held-out trial.
+
+    Examples
+    --------
+    >>> errors = np.sin(np.arange(50) / 5).reshape(1, 1, 50, 1)
+    >>> trials = Trials(["a"], [1], np.arange(50), errors, None, ["y"], [])
+    >>> analysis = analyse(trials, Plant(np.eye(50)), noise=0.01)
+    >>> analysis.next_inputs.shape, analysis.holds
+    ((1, 50, 1), {})
+    """
 
     trials: Trials
-    """The trials, screened."""
     fleet: Fleet
-    """The fitted variances."""
     learned: Replay
-    """The team that learned from the trials, and the runs that it left out."""
-    progress: list[Progress]
-    """How learning is going, for each machine and output."""
+    progress: list[LearningProgress]
     next_inputs: np.ndarray | None
-    """`(agent, time, input)`, given a plant."""
     holds: dict[int, Hold]
-    """The machines that get their best trial's input again, and why."""
+    binding: dict[str, np.ndarray]
     held_out: dict[str, np.ndarray]
-    """For each way to predict a machine's last trial from the earlier ones, the mean square `(tested, output)`."""
 
     def __repr__(self) -> str:
         return f"Analysis({self.trials}, {len(self.holds)} held back)"
@@ -74,45 +99,26 @@ def analyse(
     """
     variance = None if noise is None else per_channel("noise", noise, len(trials.output_names)) ** 2
     learner = JointKalman(**settings or {})
-    if plant:
-        _check_clock(trials, plant)
     observed = screen(trials)  # an output whose input is in doubt still shows how the machine did
     if plant:
+        check_clock(observed, plant)
         check_reference(observed)
     trials = screen(observed, plant)
     fleet = Fleet.fit(trials, plant, variance)
-    gains = wrong_gains(trials, fleet)
+
+    misfits = find_misfits(trials, fleet)
     # How a machine with the wrong sign or units responds would spoil the model that the others share.
-    misleading = ~np.isnan(gains).all(axis=1)[:, None] & (np.cumsum(trials.ran, axis=1) > 1)
-    sound = trials.without(misleading) if misleading.any() else trials
-    learned = replay(learner, fleet, sound)
+    misleading = np.isin(range(fleet.n_agents), [*misfits])[:, None] & (trials.ran.cumsum(axis=1) > 1)
+    learned = replay(learner, fleet, trials.without(misleading) if misfits else trials)
+    history = error_history(observed, learned.team)
 
-    history = error_history(observed, fleet, learned)
-
-    next_inputs, holds = None, {}
-    limits = Limits.of(learner.input_limits, learner.rate_limit, fleet.briefing.n_inputs)
+    next_inputs = None
+    holds: dict[int, Hold] = {}
+    binding = {}
     if plant:
-        next_inputs = learned.team.next_inputs().reshape(len(trials.agents), plant.horizon, -1).copy()
-        holds = find_holds(trials, fleet, learned, history, limits, next_inputs, gains)
-        for agent, hold in holds.items():
-            next_inputs[agent] = hold.inputs
-    progress = assess(trials, fleet, learned, history, limits, next_inputs, holds, bool(np.any(learner.input_penalty)))
-    held_out = held_out_errors(sound, fleet, learned, variance)
-    return Analysis(trials, fleet, learned, progress, next_inputs, holds, held_out)
-
-
-def _check_clock(trials: Trials, plant: Plant) -> None:
-    if plant.shape[1] != plant.horizon * plant.n_inputs:
-        raise ValueError("plant: its matrix must have a column for each sample of each input; check n_inputs")
-    if not plant.dt or len(trials.time) < 2:
-        return
-    period = trials.time[1] - trials.time[0]
-    accepted = [plant.dt * per_second for per_second in (1, 1e3, 1e6, 1e9)]
-    if not TIME_UNIT.search(f"{trials.time_name} {trials.time_unit}".casefold()):
-        accepted.append(1)  # the log may count samples
-    tolerance = np.clip(0.5 / len(trials.time), 0.01, 0.05)  # a short run with jitter tells its period only roughly
-    if not np.isclose(period, accepted, rtol=tolerance, atol=0).any():
-        raise ValueError(
-            f"plant: dt is {plant.dt:g}, but the logs are sampled every {period:g} in {trials.time_name!r}; "
-            "make them agree"
-        )
+        limits = Limits.of(learner.input_limits, learner.rate_limit, plant.n_inputs)
+        next_inputs, holds = safe_inputs(learned, history, limits, misfits)
+        binding = binding_shares(next_inputs, limits)
+    progress = assess(learned, history, holds, binding, penalized=bool(np.any(learner.input_penalty)))
+    held_out = held_out_errors(learned, variance)
+    return Analysis(trials, fleet, learned, progress, next_inputs, holds, binding, held_out)

@@ -7,62 +7,70 @@ can give any slope, so the slope counts only where it leaves little more than no
 import numpy as np
 
 from ilc_env import Fleet, Trials
-from ilc_env.logs.trials import LEAST_SAMPLES
 from ilc_env.statistics import mean, median
 
 MAX_GAIN = 8  # times the model's, or that share of it; no ordinary error of modelling is this large
-CLEAR = 3  # times the variance of the noise in a difference of two runs
-MAX_SCALE = 30  # of an output over its reference, or the inverse; degrees over radians are 57
+ABOVE_NOISE = 3  # times the variance of the noise in a difference of two runs
 
 
-def check_reference(trials: Trials) -> None:
-    """Refuse an output that, before any learning, follows its reference in another unit or with the other sign."""
-    if trials.measured is None or trials.reference is None or len(trials.time) < LEAST_SAMPLES:
-        return
-    first = np.arange(len(trials.agents)), trials.ran.argmax(axis=1)
-    known = 0 * trials.outputs[first]
-    measured, desired = (signal[first] + known for signal in (trials.measured, trials.reference))
-    measured, desired = (signal - mean(signal, axis=1)[:, None] for signal in (measured, desired))
-    power = mean(desired**2, axis=1)
-    slopes = mean(measured * desired, axis=1) / np.where(power > 0, power, np.nan)
-    follows = slopes**2 * power > 0.9 * mean(measured**2, axis=1)
-    wrong = follows & ((np.abs(slopes) > MAX_SCALE) | (np.abs(slopes) < 1 / MAX_SCALE) | (np.abs(slopes + 1) < 0.3))
-    if trials.inputs is not None:  # an input that moves can give the output any size
-        wrong[np.any(np.abs(np.diff(trials.inputs[first], axis=1)) > 0, axis=(1, 2))] = False
-    for agent, output in np.argwhere(wrong):
-        raise ValueError(
-            f"on {trials.agents[agent]!r}, {trials.output_names[output]} is about "
-            f"{float(f'{slopes[agent, output]:.2g}'):g} times its reference; log both in the same unit and direction"
-        )
+def find_misfits(trials: Trials, fleet: Fleet) -> dict[int, str]:
+    """Return the machines whose sign or units are wrong, each with what to check."""
+    gains = _wrong_gains(trials, fleet)
+    misfits: dict[int, str] = {}
+    for agent, output in np.argwhere(~np.isnan(gains)).tolist():
+        misfits.setdefault(agent, f"{trials.output_names[output]} responds {_diagnosis(gains[agent, output])}")
+    return misfits
 
 
-def wrong_gains(trials: Trials, fleet: Fleet) -> np.ndarray:
+def regress(measured: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the slope of one signal `(run, time, channel)` on another, and the mean square of each."""
+    predicted_power = mean((predicted + 0 * measured) ** 2, axis=1)
+    slope = mean(measured * predicted, axis=1) / np.where(predicted_power > 0, predicted_power, np.nan)
+    return slope, mean(measured**2, axis=1), predicted_power
+
+
+def two_digits(number: float) -> str:
+    """Return a ratio such as 1037 as '1000'."""
+    return f"{float(f'{number:.2g}'):g}"
+
+
+def _wrong_gains(trials: Trials, fleet: Fleet) -> np.ndarray:
     """Return `(agent, output)`: the response over the model's where its sign or its units are wrong, and else NaN."""
     response = trials.response(fleet.plant)
-    noise = CLEAR * 2 * np.asarray(fleet.briefing.noise_variance)
-    gains = np.full((len(trials.agents), len(trials.output_names)), np.nan)
+    noise = np.multiply(ABOVE_NOISE * 2, fleet.briefing.noise_variance)
+    gains = np.full((fleet.n_agents, len(noise)), np.nan)
     tested = np.zeros(gains.shape, dtype=bool)
     for agent, ran in enumerate(trials.ran):
         same_task = np.diff(trials.tasks[agent, ran]) == 0
         if not same_task.any():
             continue
-        moved = np.diff(trials.outputs[agent, ran], axis=0)[same_task]
-        predicted = np.diff(response[agent, ran], axis=0)[same_task] + 0 * moved
-        moved_power, predicted_power = mean(moved**2, axis=1), mean(predicted**2, axis=1)
-        # A change below the noise tells nothing, and was itself learned from that noise.
-        telling = (predicted_power > 0) & (np.maximum(moved_power, predicted_power / MAX_GAIN) > noise)
-        slope = mean(moved * predicted, axis=1) / np.where(telling, predicted_power, np.nan)
-
-        explained = slope**2 * predicted_power
-        proportional = explained > 2 * (moved_power - explained)
-        unmoved = moved_power < np.maximum(noise, predicted_power / MAX_GAIN**2)
+        changes = (np.diff(signal[agent, ran], axis=0)[same_task] for signal in (trials.outputs, response))
+        slope, moved, predicted = regress(*changes)
+        proportional = slope**2 * predicted > 2 / 3 * moved
+        unmoved = moved < np.maximum(noise, predicted / MAX_GAIN**2)
         wrong = (proportional & ((slope < 0) | (slope > MAX_GAIN))) | (unmoved & (np.abs(slope) < 1 / MAX_GAIN))
+        # A change below the noise tells nothing, and was itself learned from that noise.
+        telling = (predicted > 0) & (np.maximum(moved, predicted / MAX_GAIN) > noise)
+        wrong &= telling
+
         # The first change is the broadest. Later ones may lie all at one frequency, where any phase looks like a sign.
-        first_wrong = np.take_along_axis(wrong, telling.argmax(axis=0)[None], axis=0)[0]
+        first_wrong = wrong[telling.argmax(axis=0)].diagonal()
         mostly_wrong = 2 * wrong.sum(axis=0) > telling.sum(axis=0)
-        gains[agent] = np.where(first_wrong & mostly_wrong, median(np.where(wrong, slope, np.nan)), np.nan)
+        gains[agent] = median(np.where(wrong & first_wrong & mostly_wrong, slope, np.nan))
         tested[agent] = telling.any(axis=0)
 
     # What is wrong for most machines is wrong for one that has yet to show its gain.
     for_most = 2 * np.sum(~np.isnan(gains), axis=0) > tested.sum(axis=0)
     return np.where(for_most & ~tested, median(gains), gains)
+
+
+def _diagnosis(gain: float) -> str:
+    if -MAX_GAIN <= gain <= -1 / MAX_GAIN:
+        return (
+            "opposite to the model. Check the sign: an output is measured minus desired, "
+            "and an input must act in the model's direction."
+        )
+    size = f"about {two_digits(abs(gain))} times as much as in the model. Check the units of the model and the log"
+    if abs(gain) < 1 / MAX_GAIN:
+        return f"{size}, and that the logged input was applied."
+    return f"{size}, and the sign." if gain < 0 else f"{size}."

@@ -6,19 +6,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import fft
 
-from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, PATIENCE, History
+from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, STALL_TRIALS, History
 from cooplab.fleet.replay import Replay
 from cooplab.fleet.safeguard import Hold
-from cooplab.fleet.slack import binding_limits
-from ilc_env import Fleet, Plant, Trials
-from learners.ilc.limits import Limits
+from ilc_env import Plant
 
 State = Literal["getting worse", "stalled", "converging", "at the noise", "no data"]
 WEAK_GAIN = 0.02  # of the plant's largest
 MAX_HIDDEN_DELAY = 10  # samples of dead time that a machine may have and its model not
 
 
-class Progress(NamedTuple):
+class LearningProgress(NamedTuple):
     """The RMS errors of one output of one machine under its present reference, noise included."""
 
     machine: str
@@ -34,53 +32,47 @@ class Progress(NamedTuple):
 
 
 def assess(
-    trials: Trials,
-    fleet: Fleet,
-    learned: Replay,
-    history: History,
-    limits: Limits,
-    next_inputs: np.ndarray | None,
-    holds: Mapping[int, Hold],
-    penalized: bool,
-) -> list[Progress]:
+    learned: Replay, history: History, holds: Mapping[int, Hold], binding: Mapping[str, np.ndarray], penalized: bool
+) -> list[LearningProgress]:
     """Return a row for each machine and output. `penalized` tells whether the user set a penalty on the input."""
-    noises = np.sqrt(np.asarray(fleet.briefing.noise_variance))
-    dead = np.asarray(trials.faults["dead sensor"].any(axis=2))
+    trials, plant = learned.trials, learned.team.briefing.plant
+    dead = trials.faults["dead sensor"]
+    inputs = trials.applied()
     rows = []
-    for agent, output in np.ndindex(len(trials.agents), len(noises)):
-        errors, noise = history.logged[agent, :, output], float(noises[output])
-        predicted = float(errors[holds[agent].trial] if agent in holds else history.expected[agent, output])
+    for (agent, output), expected in np.ndenumerate(history.expected):
+        errors, noise = history.logged[agent, :, output], history.noise.item(output)
+        hold = holds.get(agent)
+        predicted = float(errors[hold.trial] if hold else expected)
         runs = np.flatnonzero(~np.isnan(errors))
-        first, best, last = (errors[runs[0]], errors[runs].min(), errors[runs[-1]]) if len(runs) else np.full(3, np.nan)
+        sizes = errors[runs].tolist() or [np.nan]
 
         state: State = "no data"
-        if not learned.runaway[agent, runs].all() and not dead[agent, runs[-1] :, output].any():
-            start = max(learned.restarted[agent].argmax(), _last_before_learning(trials, agent, runs))
-            learning = runs[runs >= min(start, runs[-1])]
+        if not learned.runaway[agent, runs].all() and not dead[agent, runs[-1] :, :, output].any():
+            learning = _learning_runs(runs, inputs[agent], learned.restarts.get(agent, 0))
             state = _state(errors[learning], predicted, noise, max(CLEAR_CHANGE, history.chance[output]))
 
+        bound = {name: shares[agent] for name, shares in binding.items() if shares[agent]}
         if state != "stalled":
             cause = ""
-        elif agent in holds and holds[agent].misfit:
-            cause = "a wrong sign or unit"
-        elif fleet.plant and next_inputs is not None:
-            left = trials.outputs[agent, runs[-1], :, output]
-            binding = binding_limits(next_inputs[agent], limits)
-            foreseen = agent not in holds and CLEAR_CHANGE * predicted > last
-            cause = _obstacle(left, output, fleet.plant, binding, foreseen, penalized)
-        else:
+        elif not plant:
             cause = "its repeating error, since no plant was given"
+        elif hold and hold.misfit:
+            cause = "a wrong sign or unit"
+        elif bound:
+            cause = " and ".join(f"the limit {name} ({share:.0%} of samples)" for name, share in bound.items())
+        else:
+            foreseen = not hold and CLEAR_CHANGE * predicted > sizes[-1]
+            cause = _obstacle(trials.outputs[agent, runs[-1], :, output], output, plant, foreseen, penalized)
         names = trials.agents[agent], trials.output_names[output]
-        rows.append(Progress(*names, float(first), float(best), float(last), predicted, noise, state, cause))
+        rows.append(LearningProgress(*names, sizes[0], min(sizes), sizes[-1], predicted, noise, state, cause))
     return rows
 
 
-def _last_before_learning(trials: Trials, agent: int, runs: np.ndarray) -> int:
-    """Return the last of the opening runs that all have one input. That their error is level is no stall."""
-    if trials.inputs is None:
-        return runs[-1]
-    changed = (np.any(np.abs(trials.inputs[agent, run] - trials.inputs[agent, runs[0]]) > 0) for run in runs[1:])
-    return next((run for run, differs in zip(runs, changed, strict=False) if differs), runs[-1])
+def _learning_runs(runs: np.ndarray, inputs: np.ndarray, restart: int) -> np.ndarray:
+    """Return the runs since a restart, from the last with the opening input. A level error until then is no stall."""
+    while len(runs) > 1 and not np.any(np.abs(inputs[runs[1]] - inputs[runs[0]]) > 0):
+        runs = runs[1:]
+    return runs[runs >= min(restart, runs[-1])]
 
 
 def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) -> State:
@@ -89,37 +81,36 @@ def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) ->
         return "at the noise"
     if last > max(1.5, chance) * errors.min():
         return "getting worse"
-    recent = errors[-PATIENCE:]
-    fell = recent[0] > CLEAR_CHANGE * last
-    will_fall = last > CLEAR_CHANGE * predicted
-    if len(errors) < PATIENCE:
-        return "converging" if will_fall else "stalled"
-    return "converging" if fell and (will_fall or recent[-2] > 1.02 * last > 1.02 * predicted) else "stalled"
+    converging = last > CLEAR_CHANGE * predicted
+    if len(errors) >= STALL_TRIALS:
+        creeping = errors[-2] > 1.02 * last and last > predicted
+        converging = (converging or creeping) and errors[-STALL_TRIALS] > CLEAR_CHANGE * last
+    return "converging" if converging else "stalled"
 
 
-def _obstacle(
-    errors: np.ndarray, output: int, plant: Plant, binding: Mapping[str, float], foreseen: bool, penalized: bool
-) -> str:
+def _obstacle(errors: np.ndarray, output: int, plant: Plant, foreseen: bool, penalized: bool) -> str:
     """Return what keeps this error `(time,)` from falling. It is `foreseen` if no fall is predicted either."""
-    if binding:
-        return " and ".join(f"the limit {name} ({share:.0%} of samples)" for name, share in binding.items())
     if foreseen and plant.n_inputs < plant.n_outputs:
         return "having fewer inputs than outputs; output_weights says which output matters most"
     errors = np.nan_to_num(errors)
-    response = np.abs(plant.impulse_response[:, output]).max(axis=1)
-    dead_time = int(np.argmax(response > WEAK_GAIN * response.max()))
+    horizon = len(errors)
+    impulse_response = plant.impulse_response[:, output]
+    dead_time = int(_answers(impulse_response).argmax())
     energy = np.cumsum(errors**2)
     opening = int(np.argmax(energy > energy[-1] / 2)) + 1
-    if opening <= max(dead_time, min(len(errors) // 10, MAX_HIDDEN_DELAY)):
+    if opening <= max(dead_time, min(horizon // 10, MAX_HIDDEN_DELAY)):
         return f"the first {max(opening, dead_time)} sample(s), which no input reaches in time"
 
-    hertz = fft.rfftfreq(len(errors), plant.dt or 1.0)
-    power = np.abs(fft.rfft(errors * np.hanning(len(errors) + 2)[1:-1])) ** 2
-    gains = np.abs(fft.rfft(plant.impulse_response[:, output], len(errors), axis=0)).max(axis=1)
-    weak = gains < WEAK_GAIN * gains.max()
-    peak = f"{hertz[power.argmax()]:.3g} {'Hz' if plant.dt else 'cycles a sample'}"
-    if weak[power.argmax()]:
-        return f"an error near {peak}, a frequency that the plant does not answer"
+    peak = np.abs(fft.rfft(errors * np.hanning(horizon + 2)[1:-1])).argmax()
+    where = f"{peak / horizon / (plant.dt or 1):.3g} {'Hz' if plant.dt else 'cycles a sample'}"
+    if not _answers(fft.rfft(impulse_response, horizon, axis=0))[peak]:
+        return f"an error near {where}, a frequency that the plant does not answer"
     if foreseen and penalized:
         return "the input_penalty; lower it, or leave it out"
-    return f"an error near {peak} that the input does not move as predicted; look for saturation, friction or drift"
+    return f"an error near {where} that the input does not move as predicted; look for saturation, friction or drift"
+
+
+def _answers(response: np.ndarray) -> np.ndarray:
+    """Return the lags or frequencies at which a response `(lag or frequency, input)` is not weak."""
+    gains = np.abs(response).max(axis=1)
+    return gains > WEAK_GAIN * gains.max()

@@ -10,28 +10,29 @@ from learners.ilc import ILCLearner, KalmanTeam
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """The team after the last trial, and what it made of the runs, as masks `(agent, trial)`."""
+    """The trials that a team was given, that team after the last of them, and what it made of each run."""
 
+    trials: Trials
     team: KalmanTeam
     runaway: np.ndarray
-    """The runs that it left out."""
-    restarted: np.ndarray
-    """The runs from which a machine that had changed was learned anew."""
+    """`(agent, trial)`: whether it left the run out."""
+    restarts: dict[int, int]
+    """For each machine that changed for good, the trial from which it was learned anew."""
 
 
 def replay(learner: ILCLearner, fleet: Fleet, trials: Trials) -> Replay:
     """Record every trial in order, and start a new task wherever the reference changes."""
     team = learner.start(fleet.briefing)
-    runaway, restarted = np.zeros((2, *trials.ran.shape), dtype=bool)
-    recorded: list[int] = []  # the team counts its records, and two tasks may share a trial's number
+    recorded = []  # the team counts its records, and two tasks may share a trial's number
     for task in trials.by_task():
-        if recorded:
-            team.new_task()
+        team.new_task()
+        inputs = task.applied(fleet.briefing.n_inputs)
         for trial, number in enumerate(task.numbers):
-            inputs = task.inputs[:, trial] if task.inputs is not None and trials.driven else None
-            team.record(inputs, task.outputs[:, trial])
+            team.record(inputs[:, trial], task.outputs[:, trial])
             recorded.append(trials.numbers.index(number))
-    for mask, runs in ((runaway, team.flagged_trials), (restarted, team.restarts.items())):
-        for agent, record in runs:
-            mask[agent, recorded[record]] = True
-    return Replay(team, runaway, restarted)
+
+    runaway = np.zeros_like(trials.ran)
+    for agent, record in team.flagged_trials:
+        runaway[agent, recorded[record]] = True
+    restarts = {agent: recorded[record] for agent, record in team.restarts.items()}
+    return Replay(trials, team, runaway, restarts)

@@ -19,7 +19,7 @@ def sections(analysis: Analysis, input_files: list[str]) -> list[Section]:
     """Return the report's parts. `input_files` names each machine's file, if there are any."""
     trials = analysis.trials
     progress = summary.progress_table(analysis)
-    parts = [Section("How learning is going", warnings=summary.warnings(analysis), tables=[progress])]
+    parts = [Section("How learning is going", warnings=summary.cautions(analysis), tables=[progress])]
     for output, name in enumerate(trials.output_names[:MAX_CHANNELS]):
         parts.append(Section(f"Output {name}", figures=_output_figures(analysis, output)))
     if analysis.next_inputs is not None:

@@ -1,14 +1,13 @@
 """Keeps an input that is expected to do harm from a machine, which then gets its best trial's input again."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from cooplab.fleet.gain import MAX_GAIN
-from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, PATIENCE, History
+from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, STALL_TRIALS, History
 from cooplab.fleet.replay import Replay
 from cooplab.fleet.slack import within_limits
-from ilc_env import Fleet, Trials
 from ilc_env.statistics import mean
 from learners.ilc.limits import Limits
 
@@ -18,112 +17,81 @@ class Hold(NamedTuple):
 
     trial: int
     """That trial's index."""
-    inputs: np.ndarray
-    """Its input, `(time, input)`."""
     reason: str
-    misfit: bool
+    misfit: bool = False
     """Whether the sign or the units are the cause, so that more trials will not help."""
 
 
-def find_holds(
-    trials: Trials,
-    fleet: Fleet,
-    learned: Replay,
-    history: History,
-    limits: Limits,
-    proposed: np.ndarray,
-    gains: np.ndarray,
-) -> dict[int, Hold]:
-    """Return the machines that must not get their `proposed` input `(agent, time, input)`.
-
-    `gains` is what `wrong_gains` found.
-    """
+def safe_inputs(
+    learned: Replay, history: History, limits: Limits, misfits: Mapping[int, str]
+) -> tuple[np.ndarray, dict[int, Hold]]:
+    """Return the next inputs `(agent, time, input)`, and the machines for which those are not the team's."""
+    trials, briefing = learned.trials, learned.team.briefing
+    applied = trials.applied(briefing.n_inputs)
+    origins = np.nan_to_num(applied[trials.first_runs])
+    next_inputs = learned.team.next_inputs().reshape(origins.shape)
     # Outputs may have different units, so each counts in proportion to its size before learning.
-    noise = np.asarray(fleet.briefing.noise_variance)
-    weights = 1 / (fleet.briefing.disturbance_variance + noise + 1e-100)
-    all_errors = np.sqrt(history.logged**2 @ weights)
-    expected = np.sqrt(history.expected**2 @ weights)
-    harmless = NEAR_NOISE * np.sqrt(noise @ weights)
+    weights = 1 / (briefing.disturbance_variance + history.noise**2 + 1e-100)
+    logged, expected, noise = (np.sqrt(x**2 @ weights) for x in (history.logged, history.expected, history.noise))
     chance = history.chance.max()
-    luck = (chance - 1) * np.sqrt(noise @ weights)  # by how much noise can move an error of any size
     doubled = max(2, chance)
-    applied = trials.inputs
-    if applied is None or not trials.driven:
-        applied = np.zeros((*trials.ran.shape, *proposed.shape[1:]))
+    harmless = NEAR_NOISE * noise
 
     holds = {}
-    for agent, (errors, inputs) in enumerate(zip(all_errors, applied, strict=True)):
-        misfit = _misfit(gains[agent], trials.output_names)
-        runs = _comparable_runs(errors, inputs, learned.restarted[agent], doubled)
-        allowed = [run for run in runs if within_limits(inputs[run], limits)]
+    for agent, (errors, inputs, origin) in enumerate(zip(logged, applied, origins, strict=True)):
+        runs = _comparable_runs(errors, inputs, learned.restarts.get(agent, 0), doubled)
+        allowed = runs[within_limits(inputs[runs], limits)].tolist()
         if not allowed:
-            if misfit:
-                raise ValueError(f"{trials.agents[agent]} has no logged input to return to, and {misfit}")
+            if agent in misfits:
+                raise ValueError(f"{trials.agents[agent]} has no logged input to return to, and {misfits[agent]}")
             continue
-        best, last = min(allowed, key=errors.__getitem__), runs[-1]
-        least = max(errors[best], np.sqrt(noise @ weights) / chance, 1e-100)  # less than the noise is luck
-        # Of the runs that did about as well as the best, the one whose input is nearest to the first.
-        equals = [run for run in allowed if errors[run] <= max(CLEAR_CHANGE * least, least + luck)]
-        origin = np.nan_to_num(inputs[trials.ran[agent].argmax()])
-        efforts = {run: np.linalg.norm(inputs[run] - origin) for run in allowed}
-        mildest = min(equals, key=efforts.__getitem__)
-        stalled = sum(effort >= efforts[mildest] for effort in efforts.values()) >= PATIENCE and least > harmless
+        best, last = min(allowed, key=errors.item), runs[-1]
+        least = max(errors[best], noise / chance, 1e-100)  # less than the noise is luck
+        # Of the runs that did about as well as the best, the mildest is the one whose input is nearest to the first.
+        as_good = max(CLEAR_CHANGE * least, least + (chance - 1) * noise)
+        efforts = np.linalg.norm(inputs - origin, axis=(1, 2))
+        mildest = min((run for run in allowed if errors[run] <= as_good), key=efforts.item)
+        stalled = least > harmless and np.sum(efforts[allowed] >= efforts[mildest]) >= STALL_TRIALS
 
-        if misfit:
-            best, reason = mildest, misfit
-        elif errors[last] > doubled * least and not _explained(trials, learned, applied, agent, best, last):
+        if agent in misfits:
+            hold = Hold(mildest, misfits[agent], misfit=True)
+        elif errors[last] > doubled * least and not _explained(learned, applied, agent, best, last):
             growth = errors[last] / least
-            reason = f"its error has grown {growth:.3g}-fold, and the model cannot say why. Check the machine."
+            hold = Hold(
+                best, f"its error has grown {growth:.3g}-fold, and the model cannot say why. Check the machine."
+            )
         elif expected[agent] > max(chance * least, harmless):
-            reason = f"a new input is predicted to leave {expected[agent] / least:.3g} times that trial's error."
-        elif stalled and np.linalg.norm(proposed[agent] - origin) > 2 * efforts[mildest] > 0:
-            best = mildest
+            growth = expected[agent] / least
+            hold = Hold(best, f"a new input is predicted to leave {growth:.3g} times that trial's error.")
+        elif stalled and np.linalg.norm(next_inputs[agent] - origin) > 2 * efforts[mildest] > 0:
             reason = "larger inputs have not lowered its error. If the actuator saturates, state input_limits."
+            hold = Hold(mildest, reason)
         else:
             continue
-        holds[agent] = Hold(int(best), np.clip(inputs[best], limits.low, limits.high), reason, bool(misfit))
-    return holds
+        holds[agent] = hold
+        next_inputs[agent] = inputs[hold.trial].clip(limits.low, limits.high)
+    return next_inputs, holds
 
 
-def _comparable_runs(errors: np.ndarray, inputs: np.ndarray, restarted: np.ndarray, growth: float) -> np.ndarray:
-    """Return the runs that still tell how a machine does. A good one that could not be repeated no longer does."""
-    runs = np.flatnonzero(~np.isnan(errors))
-    runs = runs[runs >= restarted.argmax()]
-    sketches = inputs[:, :: 1 + inputs.shape[1] // 500]
-    kept: list[int] = []
-    for run in runs.tolist():
+def _comparable_runs(errors: np.ndarray, inputs: np.ndarray, start: int, growth: float) -> np.ndarray:
+    """Return the runs from `start` on that still tell how a machine does, unlike one that could not be repeated."""
+    thinned = inputs[:, :: 1 + inputs.shape[1] // 500]
+    kept: list[np.integer] = []
+    for run in start + np.flatnonzero(~np.isnan(errors[start:])):
         # The same input, but for a log's rounding.
-        same = np.abs(sketches - sketches[run]).max(axis=(1, 2)) <= 1e-5 * np.abs(sketches[run]).max()
+        same = np.abs(thinned - thinned[run]).max(axis=(1, 2)) <= 1e-5 * np.abs(thinned[run]).max()
         repeated = [earlier for earlier in kept if same[earlier]]
-        if repeated and errors[kept[-1]] > growth * errors[kept].min() < errors[run]:
-            kept = [kept[-1]]  # going back did not help, so the machine has changed
+        if repeated and min(errors[kept[-1]], errors[run]) > growth * errors[kept].min():
+            kept = kept[-1:]  # going back did not help, so the machine has changed
         elif repeated and errors[run] <= growth * errors[repeated].min():
-            kept = [earlier for earlier in kept if earlier not in repeated]
+            kept = [earlier for earlier in kept if not same[earlier]]
         kept.append(run)
     return np.array(kept, dtype=int)
 
 
-def _explained(trials: Trials, learned: Replay, applied: np.ndarray, agent: int, best: int, last: int) -> bool:
+def _explained(learned: Replay, applied: np.ndarray, agent: int, best: int, last: int) -> bool:
     """Tell whether the corrected model accounts for most of the change from a machine's best run to its last."""
-    moved = (trials.outputs[agent, last] - trials.outputs[agent, best]).ravel()
-    before, after = (
-        learned.team.predict(np.nan_to_num(applied[:, run]).reshape(len(applied), -1))[agent] for run in (best, last)
-    )
+    outputs = learned.trials.outputs[agent]
+    moved = np.ravel(outputs[last] - outputs[best])
+    before, after = (learned.team.predict(np.nan_to_num(applied[:, run]))[agent] for run in (best, last))
     return mean((moved - (after - before)) ** 2, axis=0) < mean(moved**2, axis=0) / 4
-
-
-def _misfit(gains: np.ndarray, outputs: list[str]) -> str:
-    """Return what is wrong with a machine's sign or units, or an empty string."""
-    for gain, name in zip(gains, outputs, strict=True):
-        rounded = float(f"{abs(gain):.2g}")
-        size = f"{name} responds about {rounded:g} times as much as in the model"
-        if abs(gain) < 1 / MAX_GAIN:
-            return f"{size}. Check the units of the model and the log, and that the logged input was applied."
-        if abs(gain) > MAX_GAIN:
-            return f"{size}. Check the units of the model and the log{', and the sign' if gain < 0 else ''}."
-        if gain < 0:
-            return (
-                f"{name} responds opposite to the model. Check the sign: an output is measured minus desired, "
-                "and an input must act in the model's direction."
-            )
-    return ""

@@ -1,8 +1,7 @@
 """An analysis in plain words, for the terminal and the report alike."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 import numpy as np
@@ -31,7 +30,7 @@ def for_terminal(analysis: Analysis) -> str:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if len(table) < len(analysis.progress):
         lines.append(f"... and {len(analysis.progress) - len(table)} more in the report")
-    return "\n".join([headline(analysis), "", *lines, "", *warnings(analysis), *findings(analysis)])
+    return "\n".join([headline(analysis), "", *lines, "", *cautions(analysis), *findings(analysis)])
 
 
 def headline(analysis: Analysis) -> str:
@@ -63,98 +62,104 @@ def findings(analysis: Analysis) -> list[str]:
         return [read, "The model does not fit the logs, so the estimates cannot be trusted."]
     if len(trials.agents) == 1:
         return [read, "With one machine there is nothing to pool."]
-    evidence = analysis.held_out, analysis.fleet, analysis.learned
-    return [read, *(f"{name}: {verdict(*evidence, output)}" for output, name in enumerate(trials.output_names))]
+    verdicts = [
+        f"{name}: {verdict(analysis.held_out, analysis.learned, output)}"
+        for output, name in enumerate(trials.output_names)
+    ]
+    return [read, *verdicts]
 
 
-def warnings(analysis: Analysis) -> list[str]:
+def cautions(analysis: Analysis) -> list[str]:
     """Return the inputs that were held back, the new tasks, and all that was left out."""
     trials, learned = analysis.trials, analysis.learned
-    lines = hold_messages(analysis)
-    began = (np.diff(trials.tasks, axis=1, prepend=trials.tasks[:, :1]) > 0) & (trials.tasks == 0)
-    if began.any():
-        lines.append(
-            f"The reference changed, so this is a new task: {_runs(trials, began, 'from trial')}. "
-            "The error is learned anew, and what is known of the machines is kept."
-        )
-    lines += _faults(trials)
-    if learned.runaway.any():
-        lines.append(f"Left out as runaway trials: {_runs(trials, learned.runaway, 'trial')}.")
-    if unlike := [trials.agents[agent] for agent in learned.team.flagged_agents]:
-        lines.append(f"Unlike the rest of the fleet, and not pooled: {_listed(unlike)}. Check before the next run.")
-    if learned.restarted.any():
-        lines.append(f"Changed for good, and learned anew: {_runs(trials, learned.restarted, 'from trial')}.")
-    if analysis.next_inputs is not None:
-        on_limits = learned.team.on_limits(analysis.next_inputs.reshape(len(trials.agents), -1))
-        shares = on_limits.reshape(analysis.next_inputs.shape).mean(axis=1).max(axis=1)
-        limited = [agent for agent in np.flatnonzero(shares > MUCH) if agent not in analysis.holds]
-        if limited:
-            names = (f"{trials.agents[agent]} ({shares[agent]:.0%} of samples)" for agent in limited)
-            lines.append(
-                f"Much of the next input sits on a limit: {_listed(names)}. "
-                "Before you send it, check the limits, and that the model has the log's units."
-            )
-    return lines
+    new_tasks = np.argwhere((trials.tasks == 0) & (np.diff(trials.tasks, prepend=0) > 0))
+    unlike = [trials.agents[agent] for agent in learned.team.flagged_agents]
+    limited = [
+        f"{trials.agents[agent]} ({share:.0%} of samples)"
+        for agent, share in enumerate(analysis.binding.get("input_limits", ()))
+        if share > MUCH and agent not in analysis.holds
+    ]
+    return [
+        *_held_back(analysis),
+        *_naming(
+            _runs(trials, new_tasks, "from trial"),
+            "The reference changed, so this is a new task: {}. "
+            "The error is learned anew, and what is known of the machines is kept.",
+        ),
+        *_faults(trials),
+        *_naming(_runs(trials, np.argwhere(learned.runaway)), "Left out as runaway trials: {}."),
+        *_naming(unlike, "Unlike the rest of the fleet, and not pooled: {}. Check before the next run."),
+        *_naming(_runs(trials, learned.restarts.items(), "from trial"), "Changed for good, and learned anew: {}."),
+        *_naming(
+            limited,
+            "Much of the next input sits on a limit: {}. "
+            "Before you send it, check the limits, and that the model has the log's units.",
+        ),
+    ]
 
 
-def hold_messages(analysis: Analysis) -> list[str]:
+def logged_runs(trials: Trials) -> np.ndarray:
+    """Return how many trials each machine logged, faulty ones included."""
+    return np.sum(~np.isnan(trials.readings).all(axis=(2, 3)), axis=1)
+
+
+def _held_back(analysis: Analysis) -> list[str]:
     """Return which machines get their best trial's input again, and why."""
-    trials = analysis.trials
-    names: dict[str, list[str]] = {}
+    runs = defaultdict(list)
     for agent, hold in analysis.holds.items():
-        names.setdefault(hold.reason, []).append(f"{trials.agents[agent]} (trial {trials.numbers[hold.trial]})")
-    lines = [f"The best trial's input again for {_listed(held)}: {reason}" for reason, held in names.items()]
+        runs[hold.reason].append((agent, hold.trial))
+    lines = [
+        f"The best trial's input again for {_listed(_runs(analysis.trials, held))}: {reason}"
+        for reason, held in runs.items()
+    ]
     if len(lines) > MAX_NAMES:
         lines[MAX_NAMES:] = [f"In all, {len(analysis.holds)} machines get it again; the report gives each reason."]
     return lines
 
 
-def logged_runs(trials: Trials) -> np.ndarray:
-    """Return how many trials each machine logged, faulty ones included."""
-    logged = trials.outputs if trials.measured is None else trials.measured
-    return np.sum(~np.isnan(logged).all(axis=(2, 3)), axis=1)
-
-
 def _faults(trials: Trials) -> Iterator[str]:
-    def signal(agent: int, trial: int, output: int, moment: str = "") -> str:
-        return f"{trials.output_names[output]} of {trials.agents[agent]} (trial {trials.numbers[trial]}{moment})"
+    def sensors(mask: np.ndarray) -> Iterator[str]:
+        """Name the places in a mask `(agent, trial, output)`, or in one with time as its third axis."""
+        for agent, trial, *sample, output in np.argwhere(mask):
+            moment = f", time {trials.time[sample[0]]:g}" if sample else ""
+            yield f"{trials.output_names[output]} of {trials.agents[agent]} (trial {trials.numbers[trial]}{moment})"
 
-    dead = trials.faults["dead sensor"].any(axis=2)
-    if dead.any():
-        names = (signal(*run) for run in np.argwhere(dead))
-        yield f"Left out because they never move: {_listed(names)}. Check the sensor."
-    constant = constant_readings(trials) & ~dead
-    if constant.any():
-        yield (
-            "The sensor reads one value although the reference moves: "
-            f"{_listed(signal(*run) for run in np.argwhere(constant))}. "
-            "If the machine has feedback, check the sensor before you send any input."
-        )
+    dead = np.any(trials.faults["dead sensor"], axis=2)
+    yield from _naming(sensors(dead), "Left out because they never move: {}. Check the sensor.")
+    yield from _naming(
+        sensors(constant_readings(trials) & ~dead),
+        "The sensor reads one value although the reference moves: {}. "
+        "If the machine has feedback, check the sensor before you send any input.",
+    )
     for kind, words in {"glitch": "as glitches", "input glitch": "since a spike in the input did not show"}.items():
         if np.any(mask := trials.faults.get(kind, False)):
-            onsets = np.argwhere(np.diff(mask, axis=2, prepend=False) & mask)
-            names = (signal(agent, trial, output, f", time {trials.time[k]:g}") for agent, trial, k, output in onsets)
-            yield f"Left out {words}: {_listed(names)}."
-    if trials.measured is not None and trials.reference is not None:
-        unaimed = np.isnan(trials.reference) & ~np.isnan(trials.measured) & ~trials.faults["glitch"]
+            onsets = np.diff(mask, axis=2, prepend=False) & mask
+            yield f"Left out {words}: {_listed(sensors(onsets))}."
+    if trials.reference is not None:
+        unaimed = np.isnan(trials.reference) & ~np.isnan(trials.readings) & ~trials.faults["glitch"]
         if unaimed.any():
             yield f"{unaimed.sum()} samples were not used, since their reference is empty. Fill it in on every row."
-    if lost := np.sum(trials.faults.get("input gap", 0)):
+    if lost := np.count_nonzero(trials.faults.get("input gap", 0)):
         yield (
             f"{lost} samples were not used, since they follow an absent row or an empty input cell. "
             "If a cell is empty because no input was applied, write 0."
         )
 
 
-def _runs(trials: Trials, mask: np.ndarray, word: str) -> str:
-    return _listed(f"{trials.agents[agent]} ({word} {trials.numbers[trial]})" for agent, trial in np.argwhere(mask))
+def _runs(trials: Trials, runs: Iterable[Sequence[int]], word: str = "trial") -> Iterator[str]:
+    return (f"{trials.agents[agent]} ({word} {trials.numbers[trial]})" for agent, trial in runs)
+
+
+def _naming(names: Iterable[str], sentence: str) -> list[str]:
+    """Return the sentence with these names in it, or nothing if there are none."""
+    listed = _listed(names)
+    return [sentence.format(listed)] if listed else []
 
 
 def _listed(names: Iterable[str]) -> str:
-    names = iter(names)
-    shown = ", ".join(map(_printable, islice(names, MAX_NAMES)))
-    more = sum(1 for _ in names)
-    return f"{shown} and {more} more" if more else shown
+    names = list(names)
+    shown = ", ".join(map(_printable, names[:MAX_NAMES]))
+    return f"{shown} and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else shown
 
 
 def _printable(name: str) -> str:

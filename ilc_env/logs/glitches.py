@@ -63,7 +63,7 @@ def input_glitches(trials: Trials, plant: Plant) -> np.ndarray:
     return spikes
 
 
-def _by_run(test: Callable[..., np.ndarray], *signals: np.ndarray) -> np.ndarray:
+def _by_run(test: Callable[..., np.ndarray | bool], *signals: np.ndarray) -> np.ndarray:
     """Apply a test to each run and channel, on the samples that the first signal has, if those are enough."""
     known = ~np.isnan(signals[0])
     mask = np.zeros_like(known)

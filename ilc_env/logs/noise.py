@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import fft
 from scipy.special import chdtri
 
 from ilc_env.logs.autocorrelation import STANDARD_ERRORS, autocorrelation, decay_rate
-from ilc_env.logs.spectra import hann_transform
 from ilc_env.statistics import MAX_CORRELATION, effective_samples, mean
 
 LEAST_PAIRS = 5  # of samples
@@ -63,7 +63,7 @@ def noise_floor(steps: np.ndarray, changes: np.ndarray) -> Noise:
     if not n_bands:
         return Noise(np.nanmean(steps**2) / 2)
     ran = ~np.isnan(steps).all(axis=2)
-    bands = (np.array_split(hann_transform(signals[ran]), n_bands, axis=1) for signals in (steps, changes))
+    bands = (np.array_split(_hann_transform(signals[ran]), n_bands, axis=1) for signals in (steps, changes))
 
     levels = []
     for step, change in zip(*bands, strict=True):
@@ -76,6 +76,18 @@ def noise_floor(steps: np.ndarray, changes: np.ndarray) -> Noise:
     freedom = (steps.shape[2] // 2 + 1) / n_bands  # two for each frequency, of which the window leaves half
     highest = np.quantile(cells, 0.25) * chdtri(freedom, 0.01) / chdtri(freedom, 0.75)
     return Noise(cells[cells <= highest].mean() / 2)
+
+
+def _hann_transform(runs: np.ndarray) -> np.ndarray:
+    """Return the Fourier transforms of `runs` `(run, time)`, whose mean square is the variance for white noise.
+
+    Without the window, the end of a large signal would leak into every band. So would a gap, were it left empty.
+    """
+    time = np.arange(runs.shape[1])
+    window = np.hanning(len(time) + 2)[1:-1]
+    known = ~np.isnan(runs)
+    filled = [np.interp(time, time[present], run[present]) for run, present in zip(runs, known, strict=True)]
+    return fft.rfft(filled * window) / np.sqrt(known @ window**2)[:, None]
 
 
 def _drift(steps: np.ndarray, correlation: float) -> float:

@@ -1,0 +1,92 @@
+"""Refuses a log and a plant from which any next input would be a guess."""
+
+import numpy as np
+
+from cooplab.fleet.gain import regress, two_digits
+from cooplab.fleet.history import logged_errors
+from ilc_env import Plant, Trials
+from ilc_env.logs.clock import TIME_UNIT
+from ilc_env.logs.trials import LEAST_SAMPLES
+from ilc_env.statistics import mean
+
+MAX_SCALE = 30  # of an output over its reference, or the inverse; degrees over radians are 57
+
+
+def check_columns(trials: Trials, plant: Plant, inputs: list[str] | None, reference: list[str] | None) -> None:
+    """Refuse columns whose roles are in doubt. `inputs` and `reference` are the command's options."""
+    if len(trials.output_names) != plant.n_outputs:
+        raise ValueError(
+            f"the plant has {plant.n_outputs} output(s), but the log's are taken to be {trials.output_names}, with the "
+            f"reference {trials.reference_names or 'none'} and the inputs {trials.input_names or 'none'}. "
+            "Say what each column is with --outputs, --reference and --inputs"
+        )
+    known = {"reference": trials.reference_names or reference, "inputs": trials.input_names or inputs}
+    lacking = [role for role in known if not known[role]]
+    if trials.unused_names and lacking:
+        remedies = ", and ".join(f"--{role} NAME or, if the log has none, --{role} none" for role in lacking)
+        raise ValueError(
+            f"found no {' and no '.join(lacking)}, while the columns {trials.unused_names} are unused. Give {remedies}"
+        )
+    if not inputs and _error_fell_unaided(trials):
+        raise ValueError(
+            "the error has more than halved, but the log shows no change of input. Log the learned input that was "
+            "applied, in a column named input. If the log is right, confirm it with --inputs NAME, or with "
+            "--inputs none"
+        )
+
+
+def check_clock(trials: Trials, plant: Plant) -> None:
+    """Refuse a plant that is sampled otherwise than the log."""
+    if plant.shape[1] != plant.horizon * plant.n_inputs:
+        raise ValueError("plant: its matrix must have a column for each sample of each input; check n_inputs")
+    if not plant.dt or len(trials.time) < 2:
+        return
+    period = trials.time[1] - trials.time[0]
+    accepted = [plant.dt * per_second for per_second in (1, 1e3, 1e6, 1e9)]
+    if not TIME_UNIT.search(f"{trials.time_name} {trials.time_unit}".casefold()):
+        accepted.append(1)  # the log may count samples
+    tolerance = np.clip(0.5 / len(trials.time), 0.01, 0.05)  # a short run with jitter tells its period only roughly
+    if not np.isclose(period, accepted, rtol=tolerance, atol=0).any():
+        raise ValueError(
+            f"plant: dt is {plant.dt:g}, but the logs are sampled every {period:g} in {trials.time_name!r}; "
+            "make them agree"
+        )
+
+
+def check_reference(trials: Trials) -> None:
+    """Refuse an output that, before any learning, follows its reference in another unit or with the other sign."""
+    if trials.reference is None or len(trials.time) < LEAST_SAMPLES:
+        return
+    first = trials.first_runs
+    signals = np.array([trials.readings[first], trials.reference[first]]) + 0 * trials.outputs[first]
+    slopes, measured, desired = regress(*signals - mean(signals, axis=2)[:, :, None])
+    follows = slopes**2 * desired > 0.9 * measured
+    mirrored = np.abs(slopes + 1) < 0.3
+    scaled = (np.abs(slopes) > MAX_SCALE) | (np.abs(slopes) < 1 / MAX_SCALE)
+    wrong = follows & (mirrored | scaled)
+    wrong[_varies(trials.applied()[first], axis=1).any(axis=(1, 2))] = False  # a moving input can give any output
+    if wrong.any():
+        agent, output = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"on {trials.agents[agent]!r}, {trials.output_names[output]} is about "
+            f"{two_digits(slopes[agent, output])} times its reference; log both in the same unit and direction"
+        )
+
+
+def _error_fell_unaided(trials: Trials) -> bool:
+    """Tell whether most machines' errors fell as under a learned input, although the log shows no such input."""
+    if len(trials.time) < LEAST_SAMPLES or not trials.ran.any():
+        return False
+    fell: list[bool] = []
+    for errors, inputs in zip(logged_errors(trials), trials.applied(), strict=True):
+        runs = ~np.isnan(errors).all(axis=1)
+        if _varies(inputs[runs], axis=0).any():
+            return False
+        if runs.sum() > 1:
+            first, second, *_ = errors[runs]
+            fell.append(any(second < first / 2))
+    return 2 * sum(fell) > len(fell)
+
+
+def _varies(signals: np.ndarray, axis: int) -> np.ndarray:
+    return np.abs(np.diff(signals, axis=axis)) > 0

@@ -1,39 +1,47 @@
-"""What Byzantine agents send. `keys` and `steps` are as in `hashing.deliveries`."""
+"""What Byzantine agents send."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mamdp_env import hashing
 
-ATTACKS = ("sign_flip", "noise", "constant")
+#: Each built-in attack sends this multiple of the attacker's value, plus an offset.
+GAINS = {"sign_flip": -1.0, "noise": 0.0, "constant": 0.0}
 
 Attack = str | Callable[[np.ndarray], ArrayLike]
 
 
-def affine_form(
-    attack: Attack, scale: float, keys: np.ndarray, steps: np.ndarray, attackers: int, size: int
-) -> tuple[float, np.ndarray]:
-    """Return a built-in attack as `message = gain * value + offset`, with offsets `(rows, attackers, size)`."""
-    shape = (len(steps), attackers, size)
-    if attack == "noise":
-        return 0.0, scale * hashing.gaussians(keys, steps, attackers * size).reshape(shape)
-    if attack == "constant":
-        return 0.0, np.full(shape, scale)
-    return -1.0, np.zeros(shape)
+class Adversary(NamedTuple):
+    """Forges messages, for rows of `steps` `(rows,)` whose seeds have the `network_keys` `(rows or 1, 3)`."""
 
+    attack: Attack
+    scale: float
+    n_attackers: int
 
-def forged(attack: Attack, scale: float, keys: np.ndarray, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return the messages that stand in for the attackers' `values` `(rows, attackers, size)`."""
-    _, attackers, size = values.shape
-    if not callable(attack):
-        gain, offsets = affine_form(attack, scale, keys, steps, attackers, size)
-        return gain * values + offsets if gain else offsets
-    messages = np.empty(values.shape)
-    for place in np.ndindex(values.shape[:-1]):
-        message = np.asarray(attack(values[place].copy()))
-        if message.shape not in ((), (size,)) or message.dtype.kind not in "biuf":
-            raise ValueError(f"attack: expected it to return a number or shape ({size},), got {message!r}")
-        messages[place] = message
-    return messages
+    @property
+    def gain(self) -> float:
+        """The multiple of an attacker's value in its message, apart from what a user's function makes of it."""
+        return 0.0 if callable(self.attack) else GAINS[self.attack]
+
+    def offsets(self, keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
+        """Return what a built-in attack adds to that, as `(rows, attackers, size)`."""
+        shape = (len(steps), self.n_attackers, size)
+        if self.attack == "noise":
+            return self.scale * hashing.gaussians(keys[:, 2], steps, self.n_attackers * size).reshape(shape)
+        return np.full(shape, self.scale if self.attack == "constant" else 0.0)
+
+    def forge(self, keys: np.ndarray, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return the messages that stand in for the attackers' `values` `(rows, attackers, size)`."""
+        size = values.shape[-1]
+        if not callable(self.attack):
+            return self.gain * values if self.gain else self.offsets(keys, steps, size)
+        messages = np.empty(values.shape)
+        for place in np.ndindex(values.shape[:-1]):
+            message = np.asarray(self.attack(values[place].copy()))
+            if message.shape not in ((), (size,)) or message.dtype.kind not in "biuf":
+                raise ValueError(f"attack: expected it to return a number or shape ({size},), got {message!r}")
+            messages[place] = message
+        return messages

@@ -11,7 +11,7 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from mamdp_env import validation
 from mamdp_env.network import Network, NetworkLike
-from mamdp_env.streams import ACTIONS, UNIFORMS, stream
+from mamdp_env.streams import ACTIONS, stream
 
 # Each is a parallel environment's dict by agent, or a vector environment's array.
 Observations = Any
@@ -191,11 +191,6 @@ class Briefing:
         """Return the generator with which `policy` repeats the actions of this seed in `cooplab.run`."""
         return stream(validation.count("seed", seed, least=0), ACTIONS)
 
-    def uniforms(self, seed: int, first_step: int, steps: int) -> np.ndarray:
-        """Return `sample.uniform` as `(steps, agents, features)`. It depends on the seed and the step's number only."""
-        shape = (steps, self.n_agents, self.n_features)
-        return stream(seed, UNIFORMS, skip=first_step * self.n_agents * self.n_features).random(shape)
-
     def transition(
         self,
         observations: Observations,
@@ -310,7 +305,7 @@ def agent_names(n_agents: int) -> list[str]:
 
 def _in_order(network: Network, agents: Sequence[str]) -> Network:
     """Renumber a network whose nodes are the agents' names, so that it follows their order."""
-    graphs, mixings, names = network.topology
+    graphs, mixings, names, _ = network.topology
     if names is None or set(names) != set(agents):
         if any(isinstance(name, str) and name in agents for name in names or ()):
             raise ValueError(f"network: some of its nodes bear the agents' names, but not all; those are {agents[:8]}")

@@ -31,6 +31,7 @@ class Topology(NamedTuple):
     graphs: list[sparse.csr_array]
     mixings: list[sparse.csr_array]
     names: Sequence[Hashable] | None
+    is_server: bool = False
 
     @classmethod
     def of(cls, graph: Graph | Sequence[Graph], mixing: Table | Sequence[Table] | None) -> "Topology":
@@ -40,7 +41,7 @@ class Topology(NamedTuple):
                 raise ValueError("mixing: a server takes the plain mean; give a graph to weigh its links")
             n_agents = validation.count("n_agents", graph.n_agents)
             validation.refuse_huge("n_agents", (n_agents, 10))
-            return cls([sparse.eye_array(n_agents, dtype=bool, format="csr")], [], None)
+            return cls([sparse.eye_array(n_agents, dtype=bool, format="csr")], [], None, is_server=True)
 
         given = _in_turn(graph)
         names = _node_names(given[0])

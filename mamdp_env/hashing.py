@@ -25,37 +25,9 @@ def splitmix(key: np.ndarray, counter: np.ndarray | np.uint64) -> np.ndarray:
     return bits ^ (bits >> np.uint64(31))
 
 
-def deliveries(
-    keys: np.ndarray,
-    steps: np.ndarray,
-    turns: np.ndarray,
-    present: np.ndarray,
-    coins: np.ndarray,
-    thresholds: np.ndarray,
-) -> np.ndarray:
-    """Return which messages arrive, as `(rows, links)`.
-
-    Parameters
-    ----------
-    keys : (rows or 1, 3)
-        The `network_keys` of each row's seed.
-    steps, turns : (rows,)
-        Each row's step, and the graph whose turn it is, or -1 between exchanges.
-    present : (graphs, links)
-        Which links each graph has.
-    coins : (2, links)
-        The number of the coin that decides each link's failure, and of the one that decides its loss.
-    thresholds : (2,)
-        The probabilities of a failure and of a loss, times 2**64.
-    """
-    arrives = np.zeros((len(steps), present.shape[1]), np.uint8)
-    compiled(_toss, splitmix)(keys, steps, turns, present.view(np.uint8), coins, thresholds, arrives)
-    return arrives.view(bool)
-
-
 def gaussians(keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
-    """Return standard normal numbers `(rows, size)`, for `keys` and `steps` as in `deliveries`."""
-    step_keys = splitmix(keys[:, 2], steps.astype(np.uint64))
+    """Return standard normal numbers `(rows, size)`, for `keys` `(rows or 1,)` and `steps` `(rows,)`."""
+    step_keys = splitmix(keys, steps.astype(np.uint64))
     bits = splitmix(step_keys[:, None], np.arange((size + 1) // 2, dtype=np.uint64))
     # The transform of Box and Muller, on the two halves of each hash. In float32 NumPy runs it in SIMD lanes.
     uniforms = (bits.view(np.uint32).astype(np.float32) + 0.5) * np.float32(2**-32)
@@ -69,20 +41,32 @@ def _fill(key: np.ndarray, first: int, uniforms: np.ndarray) -> None:
         uniforms[place] = np.int64(splitmix(key, np.uint64(first + place)) >> np.uint64(11)) * 2.0**-53
 
 
-def _toss(
+def toss(
     keys: np.ndarray,
     steps: np.ndarray,
-    turns: np.ndarray,
+    period: int,
     present: np.ndarray,
     coins: np.ndarray,
     thresholds: np.ndarray,
     arrives: np.ndarray,
 ) -> None:
+    """Mark the messages that arrive in `arrives` `(rows, links)`. This is the compiled loop of `Faults`.
+
+    Parameters
+    ----------
+    present : (graphs, links)
+        Which links each graph has.
+    coins : (2, links)
+        The number of the coin that decides each link's failure, and of the one that decides its loss.
+    thresholds : (2,)
+        The probabilities of a failure and of a loss, times 2**64.
+    """
     n_links = arrives.shape[1]
     for row in range(len(steps)):
-        if turns[row] < 0:
+        if (steps[row] + 1) % period:
             continue
-        links, result = present[turns[row]], arrives[row]
+        links = present[steps[row] // period % len(present)]
+        result = arrives[row]
         for link in range(n_links):
             result[link] = links[link]
         for fault in range(2):

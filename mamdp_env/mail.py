@@ -30,7 +30,7 @@ class Mail:
             False where a copy was reset instead, and so sent nothing.
         """
         network, nothing = self._network, Heard()
-        arrived = nothing.arrived if network.steady else network.delivered_at(keys, steps)
+        arrived = nothing.arrived if network.steady else network.faults.delivered(keys, steps)
         messages = self._heard(keys, steps, moved) if self.outbox.size else nothing.messages
         if not network.is_server:
             return messages, arrived
@@ -49,7 +49,7 @@ class Mail:
             messages = self._sent[np.maximum(steps - network.delay, 0) % len(self._sent), np.arange(len(steps))]
         if network.byzantine:
             messages, attackers = messages.copy(), list(network.byzantine)
-            forged = network.forge_at(messages[:, attackers], keys, steps)
+            forged = network.adversary.forge(keys, steps, messages[:, attackers])
             messages[:, attackers] = np.nan_to_num(forged, nan=MAX_MESSAGE).clip(-MAX_MESSAGE, MAX_MESSAGE)
         return messages
 

@@ -14,7 +14,7 @@ from learners import Learner
 from learners.rules.inputs import Input
 from learners.rules.tape import Tape
 from mamdp_env.chains import Outcomes
-from mamdp_env.network import Mixing
+from mamdp_env.weights import Mixing
 
 Labelled = Mapping[str, np.ndarray]  # values of a rule's inputs, by labels such as "sample.phi"
 

@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from learners.rules.inputs import Input
-from mamdp_env.network import Mixing, Network, Weights
+from mamdp_env.network import Network
+from mamdp_env.streams import network_keys
+from mamdp_env.weights import Mixing, Weights
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -32,7 +34,8 @@ class Channel:
         attackers = list(self.network.byzantine)
         values = [x[:, attackers].reshape(len(self.seeds), len(attackers), -1) for x in sent.values()]
         flat = np.concatenate(values, axis=-1)
-        return np.array([self.network.forge(x, seed, step) for x, seed in zip(flat, self.seeds, strict=True)])
+        keys = np.array([network_keys(seed) for seed in self.seeds])
+        return self.network.adversary.forge(keys, np.full(len(keys), step), flat)
 
     def corrupt(self, sent: Arrays, step: int) -> Arrays:
         """Return the messages with the attackers' replaced."""

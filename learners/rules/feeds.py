@@ -4,12 +4,14 @@ A feed is an array `(seeds, steps, agents, size)` under an input's label. An axi
 is also a feed "<label> rows", the steps axis is a table instead, and that feed tells each step's row in it.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from learners.rules.rule import Rule
 from mamdp_env.briefing import Samples
+from mamdp_env.streams import UNIFORMS, network_keys, stream
 
 Feeds = dict[str, np.ndarray]
 
@@ -56,13 +58,15 @@ def seeded_feeds(rule: Rule, seeds: Sequence[int], first_step: int, count: int) 
     feeds["sample.step"] = steps[None, :, None, None].astype(np.float64)
     feeds["sample.feature_norm"] = rule.feature_norm * ONE
     if rule.reads("uniform"):
-        uniforms = _stack([rule.briefing.uniforms(seed, first_step, count) for seed in seeds])
+        shape = (rule.briefing.n_agents, rule.n_features)
+        generators = [stream(seed, UNIFORMS, skip=first_step * math.prod(shape)) for seed in seeds]
+        uniforms = _stack([generator.random((count, *shape)) for generator in generators])
         feeds["sample.uniform"] = uniforms[:, :, : network.n_agents]  # a centralised learner has fewer agents
-    if rule.mixings and (network.link_failure or network.message_loss):
+    if rule.mixings and network.lossy:
         feeds[DELIVERED] = _stack([network.delivered(seed, first_step, count) for seed in seeds])[:, :, None]
     if rule.mixings and network.byzantine and not callable(network.attack):
         size = sum(rule.initial[name].size for name in message_names(rule))
-        feeds[FORGED] = _stack([network.forgery(seed, first_step, count, size)[1] for seed in seeds])
+        feeds[FORGED] = _stack([network.adversary.offsets(network_keys(seed)[None], steps, size) for seed in seeds])
     return feeds
 
 
@@ -70,7 +74,7 @@ def seeded_floats(rule: Rule) -> int:
     """Return about how much memory those feeds take for one seed and step."""
     network = rule.network
     floats = 1 + network.n_agents * rule.n_features * rule.reads("uniform")
-    if network.link_failure or network.message_loss:
+    if network.lossy:
         floats += len(network.senders) // 4
     return floats + len(network.byzantine) * rule.size // network.n_agents
 

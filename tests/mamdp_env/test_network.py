@@ -10,6 +10,7 @@ from scipy import stats
 
 from mamdp_env import Network
 from mamdp_env.hashing import splitmix
+from mamdp_env.streams import network_keys
 
 GRAPH = nx.lollipop_graph(4, 3)
 
@@ -113,10 +114,9 @@ def test_graphs_take_turns_one_an_exchange_each_with_its_own_weights():
     first, second = nx.Graph([("a", "b"), ("c", "d")]), nx.Graph([("c", "b")])
     second.add_nodes_from("da")
     network = Network([first, second], period=2)
-    assert network.turns(0, 8).tolist() == [-1, 0, -1, 1, -1, 0, -1, 1]
     assert_allclose(network.matrix("mixed", 0).toarray(), np.kron(np.eye(2), np.full((2, 2), 0.5)))
     assert_allclose(network.matrix("pushed", 1).toarray() * 2, [[2, 0, 0, 0], [0, 1, 1, 0], [0, 1, 1, 0], [0, 0, 0, 2]])
-    assert network.delivered(0, 0, 4).sum(axis=1).tolist() == [0, 4, 0, 2]
+    assert network.delivered(0, 0, 8).sum(axis=1).tolist() == [0, 4, 0, 2, 0, 4, 0, 2]
     assert network.messages_sent(7) == (4 + 2 + 4) / 4
     assert repr(network) == "Network(4 agents, 3 links, 2 graphs in turn, period=2)"
 
@@ -131,16 +131,17 @@ def test_a_server_is_linear_in_its_agents_and_a_failure_cuts_both_directions():
 
 
 def test_what_attackers_send():
-    values = np.arange(6.0).reshape(2, 3)
+    values, keys = np.arange(6.0).reshape(2, 3), network_keys(0)[None]
 
     def sent(attack, step=0):
-        return Network(GRAPH, byzantine=[5, 0], attack=attack, attack_scale=7).forge(values, 0, step)
+        adversary = Network(GRAPH, byzantine=[5, 0], attack=attack, attack_scale=7).adversary
+        return adversary.forge(keys, np.array([step]), values[None])[0]
 
     assert_array_equal(sent("sign_flip"), -values)
     assert_array_equal(sent("constant"), 7)
     assert_array_equal(sent(lambda value: value[::-1]), values[:, ::-1])
     assert np.isnan(sent(lambda _: np.nan)).all()
-    _, noise = Network(GRAPH, byzantine=[0, 5], attack="noise", attack_scale=7).forgery(0, 0, 1000, 3)
+    noise = Network(GRAPH, byzantine=[0, 5], attack="noise", attack_scale=7).adversary.offsets(keys, np.arange(1000), 3)
     assert_array_equal(sent("noise", step=12), noise[12])
     assert stats.kstest(noise.ravel() / 7, "norm").pvalue > 0.001
     with pytest.raises(ValueError, match=r"attack: .* shape \(3,\)"):

@@ -14,7 +14,8 @@ from learners.rules.compiler.lanes import Operand
 from learners.rules.compiler.layout import MOST_UNROLLED, Place, Walker
 from learners.rules.feeds import DELIVERED, FORGED
 from learners.rules.inputs import MIXINGS, Input
-from mamdp_env.network import Mixing, Network
+from mamdp_env.network import Network
+from mamdp_env.weights import Mixing
 
 MOST_UNROLLED_LINKS = 6
 AHEAD = 8  # links
@@ -41,18 +42,15 @@ class Wiring(NamedTuple):
         degrees, switching = network.degrees, network.n_turns > 1
         counts = np.append(degrees, np.bincount(network.senders, minlength=network.n_agents))
         regular = counts.min() == counts.max() <= MOST_UNROLLED_LINKS and not switching
-        gain = None
-        if network.byzantine:
-            gain = 0.0 if callable(network.attack) else float(network.forgery(0, 0, 1, 1)[0])
         return cls(
             degree=int(degrees[0]) if regular else None,
             scattered=scattered and not network.is_server,
-            lossy=bool(network.link_failure or network.message_loss),
+            lossy=network.lossy,
             periodic=network.period > 1,
             switching=switching,
             server=network.is_server,
             delay=network.delay,
-            gain=gain,
+            gain=network.adversary.gain if network.byzantine else None,
         )
 
 

@@ -13,6 +13,7 @@ import learners
 from learners import dot, outer, quantize, td_error, top_k
 from mamdp_env import Briefing, Network, Problem, problems
 from mamdp_env.sampling import Sampler
+from mamdp_env.streams import network_keys
 
 pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 
@@ -85,7 +86,7 @@ def by_hand(problem, graphs, settings, seed):
         own, heard = history[-1], history[max(0, step - delay)].copy()
         attack = settings.get("attack", "sign_flip")
         for number, agent in enumerate(attackers):
-            noise = network.forgery(seed, step, 1, own.shape[1])[1][0, number] if attack == "noise" else None
+            noise = network.adversary.offsets(network_keys(seed)[None], np.array([step]), own.shape[1])[0, number]
             named = {"sign_flip": -heard[agent], "constant": 100.0, "noise": noise}
             heard[agent] = attack(heard[agent]) if callable(attack) else named[attack]
         new = np.empty_like(own)

@@ -1,4 +1,4 @@
-"""The notes that hold on any task: what the teams said, a rule that is slow or out of its depth, and divergence."""
+"""The notes that hold on any task: what the teams said, a rule that is slow, and divergence."""
 
 import dataclasses
 from collections import defaultdict
@@ -19,32 +19,29 @@ TRIAL_STEPS = 5000
 def notes_on(case: Case, result: Result) -> list[str]:
     """Return what the user should know about this result, the task's own diagnosis included."""
     rule = case.rule
-    notes = list(_from_teams(result, rule))[:MAX_TEAM_NOTES]
+    diagnosis = list(case.task.diagnose(case.learner, result))
+    notes = list(_from_teams(result, diagnosis))[:MAX_TEAM_NOTES]
     if rule and rule.obstacle:
         notes.append(f"It runs slowly, agent by agent, because its rule does not trace: {rule.obstacle}.")
-    if rule and rule.caveat:
-        notes.append(rule.caveat)
     if rule and rule.mixings and (beyond := result.checkpoints[-1] % rule.network.period):
         notes.append(
             f"The run stops {beyond} of {rule.network.period} steps into a round, when the agents have drifted apart. "
             "Let `steps` be a multiple of the period."
         )
-    diagnosis = list(case.task.diagnose(case.learner, result))
     notes += diagnosis
     if result.diverged.any():
-        unexplained = not diagnosis and not (rule and rule.caveat)
-        advice = _stable_step(case, rule, result) if rule and unexplained else ""
+        advice = _stable_step(case, rule, result) if rule and not diagnosis else ""
         notes.append(f"It diverged in {result.diverged.sum()} of {len(result.seeds)} seeds.{advice}")
     return notes
 
 
-def _from_teams(result: Result, rule: Rule | None) -> Iterator[str]:
+def _from_teams(result: Result, diagnosis: list[str]) -> Iterator[str]:
+    """Yield what the teams said, with the seeds in which they did, unless the diagnosis says it too."""
     seeds_of = defaultdict(list)
     for seed, lines in zip(result.seeds, result.notes, strict=True):
         for note in lines.splitlines():
-            seeds_of[note].append(seed)
-    if rule:
-        seeds_of.pop(rule.caveat, None)  # it is noted once, for all seeds
+            if note not in diagnosis:
+                seeds_of[note].append(seed)
     for note, seeds in seeds_of.items():
         where = f"seed {seeds[0]}" if len(seeds) == 1 else f"{len(seeds)} of {len(result.seeds)} seeds"
         yield f"In {where}: {note}"

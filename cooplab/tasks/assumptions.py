@@ -1,11 +1,10 @@
 """Where a problem breaks an assumption of a rule, so that the rule would drift to a wrong answer in silence."""
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
 
-import learners
+from learners.rules.assumptions import advice
 from learners.rules.rule import Rule
 from mamdp_env import Problem
 
@@ -27,8 +26,6 @@ def broken_assumptions(problem: Problem, rule: Rule, unstable: bool) -> Iterator
         "client_drift": problem.unlike_chains and problem.network.period > 1,
     }
     present = {name for name, holds in conditions.items() if holds}
-    coping = functools.partial(_coping, present | problem.network.flaws)
-
     harmful = present - set(rule.learner.tolerates)
     if not rule.mixings or rule.learner.centralized:
         harmful &= {"off_policy"}  # the others concern what is exchanged
@@ -36,16 +33,17 @@ def broken_assumptions(problem: Problem, rule: Rule, unstable: bool) -> Iterator
         harmful.discard("own_trajectories")
     if _trims_unequal_samples(problem, rule):
         harmful &= {"off_policy"}
-        advice = "" if problem.network.byzantine else coping()
+        remedy = "" if problem.network.byzantine else f" {advice(rule, present)}"
         yield (
             "The honest agents' samples differ, so the trimmed mean drops honest values and is biased, badly so under "
-            f"attack. It is exact where they share a trajectory and a reward.{advice}"
+            f"attack. It is exact where they share a trajectory and a reward.{remedy}"
         )
     for name, consequence in CONSEQUENCES.items():
         if name in harmful:
-            yield f"{consequence} ({name!r} is not in its `tolerates`).{coping()}"
+            yield f"{consequence} ({name!r} is not in its `tolerates`). {advice(rule, present)}"
     if problem.off_policy and not rule.reads("ratio"):
-        yield f"It never reads sample.ratio, so it learns the behaviour's values and not the policy's.{coping()}"
+        remedy = advice(rule, present)
+        yield f"It never reads sample.ratio, so it learns the behaviour's values and not the policy's. {remedy}"
     elif problem.off_policy and rule.update is None:
         yield "Off policy a rule must weigh its update by sample.ratio. This one does not trace, so that is unchecked."
 
@@ -56,15 +54,3 @@ def _trims_unequal_samples(problem: Problem, rule: Rule) -> bool:
     if not problem.shared_state or problem.model.action_rewards is not None:
         return True
     return bool(np.ptp(problem.model.rewards[:, problem.network.honest], axis=1).any())
-
-
-def _coping(conditions: set[str]) -> str:
-    """Return a sentence that names networked built-ins which declare all these conditions."""
-    classes = (kind for kind in vars(learners).values() if isinstance(kind, type))
-    kinds = [kind for kind in classes if issubclass(kind, learners.TDLearner)]
-    declared = {kind.__name__: set(kind().tolerates) for kind in kinds if not kind.centralized}
-    # Every networked learner declares a period, and one that never talks is no remedy.
-    names = [name for name, tolerated in declared.items() if tolerated >= {*conditions, "period"}]
-    if not names:
-        return " No built-in learner copes with all of this problem's conditions."
-    return f" Built-in learners that cope: {', '.join(sorted(names))}."

@@ -1,11 +1,14 @@
 """What all tasks of policy evaluation share."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
+from cooplab.tasks.result import Result
 from cooplab.tasks.task import Task
 from learners import Learner, Target, TDLearner
+from learners.rules.assumptions import caveat, refuse_graph
 from learners.rules.rule import Rule
 
 MAX_LINKS = 20_000  # a larger graph is left out of the results
@@ -38,9 +41,15 @@ class EvaluationTask(Task):
         if id(learner) in self._rules:
             return self._rules[id(learner)][1]
         rule = Rule(learner, self.briefing)
+        refuse_graph(rule)
         if rule.update:  # without a tape, a rule finds out as it runs what it sends
             self._rules[id(learner)] = learner, rule
         return rule
+
+    def diagnose(self, learner: Learner, result: Result) -> Iterator[str]:
+        rule = self.rule(learner)
+        if rule and (note := caveat(rule)):
+            yield note
 
     @cached_property
     def _rules(self) -> dict[int, tuple[Learner, Rule]]:

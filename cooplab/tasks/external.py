@@ -86,6 +86,7 @@ class ExternalTask(EvaluationTask):
         return Scorer(score, np.multiply(energies, np.square(horizons)))
 
     def diagnose(self, learner: Learner, result: Result) -> Iterator[str]:
+        yield from super().diagnose(learner, result)
         if declared_target(learner).msbe:
             yield (
                 "The Bellman error's minimiser was estimated by taking samples with equal features for one state. "

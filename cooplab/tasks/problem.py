@@ -128,7 +128,7 @@ class ProblemTask(EvaluationTask):
         trace_decay = declared_target(learner).trace_decay
         projection = Projection.of(self.problem, trace_decay) if trace_decay else self.projection
         unstable = self.problem.off_policy and bool((dynamics.td_poles(projection).real > 0).any())
-        broken = list(broken_assumptions(self.problem, rule, unstable))
+        broken = [*super().diagnose(learner, result), *broken_assumptions(self.problem, rule, unstable)]
         yield from broken
-        if not (broken or rule.caveat or result.diverged.any()):
+        if not (broken or result.diverged.any()):
             yield from dynamics.convergence_notes(self.problem, projection, rule, result)

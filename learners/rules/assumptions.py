@@ -1,60 +1,38 @@
-"""What a learner declares about itself, and whether a network meets it."""
+"""Whether a network meets a rule's assumptions, and which built-in learners would cope where it does not."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+import contextlib
+import dataclasses
+from collections.abc import Collection
 
 import numpy as np
 
-from mamdp_env.network import FLAWS, Network
+from learners.rules.rule import Rule
 
-#: What `tolerates` may name besides the network's flaws.
-DATA_FLAWS = ("own_trajectories", "unlike_chains", "client_drift", "off_policy")
-
-
-def check_declarations(learner: Any) -> None:
-    """Refuse the slips that are easily made in the body of a learner's class."""
-    name, variables = type(learner).__name__, learner.variables
-    if isinstance(variables, str) or not variables or len(set(variables)) < len(variables):
-        raise ValueError(f"{name}.variables: expected a tuple of different names, such as ('theta',)")
-    if not all(isinstance(each, str) and each.isidentifier() and not each.startswith("_") for each in variables):
-        raise ValueError(f"{name}.variables: each must be an identifier that starts with a letter, got {variables}")
-    if callable(learner.target):
-        raise ValueError(f"{name}.target: it is a method; put @property above it")
-    known = (*FLAWS, *DATA_FLAWS)
-    if not set(learner.tolerates) <= set(known):
-        raise ValueError(f"{name}.tolerates: expected a tuple of some of {known}, got {learner.tolerates!r}")
+#: The flaws whose names are no nouns, nor a network's settings.
+NOUNS = {"byzantine": "Byzantine attacks", "switching": "switching graphs", "unbalanced": "an unbalanced mixing"}
 
 
-def untolerated(tolerates: Collection[str], network: Network, mixings: Sequence[str]) -> set[str]:
-    """Return the network's flaws that a rule does not cope with, given how it combines its neighbours."""
-    flaws = set(network.flaws_for(mixings)) - set(tolerates) if mixings else set()
-    # Two delays defeat any declaration. A server's late mean overwrites all that was learned meanwhile, and a pushed
-    # share that leaves in one exchange is not the one that arrives in another, whose links differ.
-    overwritten = network.is_server and set(mixings) - {"laplacian"}
-    if network.delay and (overwritten or ("pushed" in mixings and not network.steady)):
-        flaws.add("delay")
-    return flaws
-
-
-def in_words(flaw: str) -> str:
-    """Return a flaw as a noun. Most are the names of a network's settings already."""
-    nouns = {"byzantine": "Byzantine attacks", "switching": "switching graphs", "unbalanced": "an unbalanced mixing"}
-    return nouns.get(flaw, flaw)
-
-
-def check_trim(network: Network, trim: int) -> None:
-    """Refuse to drop more values than an agent hears."""
-    heard = np.array([network.n_agents - 1]) if network.is_server else network.degrees
-    if 2 * trim > heard.min():
+def refuse_graph(rule: Rule) -> None:
+    """Refuse a graph on which the rule cannot work at all."""
+    flaws = _untolerated(rule)
+    if "directed" in flaws:
+        raise ValueError(f"network: it is directed, and {rule.name} needs links that work both ways. {advice(rule)}")
+    if "disconnected" in flaws:
         raise ValueError(
-            f"trim: dropping the {trim} largest and the {trim} smallest needs {2 * trim} neighbours, but agent "
-            f"{heard.argmin()} hears {heard.min()}; trim at most {heard.min() // 2}, or use a denser graph"
+            f"network: it is disconnected, so {rule.name} cannot learn the whole team's mean; "
+            "add links until a path leads from every agent to every other"
         )
 
 
-def trim_caveat(network: Network, trim: int) -> str | None:
-    """Return a sentence on an agent that drops all that it hears, and so learns alone."""
-    alone = np.flatnonzero(network.degrees == 2 * trim)
+def caveat(rule: Rule) -> str | None:
+    """Return a note on the network's flaws that the rule may not survive, or on an agent that trims all it hears."""
+    if flaws := _untolerated(rule):
+        listed = " and ".join(NOUNS.get(flaw, flaw) for flaw in sorted(flaws))
+        return (
+            f"{rule.name}'s assumptions do not hold under {listed}, so it may settle on a wrong value. {advice(rule)}"
+        )
+    trim = max((wanted.trim for wanted in rule.inputs), default=0)
+    alone = np.flatnonzero(rule.network.degrees == 2 * trim)
     if not (trim and len(alone)):
         return None
     return (
@@ -63,15 +41,50 @@ def trim_caveat(network: Network, trim: int) -> str | None:
     )
 
 
-def built_ins(learner: object) -> list[type]:
-    """Return the algorithms that come with this package, found from the base class that they share with `learner`."""
+def advice(rule: Rule, conditions: Collection[str] = ()) -> str:
+    """Return a sentence that names the built-in learners which cope with the network and these flaws of the data."""
+    briefing = dataclasses.replace(rule.briefing, n_features=1)  # their number plays no part, and slows the tracing
+    base = next(filter(_is_built_in, reversed(type(rule.learner).__mro__)))
+    coping = []
+    remedies: dict[str, str] = {}
+    for kind in sorted(_algorithms(base), key=lambda kind: kind.__name__):
+        tolerated = set(kind().tolerates)
+        remedies = dict.fromkeys(tolerated, kind.__name__) | remedies
+        with contextlib.suppress(ValueError):  # it cannot run here at all
+            other = Rule(kind(), briefing)
+            communicates = other.mixings and not other.learner.centralized
+            if communicates and tolerated.issuperset(conditions) and not _untolerated(other):
+                coping.append(other)
+    if names := [other.name for other in coping if not other.learner.needs_equal_samples]:
+        return f"Built-in learners that cope: {', '.join(names)}."
+    if coping:
+        return f"Built-in learners that cope: {coping[0].name}, but only where the honest agents' samples are equal."
+    flaws = sorted(_untolerated(rule) & remedies.keys())
+    each = "".join(f"; for {NOUNS.get(flaw, flaw)} alone, see {remedies[flaw]}" for flaw in flaws)
+    return f"No built-in learner copes with all of these conditions{each}."
 
-    def is_ours(kind: type) -> bool:
-        return kind.__module__.startswith("learners.td.")
 
-    def leaves(kind: type) -> list[type]:
-        children: list[type] = kind.__subclasses__()
-        return [leaf for child in children if is_ours(child) for leaf in leaves(child)] or [kind]
+def _untolerated(rule: Rule) -> set[str]:
+    """Return the network's flaws that a rule does not cope with, given how it combines its neighbours."""
+    network = rule.network
+    mixings = set(rule.mixings)
+    if not mixings:
+        return set()
+    flaws = set(network.flaws_for(mixings)) - set(rule.learner.tolerates)
+    # Two delays defeat any declaration. A server's late mean overwrites all that was learned meanwhile, and a pushed
+    # share that leaves in one exchange is not the one that arrives in another, whose links differ.
+    overwritten = network.is_server and mixings != {"laplacian"}
+    mismatched = "pushed" in mixings and not network.steady
+    if network.delay and (overwritten or mismatched):
+        flaws.add("delay")
+    return flaws
 
-    base = next(filter(is_ours, reversed(type(learner).__mro__)))
-    return sorted(set(leaves(base)), key=lambda kind: kind.__name__)
+
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("learners.td.")
+
+
+def _algorithms(base: type) -> set[type]:
+    """Return the built-in subclasses that have none themselves. They lie above this layer, so it cannot list them."""
+    children = filter(_is_built_in, base.__subclasses__())
+    return {kind for child in children for kind in _algorithms(child)} or {base}

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from learners.api import LearnerWarning
+from learners.rules.assumptions import caveat, refuse_graph
 from learners.rules.feeds import Feeds
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
@@ -41,8 +42,9 @@ class TDTeam:
         self.learner = learner
         self.briefing = briefing
         self._rule = rule = Rule(learner, briefing)
-        if rule.caveat:
-            warnings.warn(rule.caveat, LearnerWarning, stacklevel=3)
+        refuse_graph(rule)
+        if note := caveat(rule):
+            warnings.warn(note, LearnerWarning, stacklevel=3)
         self._rng = briefing.action_stream(seed)
         self._seeds = [int(seed)]  # the stepper holds this very list, so `load` can change the seed
         self._stepper = _fastest_stepper(rule, self._seeds)

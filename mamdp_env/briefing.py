@@ -1,71 +1,23 @@
 """What the agents may know about their problem. A learner gets this, and never the model."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pettingzoo import AECEnv, ParallelEnv
 
 from mamdp_env import validation
-from mamdp_env.network import Network, NetworkLike
+from mamdp_env.network import Network, NetworkLike, in_order
+from mamdp_env.rollouts import Rollout, checked_rollout
+from mamdp_env.samples import Batch, Samples, Transition
 from mamdp_env.streams import ACTIONS, stream
 
 # Each is a parallel environment's dict by agent, or a vector environment's array.
 Observations = Any
 Flags = Any
 Policy = Callable[[Observations, np.random.Generator], Any]
-
-
-class Samples(NamedTuple):
-    """A block of transitions. All but the tables are `(seeds, steps)`, and on own trajectories `(..., agents)`."""
-
-    features: np.ndarray  # (rows, features)
-    rewards: np.ndarray  # (rows, agents)
-    state: np.ndarray  # a row of `features`
-    next_state: np.ndarray
-    reward_row: np.ndarray
-    discount: np.ndarray  # 0 where the transition ends an episode. Where none can, the agents' axis has length 1.
-    first: np.ndarray  # 1 where it begins one; shaped as `discount`
-    ratio: np.ndarray | None = None  # the policy's probability of the action over the behaviour's; None on policy
-
-    def part(self, start: int, stop: int) -> "Samples":
-        """Return some of the steps."""
-        steps = {name: x for name, x in zip(self._fields[2:], self[2:], strict=True) if x is not None}
-        return self._replace(**{name: np.ascontiguousarray(x[:, start:stop]) for name, x in steps.items()})
-
-
-class Batch(NamedTuple):
-    """One step of a parallel or a vector environment, as the arguments of a TD team's `update`."""
-
-    phi: np.ndarray
-    rewards: np.ndarray
-    next_phi: np.ndarray
-    terminated: np.ndarray | bool
-    truncated: np.ndarray | bool
-    valid: np.ndarray | None = None
-    ratio: np.ndarray | None = None
-
-
-class Transition(NamedTuple):
-    """One checked step of a parallel environment with a shared state."""
-
-    phi: np.ndarray
-    rewards: np.ndarray
-    next_phi: np.ndarray
-    terminated: bool
-    truncated: bool
-
-    def check_follows(self, last: "Transition") -> None:
-        """Refuse a `phi` that has moved on with the environment since it was the last step's `next_phi`."""
-        moved = np.array_equal(self.phi, self.next_phi) and not np.array_equal(self.phi, last.next_phi)
-        if moved and not (last.terminated or last.truncated):
-            raise ValueError(
-                "features: its answer for the earlier observations changed with the step. Let it read only its "
-                "argument, not env.state(), and copy observations whose arrays the environment reuses"
-            )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -164,6 +116,9 @@ class Briefing:
         agents = env.possible_agents
         spaces = {agent: env.action_space(agent) for agent in agents}
 
+        def checked_features(observations: Observations) -> np.ndarray:
+            return validation.shaped("features", features(observations), vector.shape, "(n_features,)")
+
         def act(observations: Observations, rng: np.random.Generator) -> Mapping[str, object]:
             if policy is not None:
                 return policy(observations)
@@ -171,9 +126,13 @@ class Briefing:
                 space.seed(int(rng.integers(2**32)))
             return {agent: spaces[agent].sample() for agent in observations}
 
-        network = _in_order(Network.of(network), agents)
         return cls(
-            network=network, n_features=len(vector), discount=discount, agents=agents, features=features, policy=act
+            network=in_order(Network.of(network), agents),
+            n_features=len(vector),
+            discount=discount,
+            agents=agents,
+            features=checked_features,
+            policy=act,
         )
 
     @property
@@ -208,23 +167,30 @@ class Briefing:
             A parallel environment's dicts, or a vector environment's arrays.
         ended : (envs,), optional
             The copies whose episode ended in the step before. This step only reset them, so it is not valid there.
+
+        Examples
+        --------
+        >>> import mamdp_env
+        >>> envs = mamdp_env.vector_env(num_envs=3)
+        >>> observations, _ = envs.reset(seed=0)
+        >>> following, rewards, terminations, truncations, _ = envs.step(envs.action_space.sample())
+        >>> envs.briefing.transition(observations, rewards, following, terminations, truncations).phi.shape
+        (3, 8)
         """
         if self.features is None:
             raise ValueError("this briefing cannot read observations; use Briefing.for_env, or call team.update")
-        terminated: Flags
         if isinstance(rewards, (dict, Mapping)):
-            paid, terminated, truncated = self._from_dicts(rewards, next_observations, terminations, truncations)
-        else:
-            paid, terminated, truncated = rewards, terminations, truncations
-        phi, next_phi = self.features(observations), self.features(next_observations)
+            rewards, terminations, truncations = self._from_dicts(rewards, next_observations, terminations, truncations)
+        phi = self.features(observations)
+        next_phi = self.features(next_observations)
         valid = None if ended is None else ~ended
-        if self.episodes is None:
-            return Batch(phi, paid, next_phi, terminated, truncated, valid)
-        episodes = self.episodes(next_observations)
-        terminated = episodes[..., 0] > 0
-        return Batch(
-            phi, paid, next_phi, terminated, ~terminated & np.expand_dims(truncated, -1), valid, episodes[..., 1]
-        )
+        ratio = None
+        if self.episodes is not None:
+            episodes = self.episodes(next_observations)
+            terminations = episodes[..., 0] > 0
+            truncations = ~terminations & np.expand_dims(truncations, -1)
+            ratio = episodes[..., 1]
+        return Batch(phi, rewards, next_phi, terminations, truncations, valid, ratio)
 
     def read(
         self,
@@ -234,14 +200,31 @@ class Briefing:
         terminations: Mapping[str, bool],
         truncations: Mapping[str, bool],
     ) -> Transition:
-        """Turn the dicts of one step on a shared state into checked arrays."""
-        step = self.transition(observations, rewards, next_observations, terminations, truncations)
-        phi = validation.shaped("features", step.phi, (self.n_features,), "(n_features,)")
-        next_phi = validation.shaped("features", step.next_phi, (self.n_features,), "(n_features,)")
-        if not np.isfinite(step.rewards).all():
-            agent = np.isfinite(step.rewards).argmin()
-            raise ValueError(f"rewards: {self.agents[agent]} got {step.rewards[agent]}; every reward must be finite")
-        return Transition(phi, step.rewards, next_phi, bool(step.terminated), bool(step.truncated))
+        """Return `transition` for a team of your own: checked, and for one step on a shared state.
+
+        Parameters
+        ----------
+        observations, rewards, next_observations, terminations, truncations : dict by agent
+
+        Returns
+        -------
+        phi : (features,)
+        rewards : (agents,)
+        next_phi : (features,)
+        terminated, truncated : bool
+
+        Examples
+        --------
+        >>> import mamdp_env
+        >>> env = mamdp_env.parallel_env()
+        >>> observations, _ = env.reset(seed=0)
+        >>> following, rewards, terminations, truncations, _ = env.step(dict.fromkeys(env.agents, 1))
+        >>> env.briefing.read(observations, rewards, following, terminations, truncations).rewards.shape
+        (4,)
+        """
+        step = self._checked(self.transition(observations, rewards, next_observations, terminations, truncations))
+        vectors = (x.flatten() for x in (step.phi, step.rewards, step.next_phi))
+        return Transition._make([*vectors, step.terminated.item(), step.truncated.item()])
 
     def samples(
         self,
@@ -252,26 +235,40 @@ class Briefing:
         truncated: ArrayLike,
         first: bool,
     ) -> Samples:
-        """Check one transition on a shared state, or a leading axis of them, and return them as one seed's block.
+        """Check transitions along one shared trajectory, and return them as a sampler's block for one seed.
 
-        `first` tells whether the first of them begins an episode.
+        Parameters
+        ----------
+        phi, next_phi : (features,) or (steps, features)
+        rewards : (agents,) or (steps, agents)
+        terminated, truncated : bool or (steps,)
+        first : bool
+            Whether the first transition begins an episode.
+
+        Examples
+        --------
+        >>> briefing = Briefing(network=[[0]], n_features=2, discount=0.9)
+        >>> briefing.samples(np.eye(2), [[0], [1]], np.eye(2), [False, True], False, first=True).discount
+        array([[0.9, 0. ]])
         """
-        phi = validation.finite("phi", phi)
-        if phi.ndim not in (1, 2) or phi.shape[-1] != self.n_features:
-            raise ValueError(
-                f"phi: expected {self.n_features} features, or (steps, {self.n_features}); got {phi.shape}"
-            )
-        steps = phi.shape[:-1]
-        features = np.vstack([phi, validation.shaped("next_phi", next_phi, phi.shape, "of phi")])
-        paid = validation.shaped("rewards", rewards, (*steps, self.n_agents), "(..., agents)").reshape(
-            -1, self.n_agents
+        rollout = self._checked(Batch._make([phi, rewards, next_phi, terminated, truncated, None, None]))
+        steps = len(rollout.valid)
+        rows = np.arange(steps)[None]
+        return Samples(
+            features=np.vstack([rollout.phi, rollout.next_phi])[:, 0, 0],
+            rewards=rollout.rewards[:, 0],
+            state=rows,
+            next_state=rows + steps,
+            reward_row=rows,
+            discount=self.discount * ~rollout.terminated.reshape(1, -1),
+            first=1.0 * rollout.first(np.array([[first]]))[:-1].reshape(1, -1),
         )
-        ends = np.zeros((2, len(paid)), bool)
-        for row, (name, flags) in enumerate({"terminated": terminated, "truncated": truncated}.items()):
-            ends[row] = validation.shaped(name, flags, steps if np.ndim(flags) else (), "(steps,)")
-        rows = np.arange(len(paid))[None]
-        firsts = np.append(1.0 * first, ends.any(axis=0))[None, :-1]
-        return Samples(features, paid, rows, rows + len(paid), rows, self.discount * ~ends[:1], firsts)
+
+    def _checked(self, batch: Batch) -> Rollout:
+        rollout = checked_rollout(batch, self.agents, self.n_features, self.shared_state)
+        if rollout.terminated.shape[1:] != (1, 1):
+            raise ValueError("expected one trajectory, which all agents share; for several, use briefing.transition")
+        return rollout
 
     def _from_dicts(
         self, rewards: Mapping[str, float], observations: Observations, terminations: Flags, truncations: Flags
@@ -291,30 +288,13 @@ class Briefing:
                     "terminations: some agents terminated and others were truncated, but all share one state"
                 )
         try:
-            paid = np.array([rewards[agent] for agent in agents], np.float64).reshape(len(agents))
+            vector = np.array([rewards[agent] for agent in agents], np.float64).reshape(len(agents))
         except KeyError as error:
             raise ValueError(f"rewards: there is none for {error}; a TD team needs every agent in every step") from None
         terminated = bool(terminations[agents[0]])
-        return paid, terminated, terminated or bool(truncations[agents[0]])
+        return vector, terminated, terminated or bool(truncations[agents[0]])
 
 
 def agent_names(n_agents: int) -> list[str]:
     """Return the names by which our environments know the agents."""
     return [f"agent_{agent}" for agent in range(n_agents)]
-
-
-def _in_order(network: Network, agents: Sequence[str]) -> Network:
-    """Renumber a network whose nodes are the agents' names, so that it follows their order."""
-    graphs, mixings, names, _ = network.topology
-    if names is None or set(names) != set(agents):
-        if any(isinstance(name, str) and name in agents for name in names or ()):
-            raise ValueError(f"network: some of its nodes bear the agents' names, but not all; those are {agents[:8]}")
-        return network
-    number_of = {name: number for number, name in enumerate(names)}
-    order = [number_of[agent] for agent in agents]
-    return dataclasses.replace(
-        network,
-        graph=[graph[order][:, order].T for graph in graphs],
-        mixing=[mixing[order][:, order] for mixing in mixings] or None,
-        byzantine=np.flatnonzero(~network.honest[order]).tolist(),
-    )

@@ -229,6 +229,23 @@ class Network(WeightedLinks):
 NetworkLike: TypeAlias = Network | Graph | Sequence[Graph]
 
 
+def in_order(network: Network, agents: Sequence[str]) -> Network:
+    """Renumber a network whose nodes are the agents' names, so that it follows their order."""
+    graphs, mixings, names, _ = network.topology
+    if names is None or set(names) != set(agents):
+        if set(agents).intersection(names or ()):
+            raise ValueError(f"network: some of its nodes bear the agents' names, but not all; those are {agents[:8]}")
+        return network
+    number_of = {name: number for number, name in enumerate(names)}
+    order = [number_of[agent] for agent in agents]
+    return dataclasses.replace(
+        network,
+        graph=[graph[order][:, order].T for graph in graphs],
+        mixing=[mixing[order][:, order] for mixing in mixings] or None,
+        byzantine=np.flatnonzero(~network.honest[order]).tolist(),
+    )
+
+
 def _snapshot(given: Graph | Sequence[Graph] | None) -> Graph | Sequence[Graph] | None:
     """Return a copy, so that later changes to the user's graph reach no network that is built from this one."""
     if isinstance(given, nx.Graph):

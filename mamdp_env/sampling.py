@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mamdp_env.briefing import Samples
 from mamdp_env.compiling import Bound
 from mamdp_env.process import Process
+from mamdp_env.samples import Samples
 from mamdp_env.streams import ACTIONS, stream, transition_stream
 from mamdp_env.transitions import HELPERS, Behavior, Dynamics, walk
 

@@ -17,11 +17,11 @@ from cooplab.tasks.scores import ValueErrors
 from cooplab.tasks.task import Arrays, Scorer, Snapshot
 from learners import Learner, LearnerWarning, Target
 from mamdp_env import Briefing, validation
-from mamdp_env.briefing import Samples, Transition
 from mamdp_env.oracle.projection import Coordinates, Projection
+from mamdp_env.samples import Samples
 
 
-class Rollout(NamedTuple):
+class Recording(NamedTuple):
     """One seed's transitions, and the actions that led to them."""
 
     samples: Samples
@@ -35,7 +35,7 @@ class ExternalTask(EvaluationTask):
     reference = "estimate"
 
     env: ParallelEnv
-    rollouts: dict[int, Rollout]
+    recordings: dict[int, Recording]
     briefing: Briefing
     precision: float  # the features' relative rounding error
 
@@ -50,13 +50,13 @@ class ExternalTask(EvaluationTask):
             raise ValueError("briefing: in an environment, a run needs one shared state; or run on its Problem")
         width = 2 * briefing.n_features + briefing.n_agents
         validation.refuse_huge("steps", (len(seeds), steps, width), "use fewer steps or seeds")
-        rollouts = {seed: _play(env, briefing, seed, steps) for seed in seeds}
-        longest = max(np.linalg.norm(samples.features, axis=1).max() for samples, _ in rollouts.values())
+        recordings = {seed: _play(env, briefing, seed, steps) for seed in seeds}
+        longest = max(np.linalg.norm(samples.features, axis=1).max() for samples, _ in recordings.values())
         # An environment's observations are often float32, whatever type the features are then given in.
-        tables = [samples.features for samples, _ in rollouts.values()]
+        tables = [samples.features for samples, _ in recordings.values()]
         rounded = all((x == x.astype(np.float32)).all() for x in tables) and any((x % 1).any() for x in tables)
         precision = float(np.finfo(np.float32 if rounded else np.float64).eps)
-        return cls(env, rollouts, dataclasses.replace(briefing, feature_norm=longest), precision)
+        return cls(env, recordings, dataclasses.replace(briefing, feature_norm=longest), precision)
 
     def __str__(self) -> str:
         return f"{self.env}, scored against an estimate: centralised LSTD on each seed's own transitions"
@@ -65,10 +65,10 @@ class ExternalTask(EvaluationTask):
         return ReplayedEnv(self)
 
     def sampler(self, seeds: Sequence[int]) -> "ReplayedSamples":
-        return ReplayedSamples([self.rollouts[seed].samples for seed in seeds])
+        return ReplayedSamples([self.recordings[seed].samples for seed in seeds])
 
     def scorer(self, learner: Learner, seeds: Sequence[int], steps: int) -> Scorer:
-        played = [self.rollouts[seed].samples for seed in seeds]
+        played = [self.recordings[seed].samples for seed in seeds]
         references = [self._errors(samples, declared_target(learner)) for samples in played]
 
         def score(snapshot: Snapshot) -> Arrays:
@@ -120,26 +120,28 @@ class ExternalTask(EvaluationTask):
         return ValueErrors.of(system(coordinates.features), system(instruments).fixed_point)
 
 
-def _play(env: ParallelEnv, briefing: Briefing, seed: int, steps: int) -> Rollout:
+def _play(env: ParallelEnv, briefing: Briefing, seed: int, steps: int) -> Recording:
     assert briefing.policy is not None
     rng = briefing.action_stream(seed)
     observations, _ = env.reset(seed=seed)
-    transitions: list[Transition] = []
+    batches = []
     played = []
+    last_next_phi = b""
+    ended = True
     for _ in range(steps):
         before = copy.deepcopy(observations)  # an environment may reuse its arrays
         actions = briefing.policy(before, rng)
         played.append(copy.deepcopy(actions))
         observations, rewards, terminations, truncations, _ = env.step(actions)
-        transition = briefing.read(before, rewards, observations, terminations, truncations)
-        if transitions:
-            transition.check_follows(transitions[-1])
-        transitions.append(transition)
-        if transition.terminated or transition.truncated:
+        batch = briefing.transition(before, rewards, observations, terminations, truncations)
+        batches.append(batch._replace(next_phi=np.asanyarray(batch.next_phi).copy()))
+        last_next_phi = batch.check_follows(last_next_phi, first=ended)
+        ended = bool(batch.terminated or batch.truncated)
+        if ended:
             observations, _ = env.reset()
     played.append(briefing.policy(observations, rng))  # the loop acts once more before its last checkpoint
-    phi, rewards, next_phi, terminated, truncated = zip(*transitions, strict=True)
-    return Rollout(briefing.samples(phi, rewards, next_phi, terminated, truncated, first=True), played)
+    phi, rewards, next_phi, terminated, truncated, *_ = zip(*batches, strict=True)
+    return Recording(briefing.samples(phi, rewards, next_phi, terminated, truncated, first=True), played)
 
 
 class ReplayedEnv(BaseParallelWrapper):
@@ -151,11 +153,11 @@ class ReplayedEnv(BaseParallelWrapper):
     def __init__(self, task: ExternalTask) -> None:
         super().__init__(copy.deepcopy(task.env))
         self.briefing = dataclasses.replace(task.briefing, policy=self._recorded_actions)
-        self._rollouts = task.rollouts
+        self._recordings = task.recordings
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:
-            samples, self._actions = self._rollouts[seed]
+            samples, self._actions = self._recordings[seed]
             self._outcomes = np.hstack([samples.rewards, samples.features[samples.next_state[0]]])
             self._steps, self._warned = 0, False
         return copy.deepcopy(self.env.reset(seed=seed))  # an environment may reuse its arrays
@@ -172,7 +174,7 @@ class ReplayedEnv(BaseParallelWrapper):
             )
         outcome = copy.deepcopy(self.env.step(recorded))
         observations, rewards, terminations, truncations, _ = outcome
-        again = self.briefing.read(observations, rewards, observations, terminations, truncations)
+        again = self.briefing.transition(observations, rewards, observations, terminations, truncations)
         expected = self._outcomes[self._steps : self._steps + 1]  # none for the step after the last checkpoint
         if not np.allclose(expected, np.hstack([again.rewards, again.next_phi])):
             raise ValueError(

@@ -28,9 +28,8 @@ def caveat(rule: Rule) -> str | None:
     """Return a note on the network's flaws that the rule may not survive, or on an agent that trims all it hears."""
     if flaws := _untolerated(rule):
         listed = " and ".join(NOUNS.get(flaw, flaw) for flaw in sorted(flaws))
-        return (
-            f"{rule.name}'s assumptions do not hold under {listed}, so it may settle on a wrong value. {advice(rule)}"
-        )
+        remedy = advice(rule)
+        return f"{rule.name}'s assumptions do not hold under {listed}, so it may settle on a wrong value. {remedy}"
     trim = max((wanted.trim for wanted in rule.inputs), default=0)
     alone = np.flatnonzero(rule.network.degrees == 2 * trim)
     if not (trim and len(alone)):
@@ -86,5 +85,5 @@ def _is_built_in(kind: type) -> bool:
 
 def _algorithms(base: type) -> set[type]:
     """Return the built-in subclasses that have none themselves. They lie above this layer, so it cannot list them."""
-    children = filter(_is_built_in, base.__subclasses__())
-    return {kind for child in children for kind in _algorithms(child)} or {base}
+    children: list[type] = base.__subclasses__()
+    return {kind for child in children if _is_built_in(child) for kind in _algorithms(child)} or {base}

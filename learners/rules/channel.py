@@ -18,9 +18,9 @@ Arrays = Mapping[str, np.ndarray]
 class Channel:
     """Combines messages `(seeds, all agents, rows, columns)` for a slice of the agents."""
 
-    def __init__(self, network: Network, seeds: Sequence[int], agents: slice) -> None:
+    def __init__(self, network: Network, n_seeds: int, agents: slice) -> None:
         self.network = network
-        self.seeds = seeds
+        self.n_seeds = n_seeds
         self.agents = agents
         self._steady_weights: dict[tuple[str, int], Weights] = {}
 
@@ -29,20 +29,20 @@ class Channel:
         exchanges, wait = divmod(step + 1, self.network.period)
         return None if wait else (exchanges - 1) % self.network.n_turns
 
-    def forgeries(self, sent: Arrays, step: int) -> np.ndarray:
+    def forgeries(self, sent: Arrays, seeds: Sequence[int], step: int) -> np.ndarray:
         """Return the attackers' messages, as `(seeds, attackers, all variables end to end)`."""
         attackers = list(self.network.byzantine)
-        values = [x[:, attackers].reshape(len(self.seeds), len(attackers), -1) for x in sent.values()]
+        values = [x[:, attackers].reshape(self.n_seeds, len(attackers), -1) for x in sent.values()]
         flat = np.concatenate(values, axis=-1)
-        keys = np.array([network_keys(seed) for seed in self.seeds])
+        keys = np.array([network_keys(seed) for seed in seeds])
         return self.network.adversary.forge(keys, np.full(len(keys), step), flat)
 
-    def corrupt(self, sent: Arrays, step: int) -> Arrays:
+    def corrupt(self, sent: Arrays, seeds: Sequence[int], step: int) -> Arrays:
         """Return the messages with the attackers' replaced."""
         if not (self.network.byzantine and sent):
             return sent
         ends = np.cumsum([x[0, 0].size for x in sent.values()])
-        parts = np.split(self.forgeries(sent, step), ends[:-1], axis=-1)
+        parts = np.split(self.forgeries(sent, seeds, step), ends[:-1], axis=-1)
         messages = {name: x.copy() for name, x in sent.items()}
         for x, forged in zip(messages.values(), parts, strict=True):
             x[:, list(self.network.byzantine)] = forged.reshape(len(x), -1, *x.shape[2:])
@@ -73,7 +73,7 @@ class Channel:
     @cached_property
     def _matrix(self) -> sparse.csr_array:
         """Every seed's links, whose weights are filled in before each use."""
-        return sparse.block_diag([self.network.incoming[self.agents]] * len(self.seeds), "csr", np.float64)
+        return sparse.block_diag([self.network.incoming[self.agents]] * self.n_seeds, "csr", np.float64)
 
     def _weights(self, mixing: Mixing, delivered: np.ndarray | None, turn: int) -> Weights:
         if delivered is not None:

@@ -65,7 +65,8 @@ class CompiledStepper(Stepper):
             period = self.rule.network.period
             stop = min(stop, (self.step + 1) // period * period + period - 1)
             if self._channel.turn(self.step) is not None or feeds.FORGED not in self._feeds:
-                self._store({feeds.FORGED: self._channel.forgeries(self.messages(), self.step)[:, None]}, feeds.SEEDED)
+                forged = self._channel.forgeries(self.messages(), self.seeds, self.step)
+                self._store({feeds.FORGED: forged[:, None]}, feeds.SEEDED)
         kernel = self._kernel or self._compile()
         arguments = self._arguments
         arguments[0], arguments[1] = self.step, stop

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from learners.rules.rule import Rule
-from mamdp_env.briefing import Samples
+from mamdp_env.rollouts import Rollout
+from mamdp_env.samples import Samples
 from mamdp_env.streams import UNIFORMS, network_keys, stream
 
 Feeds = dict[str, np.ndarray]
@@ -37,6 +38,28 @@ def sample_feeds(samples: Samples) -> Feeds:
         "sample.reward": samples.rewards[None, :, :, None],
         **{label: values.reshape(*values.shape[:2], -1, 1) for label, values in by_step.items()},
     }
+
+
+def row_feeds(features: Sequence[np.ndarray], scalars: Sequence[np.ndarray], n_rows: int) -> Feeds:
+    """Return one seed's feeds as views of φ and φ′, and of the reward, discount, first, ratio and copy of each row."""
+    phi, next_phi = (x.reshape(1, n_rows, -1, x.shape[-1]) for x in features)
+    labels = ("sample.reward", "sample.discount", "sample.first", "sample.ratio", COPY)
+    feeds = {label: x.reshape(1, n_rows, -1, 1) for label, x in zip(labels, scalars, strict=True)}
+    return {"sample.phi": phi, "sample.next_phi": next_phi, **feeds}
+
+
+def rollout_feeds(rollout: Rollout, discount: float, first: np.ndarray, by_copy: bool) -> Feeds:
+    """Return a rollout's valid rows in one sequence: step by step, or else one copy's steps after another's."""
+    n_steps, n_copies = rollout.valid.shape
+    copies = np.tile(np.arange(n_copies), n_steps)
+    scalars = rollout.rewards, discount * ~rollout.terminated, 1.0 * first, rollout.ratio, copies
+    feeds = row_feeds((rollout.phi, rollout.next_phi), scalars, len(copies))
+    if rollout.valid.all() and not by_copy:
+        return feeds
+    order = np.flatnonzero(rollout.valid)
+    if by_copy:
+        order = order[np.argsort(copies[order], stable=True)]
+    return {label: x.take(order, axis=1) for label, x in feeds.items()}
 
 
 def centralized_feeds(rule: Rule, feeds: Feeds) -> Feeds:

@@ -50,9 +50,8 @@ class Rule(AgentRule):
         if held > MAX_STATE:
             raise ValueError(f"{self.name}: its variables hold {held:,} numbers, past the limit of 1e8")
 
-        self.schedules: dict[str, Schedule] = {
-            "step_size": self.learner.step_size or self.learner.default_step(briefing)
-        }
+        step_size = self.learner.step_size or self.learner.default_step(briefing)
+        self.schedules: dict[str, Schedule] = {"step_size": step_size}
         self.per_agent: dict[str, np.ndarray] = {}
         for name, setting in self.settings.items():
             if not isinstance(setting, PerAgent):

@@ -37,7 +37,7 @@ class Stepper:
         self.step = 0
         self._batch = len(seeds), len(range(rule.network.n_agents)[agents])
         self._slots = rule.network.delay + 2
-        self._channel = Channel(rule.network, seeds, agents)
+        self._channel = Channel(rule.network, len(seeds), agents)
         self._feeds: dict[str, tuple[np.ndarray, str]] = {}  # each with its kind
         self._first_steps = {feeds.SUPPLIED: 0, feeds.SEEDED: 0}
         self._samples: feeds.Feeds = {}
@@ -79,13 +79,14 @@ class Stepper:
         names = self.rule.traces if n_copies > 1 else ()
         self.traces = self._allocate("traces", names, (n_copies, self._batch[1]))
 
-    def held(self, age: int = 0) -> Arrays:
-        """Return the variables as they were this many steps ago, as views `(seeds, agents, rows, columns)`."""
-        return {name: slots[(self.step - age) % self._slots] for name, slots in self.ring.items()}
+    def slot(self, age: int) -> int:
+        """Return the ring's slot that holds the variables as they were this many steps ago."""
+        return (self.step - age) % self._slots
 
-    def recent_slots(self) -> list[int]:
-        """Return the ring's slot for the current values, and those of the messages on their way, newest first."""
-        return [(self.step - age) % self._slots for age in range(self._slots - 1)]
+    def held(self, age: int = 0) -> Arrays:
+        """Return those variables, as views `(seeds, agents, rows, columns)`."""
+        slot = self.slot(age)
+        return {name: slots[slot] for name, slots in self.ring.items()}
 
     def variables(self) -> dict[str, np.ndarray]:
         """Return a copy of each variable, as `(seeds, agents, *its own shape)`."""
@@ -149,7 +150,7 @@ class Stepper:
     def _reader(self, own: Mapping[str, np.ndarray]) -> Read:
         """Exchange this step's messages, and return the function that gives the rule's inputs."""
         turn = self._channel.turn(self.step)
-        messages = {} if turn is None else self._channel.corrupt(self.messages(), self.step)
+        messages = {} if turn is None else self._channel.corrupt(self.messages(), self.seeds, self.step)
         delivered = self._fed(feeds.DELIVERED)[:, 0] if feeds.DELIVERED in self._feeds else None
 
         def read(wanted: Input) -> np.ndarray:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from learners.rules.feeds import COPY, Feeds
-from learners.td.rollouts import FLAG_TYPES, LARGEST, Shape
+from learners.rules.feeds import row_feeds
 from mamdp_env.briefing import Briefing
+from mamdp_env.rollouts import FLAG_TYPES, LARGEST, Shape
 
 
 class StepBuffer:
@@ -32,26 +32,16 @@ class StepBuffer:
         self._rewards = self._numbers[-math.prod(rewards) :].reshape(rewards)
         self._discounts, self._first, self._ratios = (np.ones(self._transitions) for _ in range(3))
         self._copies = np.arange(self.n_copies)
-        vectors = {"sample.phi": self._phi, "sample.next_phi": self._next_phi}
-        scalars = {
-            "sample.reward": self._rewards,
-            "sample.discount": self._discounts,
-            "sample.first": self._first,
-            "sample.ratio": self._ratios,
-            COPY: self._copies,
-        }
-        self.feeds: Feeds = {
-            **{label: x.reshape(1, self.n_copies, -1, briefing.n_features) for label, x in vectors.items()},
-            **{label: x.reshape(1, self.n_copies, -1, 1) for label, x in scalars.items()},
-        }
+        scalars = self._rewards, self._discounts, self._first, self._ratios, self._copies
+        self.feeds = row_feeds((self._phi, self._next_phi), scalars, self.n_copies)
 
-    def fill(self, transition: Sequence, first: np.ndarray, longest: float) -> int:
+    def fill(self, arguments: Sequence, first: np.ndarray, longest: float) -> int:
         """Take the arguments of `update` if they are sound, and no feature vector is longer than `longest`.
 
         Return the number of valid rows, and bring `first`, `(copies, trajectories)`, up to date; or else return 0.
         """
-        phi, rewards, next_phi, terminated, truncated, valid, ratio = transition
-        if len(first) != self.n_copies or not self._is_plain(transition):
+        phi, rewards, next_phi, terminated, truncated, valid, ratio = arguments
+        if len(first) != self.n_copies or not self._is_plain(arguments):
             return 0
         self._phi[...] = phi
         self._next_phi[...] = next_phi
@@ -77,8 +67,8 @@ class StepBuffer:
                 x[: len(rows)] = x.take(rows, axis=0)
         return len(rows)
 
-    def _is_plain(self, transition: Sequence) -> bool:
-        phi, rewards, next_phi, terminated, truncated, valid, ratio = transition
+    def _is_plain(self, arguments: Sequence) -> bool:
+        phi, rewards, next_phi, terminated, truncated, valid, ratio = arguments
         return (
             type(phi) is type(rewards) is type(next_phi) is np.ndarray
             and (phi.shape, rewards.shape, next_phi.shape) == self._shapes

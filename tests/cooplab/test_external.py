@@ -147,7 +147,7 @@ FAULTS = {
     "bob left before the others": lambda _, rewards, terminations, __: terminations.update(bob=True),
     "cy left before the others": lambda *dicts: [part.pop("cy") for part in dicts],
     "ann left before the others": lambda observations, *_: observations.pop("ann"),
-    "rewards: bob got nan": lambda _, rewards, *__: rewards.update(bob=np.nan),
+    r"rewards: entry \[(2, )?1\] is nan, for bob": lambda _, rewards, *__: rewards.update(bob=np.nan),
     r"features: expected shape \(n_features,\) = \(3,\), got \(4,\)": lambda seen, *_: seen.update(ann=np.ones(4)),
     r"features: entry \[0\] is nan": lambda seen, *_: seen.update(ann=np.full(3, np.nan)),
 }

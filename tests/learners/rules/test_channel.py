@@ -232,7 +232,7 @@ def test_uniforms_differ_by_seed_agent_and_step_but_not_by_engine():
     [
         (Network(COMPLETE, byzantine=[0]), "cope: TrimmedTD, but only where the honest agents' samples are equal."),
         (Network.server(N, delay=2), "cope: DistributedTDv1, DistributedTDv2."),
-        (Network(ONE_WAY, delay=2, message_loss=0.1), "this very network; for delay alone, see "),
+        (Network(ONE_WAY, delay=2, message_loss=0.1), "all of these conditions; for delay alone, see "),
     ],
 )
 def test_a_caveat_names_the_learners_that_cope_with_the_whole_network(network, advice):

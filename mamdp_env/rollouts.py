@@ -1,4 +1,4 @@
-"""Transitions as a training loop holds them: checked, and put in the order in which a team learns from them."""
+"""Transitions as a training loop holds them, and the one check of them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learners.rules.feeds import COPY, Feeds
-from mamdp_env.briefing import Briefing
+from mamdp_env.samples import Batch
 
 LARGEST = 1e150  # so that a square is finite too
 FLAG_TYPES = (bool, np.bool_)
@@ -31,61 +30,33 @@ class Rollout(NamedTuple):
         interrupted = self.terminated | self.truncated | ~self.valid[..., None]
         return np.concatenate([before[None], interrupted])
 
-    def feeds(self, discount: float, first: np.ndarray, by_copy: bool) -> Feeds:
-        """Return the valid rows in one sequence: step by step, or else one copy's steps after another's."""
-        n_steps, n_copies = self.valid.shape
-        columns = {
-            "sample.phi": self.phi,
-            "sample.next_phi": self.next_phi,
-            "sample.reward": self.rewards[..., None],
-            "sample.discount": discount * ~self.terminated[..., None],
-            "sample.first": first[..., None].astype(np.float64),
-            "sample.ratio": self.ratio[..., None],
-            COPY: np.tile(np.arange(n_copies)[:, None, None], (n_steps, 1, 1, 1)),
-        }
-        rows = {label: x.reshape(1, n_steps * n_copies, *x.shape[2:]) for label, x in columns.items()}
-        if self.valid.all() and not by_copy:
-            return rows
-        order = np.flatnonzero(self.valid)
-        if by_copy:
-            order = order[np.argsort(order % n_copies, stable=True)]
-        return {label: x.take(order, axis=1) for label, x in rows.items()}
 
-
-def checked_rollout(
-    briefing: Briefing,
-    phi: ArrayLike,
-    rewards: ArrayLike,
-    next_phi: ArrayLike,
-    terminated: ArrayLike,
-    truncated: ArrayLike,
-    valid: ArrayLike | None,
-    ratio: ArrayLike | None,
-) -> Rollout:
-    """Check the arguments of a team's `update`. Rows that `valid` masks may hold anything."""
-    n_agents = briefing.n_agents
-    rewards = _numbers("rewards", rewards)
+def checked_rollout(batch: Batch, agents: Sequence[str], n_features: int, shared_state: bool) -> Rollout:
+    """Check the shapes and the values. Rows that `valid` masks may hold anything."""
+    n_agents = len(agents)
+    rewards = _numbers("rewards", batch.rewards)
     if rewards.shape[-1:] != (n_agents,) or rewards.ndim > 3:
         raise ValueError(
             f"rewards: expected shape ({n_agents},), (steps, {n_agents}) or (steps, envs, {n_agents}), "
             f"with a reward for each agent; got {rewards.shape}"
         )
     leading = rewards.shape[:-1]
-    transitions = leading if briefing.shared_state else rewards.shape
-    grid = (*(*leading, 1, 1)[:2], 1 if briefing.shared_state else n_agents)
+    n_steps, n_copies, *_ = (*leading, 1, 1)
+    grid = (n_steps, n_copies, 1 if shared_state else n_agents)
+    transitions = leading if shared_state else rewards.shape
+    features = (*transitions, n_features)
     checks = _Checks(rewards.shape)
-    if valid is not None:
-        checks.valid = checks.flags("valid", valid, leading)
-    checks.finite("rewards", rewards, briefing.agents)
-    features = (*transitions, briefing.n_features)
+    if batch.valid is not None:
+        checks.valid = checks.flags("valid", batch.valid, leading)
+    checks.finite("rewards", rewards, agents)
     return Rollout(
-        phi=checks.vectors("phi", phi, features).reshape(*grid, briefing.n_features),
-        rewards=rewards.reshape(*grid[:2], n_agents),
-        next_phi=checks.vectors("next_phi", next_phi, features).reshape(*grid, briefing.n_features),
-        terminated=checks.flags("terminated", terminated, transitions).reshape(grid),
-        truncated=checks.flags("truncated", truncated, transitions).reshape(grid),
-        valid=checks.valid.reshape(grid[:2]),
-        ratio=np.ones(grid) if ratio is None else checks.ratios(ratio, transitions).reshape(grid),
+        phi=checks.vectors("phi", batch.phi, features).reshape(*grid, n_features),
+        rewards=rewards.reshape(n_steps, n_copies, n_agents),
+        next_phi=checks.vectors("next_phi", batch.next_phi, features).reshape(*grid, n_features),
+        terminated=checks.flags("terminated", batch.terminated, transitions).reshape(grid),
+        truncated=checks.flags("truncated", batch.truncated, transitions).reshape(grid),
+        valid=checks.valid.reshape(n_steps, n_copies),
+        ratio=np.ones(grid) if batch.ratio is None else checks.ratios(batch.ratio, transitions).reshape(grid),
     )
 
 
@@ -126,12 +97,10 @@ class _Checks:
         if array.shape not in shapes:
             expected = " or ".join(map(str, dict.fromkeys(shapes)))
             has_agents = array.shape[: len(self.rewards_shape)] == self.rewards_shape and array.ndim > len(shapes[0])
-            hint = "; for a trajectory for each agent, brief the team with shared_state=False" * (
-                has_agents and "phi" in name
-            )
+            hint = "; for a trajectory for each agent, brief the team with shared_state=False"
             raise ValueError(
                 f"{name}: expected shape {expected}, to go with rewards of shape {self.rewards_shape}; "
-                f"got {array.shape}{hint}"
+                f"got {array.shape}{hint if has_agents and 'phi' in name else ''}"
             )
         return array
 

@@ -1,8 +1,7 @@
-"""Checks that all learners' settings share."""
+"""A check of the settings that all learners share."""
 
 import dataclasses
 import inspect
-import numbers
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,3 @@ def refuse_shadowed(learner: Any) -> None:
                 f"{kind.__name__}.{field.name}: this default would be ignored; annotate it, as in "
                 f"`{field.name}: float = ...`, and put @dataclass(frozen=True, kw_only=True) above the class"
             )
-
-
-def require_count(name: str, value: object, least: int = 1) -> int:
-    """Return a whole number of at least `least`, and refuse anything else."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name}: expected a whole number of at least {least}, got {value!r}")
-    return int(value)

@@ -1,10 +1,13 @@
 """Inner loops are plain Python, which Numba compiles when they are first needed, so that importing stays light."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar, cast
+
+import numpy as np
 
 Loop = TypeVar("Loop", bound=Callable[..., object])
 
@@ -46,6 +49,15 @@ class Bound:
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_entry": None}
+
+
+def aligned_zeros(shape: tuple[int, ...], boundary: int = 8) -> np.ndarray:
+    """Return zeros whose address is a multiple of this many doubles. By default they start on a cache line."""
+    size = math.prod(shape)
+    memory = np.empty(size + 2 * boundary)
+    skip = -memory.ctypes.data // 8 % boundary
+    memory[skip : skip + size] = 0
+    return memory[skip : skip + size].reshape(shape)
 
 
 @functools.cache

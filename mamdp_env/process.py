@@ -13,6 +13,7 @@ from scipy import sparse
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 from mamdp_env.chains import Chain, Outcomes
+from mamdp_env.compiling import aligned_zeros
 from mamdp_env.labels import Labels, arranged
 from mamdp_env.model import Model
 from mamdp_env.network import Network, NetworkLike
@@ -281,12 +282,14 @@ class Process:
         self._given_behavior = None
 
     def _set_features(self, given: Table) -> None:
-        self.features = features = _aligned(validation.finite("features", given))
+        features = validation.finite("features", given)
         if features.ndim != 2 or len(features) != self.n_states or not features.size:
             raise ValueError(
                 f"features: expected shape (states, features) = ({self.n_states}, q), got {features.shape}"
             )
         validation.refuse_wide("features", features.shape[1])
+        self.features = aligned_zeros(features.shape)  # a compiled rule then loads rows a quarter faster
+        self.features[:] = features
         # Features that were dependent before they were rounded to float32 still are. Whole numbers were not rounded.
         self._feature_type = np.float32 if validation.is_single(given) and (features % 1).any() else np.float64
 
@@ -339,11 +342,3 @@ class Process:
             raise ValueError("start: an episode cannot start in a terminal state")
         start = validation.distributions("start", start)
         return start[0] if start.ndim > 1 and (start == start[0]).all() else start
-
-
-def _aligned(table: np.ndarray) -> np.ndarray:
-    """Return a copy that starts on a cache line, from which a compiled rule loads rows a quarter faster."""
-    memory = np.empty(table.size + 8)
-    skip = -memory.ctypes.data // 8 % 8
-    memory[skip : skip + table.size] = table.ravel()
-    return memory[skip : skip + table.size].reshape(table.shape)

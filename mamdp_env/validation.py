@@ -53,6 +53,14 @@ def real(name: str, value: object, least: float = -math.inf) -> float:
     return float(number)
 
 
+def positive(name: str, value: object) -> float:
+    """Return a finite number above 0."""
+    number = _as_number(value)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{name}: expected a positive number, got {value!r}")
+    return float(number)
+
+
 def flag(name: str, value: object) -> bool:
     """Return True or False, and refuse what only looks like one, such as the text "false"."""
     if not isinstance(value, bool | np.bool_):

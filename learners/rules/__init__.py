@@ -2,7 +2,7 @@
 
 from learners.rules.inputs import Peers, Sample, Value, Variables
 from learners.rules.operations import dot, outer, quantize, ridge_solve, td_error, top_k
-from learners.rules.schedules import PerAgent, RobbinsMonro, Schedule, require_positive
+from learners.rules.schedules import PerAgent, RobbinsMonro, Schedule
 
 __all__ = [
     "Peers",
@@ -15,7 +15,6 @@ __all__ = [
     "dot",
     "outer",
     "quantize",
-    "require_positive",
     "ridge_solve",
     "td_error",
     "top_k",

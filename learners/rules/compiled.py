@@ -1,5 +1,6 @@
 """Steps a traced rule in machine code."""
 
+import math
 import threading
 from collections.abc import Iterable, Sequence
 
@@ -13,8 +14,10 @@ from learners.rules.compiler.layout import Layout
 from learners.rules.inputs import PEERS
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
+from mamdp_env.compiling import aligned_zeros
 
 CACHED_FLOATS = 2**15
+HUGE_PAGE = 2**18  # doubles
 _COMPILING = threading.Lock()
 
 
@@ -43,7 +46,7 @@ class CompiledStepper(Stepper):
         layout = Layout.of({name: rule.ranks[name] for name in names}, rule.n_features)
         means = set(map(Mean.of, self._tape.inputs(*PEERS)))
         spare_rows = len(rule.network.byzantine) + len(means) * rule.network.is_server
-        buffer = _aligned((*batch[:-1], n_agents + spare_rows, layout.size))
+        buffer = _buffer((*batch[:-1], n_agents + spare_rows, layout.size))
         self._layouts[purpose], self._buffers[purpose] = layout, buffer
         self._kernel = None
 
@@ -82,7 +85,7 @@ class CompiledStepper(Stepper):
         with _COMPILING:
             kernel = compile_kernel(self._tape, layout, wiring, forms, traces)
 
-        self._tables["scratch"] = _aligned((kernel.scratch_size,))
+        self._tables["scratch"] = _buffer((kernel.scratch_size,))
         numbers = {
             "seeds": len(self.seeds),
             "agents": network.n_agents,
@@ -142,11 +145,6 @@ class CompiledStepper(Stepper):
             raise ArithmeticError(f'{self.rule.name}: the compiled rule and NumPy disagree; use engine="numpy"')
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """Return zeros that start on a cache line; if they are many, on a huge page, which the cache holds more evenly."""
-    size = int(np.prod(shape))
-    boundary = 2**18 if size > 2 * CACHED_FLOATS else 8
-    memory = np.empty(size + 2 * boundary)
-    skip = -memory.ctypes.data // 8 % boundary
-    memory[skip : skip + size] = 0
-    return memory[skip : skip + size].reshape(shape)
+def _buffer(shape: tuple[int, ...]) -> np.ndarray:
+    """Return zeros. If they are many, they start on a huge page, which the cache holds more evenly."""
+    return aligned_zeros(shape, HUGE_PAGE) if math.prod(shape) > 2 * CACHED_FLOATS else aligned_zeros(shape)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, get_type_hints
 
 import numpy as np
 
-from learners.settings import require_count
+from mamdp_env import validation
 
 SCALAR, VECTOR, MATRIX = range(3)
 MIXINGS = ("laplacian", "mixed", "pushed")
@@ -180,4 +180,4 @@ class Peers:
         Variables
             The mean of the remaining values and this agent's own. A server trims all uploads instead.
         """
-        return variables_from("trimmed", self._ranks, self._read, require_count("trim", trim, least=0))
+        return variables_from("trimmed", self._ranks, self._read, validation.count("trim", trim, least=0))

@@ -5,7 +5,7 @@ import numpy as np
 from learners.rules.inputs import Sample, Value
 from learners.rules.symbols import Symbol, record
 from learners.rules.tape import OPERATIONS
-from learners.settings import require_count
+from mamdp_env import validation
 
 
 def dot(left: Value, right: Value) -> Value:
@@ -87,7 +87,7 @@ def top_k(x: Value, k: int) -> Value:
     >>> top_k(np.array([1.0, -3.0, 2.0]), 2)
     array([ 0., -3.,  2.])
     """
-    return _apply("top_k", x, require_count("k", k))
+    return _apply("top_k", x, validation.count("k", k))
 
 
 def quantize(x: Value, bits: int, uniform: Value | float) -> Value:
@@ -121,7 +121,7 @@ def quantize(x: Value, bits: int, uniform: Value | float) -> Value:
 
 def require_bits(bits: object) -> int:
     """Return a number of bits that `quantize` takes, and refuse any other."""
-    count = require_count("bits", bits)
+    count = validation.count("bits", bits)
     if count > 32:
         raise ValueError(f"bits: expected at most 32, got {bits}")
     return count

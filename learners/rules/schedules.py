@@ -3,8 +3,6 @@
 import collections.abc
 import copy
 import dataclasses
-import math
-import numbers
 import sys
 import types
 import typing
@@ -13,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+
+from mamdp_env import validation
 
 #: A number, or a function of the step.
 Schedule = float | Callable[[int], float]
@@ -46,7 +46,7 @@ class RobbinsMonro:
 
     def __post_init__(self) -> None:
         for name in ("start", "offset", "power"):
-            require_positive(name, getattr(self, name))
+            validation.positive(name, getattr(self, name))
 
     def __call__(self, step: Steps) -> Steps:
         return self.start / (1 + step / self.offset) ** self.power
@@ -87,12 +87,6 @@ def values_of(name: str, schedule: Schedule, steps: np.ndarray) -> np.ndarray:
     if bad.any():
         raise ValueError(f"{name}: the schedule gives {values[bad][0]} at step {steps[bad][0]}")
     return values
-
-
-def require_positive(name: str, value: object) -> None:
-    """Refuse anything but a finite number above zero."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"{name}: expected a positive number, got {value!r}")
 
 
 def varying_settings(learner: Any, prefix: str = "") -> dict[str, Schedule | PerAgent]:

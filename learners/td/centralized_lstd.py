@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import ClassVar
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from learners.rules import Peers, Sample, Value, Variables, outer, ridge_solve
 from learners.td.learner import TDLearner
+from mamdp_env import validation
 
 STATISTICS = ("moment", "matrix", "energy", "newest")  # `newest` is 1 / steps
 LEAST_RIDGE = 1e-12  # above the matrix's rounding error, so that dependent features stay harmless
@@ -33,8 +33,8 @@ class LSTD(TDLearner):
         super().__post_init__()
         if self.step_size is not None:
             raise ValueError(f"step_size: {type(self).__name__} takes none; to favour new samples, set `forgetting`")
-        if not (isinstance(self.forgetting, Real) and 0 < self.forgetting <= 1):
-            raise ValueError(f"forgetting: expected a number above 0 and at most 1, got {self.forgetting!r}")
+        validation.positive("forgetting", self.forgetting)
+        validation.fraction("forgetting", self.forgetting)
 
     @property
     def variables(self) -> tuple[str, ...]:

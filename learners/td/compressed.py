@@ -12,15 +12,14 @@ from learners.rules import (
     Variables,
     dot,
     quantize,
-    require_positive,
     td_error,
     top_k,
 )
 from learners.rules.operations import require_bits
-from learners.settings import require_count
 from learners.td.learner import TDLearner
 from learners.td.ode import ODE
 from learners.td.steps import averaging_step
+from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 
 
@@ -63,9 +62,9 @@ class CompressedTD(TDLearner):
         super().__post_init__()
         require_bits(self.bits)
         if self.keep is not None:
-            require_count("keep", self.keep)
+            validation.count("keep", self.keep)
         if self.gain is not None:
-            require_positive("gain", self.gain)
+            validation.positive("gain", self.gain)
 
     @property
     def tolerates(self) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """TD(λ) with averaging, after Doan, Maguluri and Romberg (2019)."""
 
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_err
 from learners.td.learner import Target, TDLearner
 from learners.td.ode import ODE
 from learners.td.steps import averaging_step
+from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -38,8 +38,7 @@ class ConsensusTD(TDLearner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (isinstance(self.trace_decay, Real) and 0 <= self.trace_decay <= 1):
-            raise ValueError(f"trace_decay: expected a number from 0 to 1, got {self.trace_decay!r}")
+        validation.fraction("trace_decay", self.trace_decay)
 
     @property
     def variables(self) -> tuple[str, ...]:

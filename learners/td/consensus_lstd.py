@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from learners.rules import Peers, Sample, Value, Variables
 from learners.td.centralized_lstd import LSTD, STATISTICS
+from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -52,10 +52,9 @@ class ConsensusLSTD(LSTD):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.momentum is not None and not (isinstance(self.momentum, Real) and 0 <= self.momentum < 1):
-            raise ValueError(f"momentum: expected a number from 0 to below 1, got {self.momentum!r}")
-        if not isinstance(self.pooled, bool | np.bool):
-            raise ValueError(f"pooled: expected True or False, got {self.pooled!r}")
+        if self.momentum is not None and validation.fraction("momentum", self.momentum) == 1:
+            raise ValueError("momentum: at 1 the mixing never settles; use a number below 1")
+        validation.flag("pooled", self.pooled)
 
     def configure(self, briefing: Briefing) -> Self:
         network = briefing.network

@@ -7,9 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from learners.rules import Peers, PerAgent, RobbinsMonro, Sample, Schedule, Value, Variables, require_positive, td_error
+from learners.rules import Peers, PerAgent, RobbinsMonro, Sample, Schedule, Value, Variables, td_error
 from learners.td.learner import TDLearner, feature_energy
 from learners.td.ode import ODE
+from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -26,7 +27,7 @@ class DistributedTD(TDLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not callable(self.coupling):
-            require_positive("coupling", self.coupling)
+            validation.positive("coupling", self.coupling)
         bound = np.asarray(self.bound)
         if bound.dtype.kind not in "iuf" or bound.ndim > 1 or not (bound > 0).all():
             raise ValueError(f"bound: expected a positive number, or one for each agent; got {self.bound!r}")

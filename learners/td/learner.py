@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
-from learners.rules import Peers, RobbinsMonro, Sample, Schedule, Value, Variables, require_positive
+from learners.rules import Peers, RobbinsMonro, Sample, Schedule, Value, Variables
 from learners.rules.analysis import is_scale_free
 from learners.rules.rule import Rule
 from learners.settings import refuse_shadowed
 from learners.td.ode import ODE
 from learners.td.team import TDTeam
+from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 
 
@@ -81,7 +82,7 @@ class TDLearner:
     def __post_init__(self) -> None:
         refuse_shadowed(self)
         if self.step_size is not None and not callable(self.step_size):
-            require_positive("step_size", self.step_size)
+            validation.positive("step_size", self.step_size)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> Value | tuple[Value, ...]:
         """Return one agent's new variables, in the order of `variables`. It must be a pure function.

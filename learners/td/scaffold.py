@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, require_positive, td_error
+from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
 from learners.td.learner import TDLearner
 from learners.td.ode import ODE
 from learners.td.steps import averaging_step, step_margin
+from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 
 
@@ -45,7 +46,7 @@ class ScaffoldTD(TDLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.period is not None:
-            require_positive("period", self.period)
+            validation.positive("period", self.period)
 
     def configure(self, briefing: Briefing) -> Self:
         network = briefing.network

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
-from learners.settings import require_count
 from learners.td.learner import TDLearner, feature_energy
+from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -40,7 +40,7 @@ class TrimmedTD(TDLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.trim is not None:
-            require_count("trim", self.trim, least=0)
+            validation.count("trim", self.trim, least=0)
 
     @property
     def tolerates(self) -> tuple[str, ...]:

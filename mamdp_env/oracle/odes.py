@@ -214,8 +214,7 @@ def coupled_poles(couplings: np.ndarray, poles: np.ndarray) -> np.ndarray:
 
 
 def _spectrum(problem: Process, coupling: float) -> tuple[np.ndarray, np.ndarray]:
-    if not validation.real("coupling", coupling) > 0:
-        raise ValueError(f"coupling: expected a positive number, got {coupling}")
+    coupling = validation.positive("coupling", coupling)
     flaws = " and ".join(sorted(problem.network.flaws_for(["laplacian"])))
     if flaws:
         raise ValueError(f"network: the ODEs hold on a connected, undirected graph without faults; this has: {flaws}")

@@ -16,7 +16,6 @@ from learners.rules import (
     top_k,
 )
 from learners.td import (
-    ODE,
     CentralizedLSTD,
     CentralizedTD,
     CompressedTD,
@@ -26,6 +25,7 @@ from learners.td import (
     DistributedTDv1,
     DistributedTDv2,
     IndependentTD,
+    LimitingODE,
     PushSumTD,
     ScaffoldTD,
     TrackingTD,
@@ -35,7 +35,6 @@ from learners.td.learner import Target, TDLearner
 from learners.td.team import TDTeam
 
 __all__ = [
-    "ODE",
     "CentralizedLSTD",
     "CentralizedTD",
     "CompressedTD",
@@ -49,6 +48,7 @@ __all__ = [
     "JointKalman",
     "Learner",
     "LearnerWarning",
+    "LimitingODE",
     "NormOptimalILC",
     "Peers",
     "PerAgent",

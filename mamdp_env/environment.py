@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike, DTypeLike
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import parallel_to_aec
 
-from mamdp_env.mail import checked_messages
+from mamdp_env.message_queue import checked_messages
 from mamdp_env.problem import Problem
-from mamdp_env.simulation import RENDER_FPS, RENDER_MODES, Face, Reward, Simulation
+from mamdp_env.simulation import RENDER_FPS, RENDER_MODES, Reward, Simulation, SimulationView
 
 ObservationDict = dict[str, np.ndarray]
 Infos = dict[str, dict[str, bool]]
 
 
-class NetworkedMDP(Face, ParallelEnv):
+class NetworkedMDP(SimulationView, ParallelEnv):
     """Each agent sees the state's features, its own reward, and its neighbours' last actions and messages.
 
     On own trajectories no agent leaves. One whose episode ends starts again at once, which its observation shows, and
@@ -89,7 +89,19 @@ class NetworkedMDP(Face, ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[ObservationDict, Infos]:
-        """Start an episode. Nothing has been sent yet, so the slots are blank and the mask shows every link."""
+        """Start an episode. Nothing has been sent yet, so the slots are blank and the mask shows every link.
+
+        Parameters
+        ----------
+        seed : int, optional
+            Without one, the random numbers go on from the last episode.
+        options : dict, optional
+            It is not used.
+
+        Returns
+        -------
+        observations, infos : dict by agent
+        """
         self._simulation.reset([seed])
         self.agents = self.possible_agents.copy()
         return self._observations(), {agent: {} for agent in self.agents}
@@ -111,18 +123,19 @@ class NetworkedMDP(Face, ParallelEnv):
             self.agents = []
         if self.render_mode == "human":
             self.render()
-        paid = dict(zip(agents, rewards[0].tolist(), strict=False))
-        return self._observations(), paid, dict.fromkeys(agents, terminated), dict.fromkeys(agents, truncated), infos
+        by_agent = dict(zip(agents, rewards[0].tolist(), strict=False))
+        flags = dict.fromkeys(agents, terminated), dict.fromkeys(agents, truncated)
+        return self._observations(), by_agent, *flags, infos
 
     def publish(self, messages: Mapping[str, ArrayLike]) -> None:
         """Set the vector `(message_size,)` that each of these agents sends to its neighbours, from the next step on."""
-        outbox = self._simulation.mail.outbox.copy()
+        outbox = self._simulation.queue.outbox.copy()
         for agent, message in messages.items():
             if agent not in self._numbers:
                 raise ValueError(f"messages: there is no agent {agent!r}")
             name, shape = f"messages[{agent!r}]", (self.message_size,)
             outbox[0, self._numbers[agent]] = checked_messages(name, message, shape, "(message_size,)")
-        self._simulation.mail.outbox = outbox
+        self._simulation.queue.outbox = outbox
 
     @property
     def states(self) -> np.ndarray:
@@ -167,7 +180,12 @@ parallel_env = NetworkedMDP
 
 
 def env(*args: Any, **settings: Any) -> AECEnv:
-    """Return `parallel_env(...)`, with the same arguments, in PettingZoo's turn-based form.
+    """Return the environment in PettingZoo's turn-based form.
+
+    Parameters
+    ----------
+    *args, **settings
+        As in `parallel_env`.
 
     Examples
     --------

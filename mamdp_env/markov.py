@@ -15,7 +15,7 @@ LEAK = 1e-280  # every state exits with this probability too, so that nothing ov
 LONGEST = 1e-12 / LEAK  # the expected number of steps up to which the leak changes no answer
 
 
-class Passage:
+class AbsorbingChain:
     """A chain that runs while it stays `inside` a mask of states, and goes on after each step with `continuation`.
 
     All vectors are over the states inside. With Q the chain's part there, `total` and `visits` solve with I - Q.
@@ -117,9 +117,9 @@ def long_run_frequencies(chain: sparse.csr_array, start: np.ndarray, classes: np
     shares: np.ndarray = np.ones(1)
     if classes.max() > 0:
         transient = ~recurrent & reachable(chain, start > 0)
-        passage = Passage(chain, transient)
-        _refuse_too_long(passage)
-        arrivals = start + passage.visits(start[transient]) @ chain[transient]
+        absorbing = AbsorbingChain(chain, transient)
+        _refuse_too_long(absorbing)
+        arrivals = start + absorbing.visits(start[transient]) @ chain[transient]
         shares = np.bincount(classes[recurrent], arrivals[recurrent])
     frequencies = np.zeros(len(classes))
     frequencies[recurrent] = stationary(chain[recurrent][:, recurrent], classes[recurrent]) * shares[classes[recurrent]]
@@ -129,15 +129,15 @@ def long_run_frequencies(chain: sparse.csr_array, start: np.ndarray, classes: np
 def stationary(chain: sparse.csr_array, classes: np.ndarray) -> np.ndarray:
     """Return each closed class's stationary distribution, as the visits between two returns to one of its states."""
     roots = _largest_in_each(classes, chain.sum(axis=0))
-    passage = Passage(chain, ~roots)
-    if passage.too_long.any():  # a root is all but never visited, so take the states in which the chain lingers
+    absorbing = AbsorbingChain(chain, ~roots)
+    if absorbing.too_long.any():  # a root is all but never visited, so take the states in which the chain lingers
         lingering = 1.0 * roots
-        lingering[~roots] = passage.visits(1.0 * passage.too_long)
+        lingering[~roots] = absorbing.visits(1.0 * absorbing.too_long)
         roots = _largest_in_each(classes, lingering)
-        passage = Passage(chain, ~roots)
-        _refuse_too_long(passage)
+        absorbing = AbsorbingChain(chain, ~roots)
+        _refuse_too_long(absorbing)
     visits = np.ones(len(classes))
-    visits[~roots] = np.maximum(passage.visits((1.0 * roots @ chain)[~roots]), 0)
+    visits[~roots] = np.maximum(absorbing.visits((1.0 * roots @ chain)[~roots]), 0)
     return visits / np.bincount(classes, visits)[classes]
 
 
@@ -148,8 +148,8 @@ def _largest_in_each(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.isin(np.arange(len(classes)), order[firsts])
 
 
-def _refuse_too_long(passage: Passage) -> None:
-    if passage.too_long.any():
+def _refuse_too_long(absorbing: AbsorbingChain) -> None:
+    if absorbing.too_long.any():
         raise ValueError(
             f"transitions: the chain takes over {LONGEST:.0e} steps to cross between its parts, so floating point "
             "cannot weigh them against each other; lower the barriers, or make each part a problem of its own"

@@ -219,10 +219,12 @@ class Network(WeightedLinks):
 
     @cached_property
     def faults(self) -> Faults:
+        """What decides `delivered`, for many seeds at once."""
         return Faults(self, self.link_failure, self.message_loss, self.period)
 
     @property
     def adversary(self) -> Adversary:
+        """What forges the Byzantine agents' messages."""
         return Adversary(self.attack, self.attack_scale, len(self.byzantine))
 
 

@@ -11,7 +11,6 @@ from mamdp_env import validation
 from mamdp_env.briefing import Observations, agent_names
 from mamdp_env.compiling import compiled
 from mamdp_env.process import Process
-from mamdp_env.transitions import running_totals
 
 NO_ACTION = -1.0
 MAX_MESSAGE = 1e30  # trainers need a finite Box
@@ -27,7 +26,7 @@ class Parts(NamedTuple):
     mask: np.ndarray  # (..., slots), true where something arrived
 
 
-class Heard(NamedTuple):
+class Received(NamedTuple):
     """What the last step brought, in each copy. An empty part leaves the observation as it is after a reset."""
 
     actions: np.ndarray = np.empty((0, 0), np.int64)  # (copies, senders)
@@ -37,8 +36,8 @@ class Heard(NamedTuple):
     cycles: np.ndarray = np.empty(0, np.int64)  # (copies,), 0 where a copy was just reset and has heard nothing
 
 
-class Layout:
-    """Writes and reads all agents' observations, and follows the problem's behaviour from them.
+class ObservationLayout:
+    """Writes and reads all agents' observations.
 
     Where states with the same features call for different actions, one more entry tells the state, as its number over
     the number of states. On own trajectories two entries follow: whether the agent's episode has just ended, so that
@@ -59,11 +58,8 @@ class Layout:
         self._mask_start = self.n_features + self._n_slots * self._slot_size
         self._state_place = self._mask_start + self._n_slots
 
-        self._behavior = running_totals(problem.behavior)
-        self._has_choice = problem.model.n_summaries > 1
-        self._follows_state = problem.behavior.shape[1] > 1
         self._tells_state = False
-        if self._follows_state:
+        if problem.behavior.shape[1] > 1:
             keys = _keys(self.feature_table)
             self._keys, self._state_of_key, twin = np.unique(keys, return_index=True, return_inverse=True)
             self._tells_state = not np.array_equal(problem.behavior[:, self._state_of_key[twin]], problem.behavior)
@@ -89,11 +85,11 @@ class Layout:
             self._blank[:, -1], high[-1] = 1, problem.briefing.max_ratio
         self.space = Box(low, high, dtype=low.dtype.type)
 
-    def write(self, states: np.ndarray, heard: Heard) -> np.ndarray:
+    def write(self, states: np.ndarray, received: Received) -> np.ndarray:
         """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
         observations = np.empty((len(states), *self._blank.shape), self._blank.dtype)
         entries = observations.reshape(len(states), -1)
-        compiled(_write)(entries, *self._templates, len(self._blank), states, self._links, *heard)
+        compiled(_write)(entries, *self._templates, len(self._blank), states, self._links, *received)
         if self._tells_state:
             observations[..., self._state_place] = states / len(self.feature_table)
         return observations
@@ -115,19 +111,6 @@ class Layout:
         """Return whether each agent's own episode ended, and the ratio of its last action, as `(..., agents, 2)`."""
         return self._walkers(observations)[..., -2:]
 
-    def act(self, observations: Observations, rng: np.random.Generator) -> dict[str, int] | np.ndarray:
-        """Draw every agent's action from the problem's behaviour: as a dict for a dict, and else `(..., agents)`."""
-        as_dict = not isinstance(observations, np.ndarray)
-        shape = (len(self._agents),) if as_dict else self._checked(observations).shape[:-1]
-        actions: np.ndarray = np.zeros(shape, np.int64)
-        if self._has_choice:
-            totals, uniforms = self._behavior[:, 0], rng.random(shape)
-            if self._follows_state:
-                totals = self._behavior[np.arange(len(self._behavior)), self._states(observations)]
-            for action in range(totals.shape[-1] - 1):
-                actions += totals[..., action] <= uniforms
-        return dict(zip(self._agents, actions.tolist(), strict=True)) if as_dict else actions
-
     @cached_property
     def _templates(self) -> tuple[np.ndarray, np.ndarray]:
         """All agents' blank observations end to end, for each state if that is small, and the features to add."""
@@ -137,7 +120,7 @@ class Layout:
         templates[..., : self.n_features] = self.feature_table[:, None]
         return templates.reshape(len(templates), -1), self.feature_table[:0]
 
-    def _states(self, observations: Observations) -> np.ndarray:
+    def states(self, observations: Observations) -> np.ndarray:
         """Return states `(..., 1 or agents)` in which the behaviour is as in the true ones."""
         seen = self._walkers(observations)
         if self._tells_state:
@@ -153,14 +136,15 @@ class Layout:
     def _walkers(self, observations: Observations) -> np.ndarray:
         """Return one agent's observation of a shared state, and else all agents'."""
         if isinstance(observations, np.ndarray):
-            return self._checked(observations)[..., 0, :] if self._shared_state else self._checked(observations)
+            return self.checked(observations)[..., 0, :] if self._shared_state else self.checked(observations)
         if not hasattr(observations, "values") or hasattr(observations, "shape"):  # a list, or a tensor
             return self._walkers(np.asarray(observations))
         if self._shared_state:
             return next(iter(observations.values()))
         return np.array([observations[agent] for agent in self._agents])
 
-    def _checked(self, observations: np.ndarray) -> np.ndarray:
+    def checked(self, observations: np.ndarray) -> np.ndarray:
+        """Refuse an array that is not `(..., agents, size)`."""
         if observations.shape[-2:] != self._blank.shape:
             raise ValueError(
                 f"observations: expected a dict by agent, or shape (envs, agents, size) = (envs, {len(self._blank)}, "

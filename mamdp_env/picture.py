@@ -22,7 +22,7 @@ SIZE = (9.6, 4.8)
 MAX_BARS, MAX_NUMBERED, MAX_LAID_OUT, MAX_LINKS = 60, 40, 150, 4000
 
 
-class Moment(NamedTuple):
+class Frame(NamedTuple):
     """What changes from frame to frame."""
 
     step: int
@@ -38,17 +38,17 @@ class Picture:
         self._problem, self._values, self._places = problem, value_function(problem), _places(problem)
         self._window: Figure | None = None
 
-    def as_array(self, moment: Moment) -> np.ndarray:
+    def as_array(self, frame: Frame) -> np.ndarray:
         """Return the picture as bytes `(height, width, 3)`."""
-        canvas = FigureCanvasAgg(self._draw(Figure(SIZE, dpi=100), moment))
+        canvas = FigureCanvasAgg(self._draw(Figure(SIZE, dpi=100), frame))
         canvas.draw()
         return np.array(canvas.buffer_rgba())[..., :3].copy()
 
-    def show(self, moment: Moment, seconds: float) -> None:
+    def show(self, frame: Frame, seconds: float) -> None:
         """Show the picture in a window."""
         from matplotlib import pyplot
 
-        self._window = self._draw(self._window or pyplot.figure(figsize=SIZE), moment)
+        self._window = self._draw(self._window or pyplot.figure(figsize=SIZE), frame)
         if self._window.canvas.required_interactive_framework:
             pyplot.pause(seconds)
 
@@ -60,26 +60,26 @@ class Picture:
             pyplot.close(self._window)
             self._window = None
 
-    def _draw(self, figure: Figure, moment: Moment) -> Figure:
+    def _draw(self, figure: Figure, frame: Frame) -> Figure:
         figure.clear()
         # The panels and their limits are fixed, so that nothing jumps about in a film.
         team = figure.add_axes((0.02, 0.09, 0.44, 0.82))
         states, agents = figure.add_axes((0.55, 0.61, 0.43, 0.3)), figure.add_axes((0.55, 0.11, 0.43, 0.3))
-        legend = self._draw_agents(team, moment.actions) + self._draw_links(team, moment.delivered)
+        legend = self._draw_agents(team, frame.actions) + self._draw_links(team, frame.delivered)
         team.legend(handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, frameon=False, fontsize=9)
         team.set(xlim=(-1.15, 1.15), ylim=(-1.12, 1.12))
         team.set_axis_off()
-        team.set_title(f"Step {moment.step}", loc="left")
+        team.set_title(f"Step {frame.step}", loc="left")
 
         _profile(states, self._values, "state", "Exact value of the problem's policy")
-        states.plot(moment.states, self._values[moment.states], "o", color=ORANGE, clip_on=False, zorder=3)
+        states.plot(frame.states, self._values[frame.states], "o", color=ORANGE, clip_on=False, zorder=3)
         where = "its own state"
         if self._problem.shared_state:
-            where = f"state {moment.states[0]}"
-            states.axvline(moment.states[0], color=ORANGE, linewidth=1.2)
+            where = f"state {frame.states[0]}"
+            states.axvline(frame.states[0], color=ORANGE, linewidth=1.2)
 
         rewards = self._problem.rewards
-        current = rewards[np.arange(len(rewards)), moment.states]
+        current = rewards[np.arange(len(rewards)), frame.states]
         _profile(agents, current, "agent", f"Expected reward in {where}")
         agents.axhline(current[self._problem.network.honest].mean(), color=ORANGE, linewidth=1.2, label="mean")
         agents.update_datalim([(0, rewards.min()), (0, rewards.max())])

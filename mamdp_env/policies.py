@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from mamdp_env import validation
 from mamdp_env.briefing import agent_names
 from mamdp_env.labels import Labels, arranged
-from mamdp_env.observations import Heard, Layout
+from mamdp_env.observations import ObservationLayout, Received
 from mamdp_env.process import Process
 
 PolicyFunction = Callable[[np.ndarray], ArrayLike]
@@ -38,7 +38,7 @@ def tabulate(
     policies = _one_each(policy, problem)
     functions = [policy for policy in policies if callable(policy)]
     if len(functions) == len(policies):
-        layout = Layout(problem, validation.count("message_size", message_size, least=0), dtype)
+        layout = ObservationLayout(problem, validation.count("message_size", message_size, least=0), dtype)
         return _ask(problem, functions, layout, functools.partial(_probes, problem, show_actions, message_size))
     if functions:
         raise ValueError("policy: give every agent a table, or every agent a function")
@@ -75,8 +75,8 @@ def _as_array(table: object, problem: Process) -> np.ndarray:
 def _ask(
     problem: Process,
     functions: Sequence[PolicyFunction],
-    layout: Layout,
-    probes: Callable[[np.random.Generator], Iterator[tuple[str, Heard]]],
+    layout: ObservationLayout,
+    probes: Callable[[np.random.Generator], Iterator[tuple[str, Received]]],
 ) -> list[np.ndarray]:
     """Call each agent's function on every state, and refuse it if anything but the state changes its answer."""
     n_actions, rng = problem.model.n_actions.tolist(), np.random.default_rng(0)
@@ -100,10 +100,10 @@ def _ask(
     for state in np.flatnonzero(~problem.terminal).tolist():
         answers.clear()
         states = np.full((1, 1 if problem.shared_state else problem.n_agents), state)
-        for agent, observation in enumerate(layout.write(states, Heard())[0]):
+        for agent, observation in enumerate(layout.write(states, Received())[0]):
             tables[agent][state] = answer(agent, state, observation)
-        for part, heard in probes(rng):
-            for agent, observation in enumerate(layout.write(states, heard)[0]):
+        for part, received in probes(rng):
+            for agent, observation in enumerate(layout.write(states, received)[0]):
                 if np.abs(answer(agent, state, observation) - tables[agent][state]).max() > validation.ROW_TOLERANCE:
                     raise ValueError(
                         f"policy: agent_{agent}'s answer in state {state} depends on {part}, and only a function of "
@@ -114,17 +114,17 @@ def _ask(
 
 def _probes(
     problem: Process, show_actions: bool, message_size: int, rng: np.random.Generator
-) -> Iterator[tuple[str, Heard]]:
+) -> Iterator[tuple[str, Received]]:
     """Yield things that the agents might hear: extreme ones, and random ones."""
     (actions, messages, links, episodes), n_agents = REMEDIES, problem.n_agents
     for share in np.linspace(0, 1, PROBES):
         if show_actions and not problem.network.is_server:
-            yield actions, Heard(actions=rng.binomial(problem.model.n_actions - 1, share)[None])
+            yield actions, Received(actions=rng.binomial(problem.model.n_actions - 1, share)[None])
         if message_size:
-            yield messages, Heard(messages=rng.normal(0, 1000**share, (1, n_agents, int(message_size))))
+            yield messages, Received(messages=rng.normal(0, 1000**share, (1, n_agents, int(message_size))))
         if not problem.network.steady:
-            yield links, Heard(arrived=rng.random((1, len(problem.network.senders))) < share)
+            yield links, Received(arrived=rng.random((1, len(problem.network.senders))) < share)
         if not problem.shared_state:
             restarted = rng.random((1, n_agents)) < share * problem.terminal.any()
             ratios = np.full((1, n_agents), share * problem.briefing.max_ratio if problem.off_policy else 1.0)
-            yield episodes, Heard(episodes=np.stack([restarted, ratios], axis=-1))
+            yield episodes, Received(episodes=np.stack([restarted, ratios], axis=-1))

@@ -16,6 +16,7 @@ from mamdp_env.network import Network, NetworkLike
 from mamdp_env.policies import PolicyLike, tabulate
 from mamdp_env.process import Definition, Process
 from mamdp_env.specification import Specification
+from mamdp_env.toy_text import toy_text_model, with_end_state
 from mamdp_env.validation import Table
 
 P = ParamSpec("P")
@@ -39,6 +40,13 @@ class Problem(Process):
 
     Build one with `from_chain`, `from_tables`, `from_mdp`, `from_gymnasium` or `mamdp_env.problems`. The agents share
     one trajectory or, where `shared_state` is false, each walks its own.
+
+    Parameters
+    ----------
+    specification : Specification, optional
+        The recipe, which `replace` edits.
+    **definition
+        The arrays that a builder works out, in the form that `definition` returns.
 
     Examples
     --------
@@ -247,7 +255,7 @@ class Problem(Process):
         """
         rng = np.random.default_rng(validation.count("seed", seed, least=0))
         shares = rng.exponential(size=Network.of(network).n_agents)
-        model, start = tables.toy_text_model(env, shares / shares.mean())
+        model, start = toy_text_model(env, shares / shares.mean())
         end, states, actions = model.n_states - 1, Labels("states"), Labels("actions")
         if features is None:
             validation.refuse_wide("features: one for each state", end)
@@ -261,7 +269,7 @@ class Problem(Process):
             model=model,
             policies=with_end("policy", policy),
             behavior=with_end("behavior", behavior),
-            features=tables.with_end_state(arranged("features", features, states, None), end),
+            features=with_end_state(arranged("features", features, states, None), end),
             discount=discount,
             network=network,
             start=start,

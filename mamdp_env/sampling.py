@@ -30,7 +30,7 @@ class Sampler:
         self._n_walkers = 1 if problem.shared_state else problem.n_agents
         self._n_choosers = problem.n_agents if model.n_summaries > 1 else 0
         self._current = None if independent else np.full((len(seeds), self._n_walkers), -1)
-        self._paid_by_state = np.array_equal(model.reward_row, model.state)
+        self._rewards_by_state = np.array_equal(model.reward_row, model.state)
         self._discounts = problem.discount * ~problem.terminal
         self._episodic = problem.terminal.any()
         self._uniforms = np.empty((0, self._n_walkers, 2))
@@ -45,25 +45,23 @@ class Sampler:
         problem, n_seeds = self._problem, len(self._streams)
         shape = (n_seeds, steps, self._n_walkers)
         states, next_states = np.empty((2, *shape), np.int64)
-        reward_rows = None if self._paid_by_state else np.empty(shape, np.int64)
+        reward_rows = None if self._rewards_by_state else np.empty(shape, np.int64)
         ratios = np.empty(shape) if problem.off_policy else None
-        paid = None if problem.model.action_rewards is None else np.empty((n_seeds, steps, problem.n_agents))
+        by_sample = None if problem.model.action_rewards is None else np.empty((n_seeds, steps, problem.n_agents))
         starting = None if self._current is None else self._current < 0
 
         if len(self._uniforms) < steps:  # kept between blocks, since fresh pages would cost more than the walk
             self._uniforms = np.empty((steps, self._n_walkers, 2))
         uniforms = self._uniforms[:steps]
+        outputs = states, next_states, reward_rows, self._current, ratios, by_sample
         for seed, (transitions, actions) in enumerate(self._streams):
             transitions.random(out=uniforms)
             choices = actions.random((steps, self._n_choosers)) if self._n_choosers else None
-            path = [
-                None if x is None else x[seed] for x in (states, next_states, reward_rows, self._current, ratios, paid)
-            ]
-            self._walk(uniforms, choices, *path)
+            self._walk(uniforms, choices, *(None if x is None else x[seed] for x in outputs))
 
         rewards, reward_rows = problem.model.rewards, states if reward_rows is None else reward_rows
-        if paid is not None:  # every sample then has a row of its own
-            rewards, reward_rows = paid.reshape(-1, problem.n_agents), np.arange(states.size).reshape(shape)
+        if by_sample is not None:  # every sample then has a row of its own
+            rewards, reward_rows = by_sample.reshape(-1, problem.n_agents), np.arange(states.size).reshape(shape)
         parts: list = [states, next_states, reward_rows, *self._episodes(next_states, starting), ratios]
         if problem.shared_state:
             parts = [None if part is None else part[..., 0] for part in parts]

@@ -1,4 +1,4 @@
-"""Copies of a problem, stepped together on arrays. Every environment is a thin face on this."""
+"""Copies of a problem, stepped together on arrays. Every environment wraps this."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mamdp_env import problems, validation
+from mamdp_env.acting import Actor
 from mamdp_env.briefing import Briefing
 from mamdp_env.compiling import Bound
-from mamdp_env.mail import Mail
-from mamdp_env.observations import Heard, Layout, Parts
+from mamdp_env.message_queue import MessageQueue
+from mamdp_env.observations import ObservationLayout, Parts, Received
 from mamdp_env.problem import Problem
 from mamdp_env.streams import network_keys, transition_stream
 from mamdp_env.transitions import HELPERS, Copies, Dynamics, play, restart
@@ -54,9 +55,9 @@ class Simulation:
         self.max_cycles = validation.count("max_cycles", max_cycles)
         self.message_size = validation.count("message_size", message_size, least=0)
         self.show_actions, self.reward = show_actions, reward
-        self.layout = Layout(problem, self.message_size, dtype)
+        self.layout = ObservationLayout(problem, self.message_size, dtype)
         validation.refuse_huge("num_envs", (n_copies, problem.n_agents, *self.layout.space.shape), "use fewer copies")
-        self.mail = Mail(problem.network, n_copies, self.message_size)
+        self.queue = MessageQueue(problem.network, n_copies, self.message_size)
 
         n_walkers = 1 if problem.shared_state else problem.n_agents
         rows_ahead = int(np.clip(MOST_UNIFORMS_AHEAD // (2 * n_copies * n_walkers), 5, MOST_ROWS_AHEAD))
@@ -76,16 +77,16 @@ class Simulation:
         self._keys = np.zeros((n_copies, 3), np.uint64)
         self._rows_left = 0  # that every copy is sure to have
         self._actions = np.zeros((n_copies, problem.n_agents), np.int64)
-        self._heard = Heard()
+        self._received = Received()
         self._picture: Picture | None = None
 
     @cached_property
     def briefing(self) -> Briefing:
         """The problem's briefing, with the means to read these observations and to act on them."""
-        episodes = None if self.problem.shared_state else self.layout.episodes
-        return dataclasses.replace(
-            self.problem.briefing, features=self.layout.features, policy=self.layout.act, episodes=episodes
-        )
+        briefing = self.problem.briefing
+        episodes = None if briefing.shared_state else self.layout.episodes
+        policy = Actor(self.problem, self.layout)
+        return dataclasses.replace(briefing, features=self.layout.features, policy=policy, episodes=episodes)
 
     def reset(self, seeds: Sequence[int | None], chosen: np.ndarray | None = None) -> None:
         """Start an episode in every copy, or in the `chosen` ones. A copy without a seed goes on with its stream."""
@@ -115,14 +116,14 @@ class Simulation:
         if not self._play(self.max_cycles, chosen, rewards, flags):
             raise self._outside(chosen, (chosen < 0) | (chosen >= problem.model.n_actions))
         self._actions = chosen
-        self._heard = self._carry(left)
+        self._received = self._carry(left)
         if self.reward == "mean":
             rewards[:] = self.team_reward(rewards)[:, None]
         return rewards, flags[0], flags[1]
 
     def observe(self) -> np.ndarray:
         """Return fresh observations `(copies, agents, size)`."""
-        return self.layout.write(self.copies.states, self._heard)
+        return self.layout.write(self.copies.states, self._received)
 
     def team_reward(self, rewards: np.ndarray) -> np.ndarray:
         """Return the honest agents' mean of rewards `(copies, agents)`."""
@@ -132,15 +133,15 @@ class Simulation:
         """Draw one copy: in a window, or as an array `(height, width, 3)`."""
         if mode is None:
             return None
-        from mamdp_env.picture import Moment, Picture  # Matplotlib is slow to import
+        from mamdp_env.picture import Frame, Picture  # Matplotlib is slow to import
 
         self._picture = self._picture or Picture(self.problem)
-        cycle, arrived = int(self.copies.cycles[copy]), self._heard.arrived
+        cycle, arrived = int(self.copies.cycles[copy]), self._received.arrived
         actions = self._actions[copy] if cycle else None
-        moment = Moment(cycle, self.copies.states[copy], actions, arrived[copy] if cycle and len(arrived) else None)
+        frame = Frame(cycle, self.copies.states[copy], actions, arrived[copy] if cycle and len(arrived) else None)
         if mode == "rgb_array":
-            return self._picture.as_array(moment)
-        self._picture.show(moment, 1 / RENDER_FPS)
+            return self._picture.as_array(frame)
+        self._picture.show(frame, 1 / RENDER_FPS)
         return None
 
     def close(self) -> None:
@@ -153,14 +154,14 @@ class Simulation:
         honest = self.problem.network.honest
         return honest / honest.sum()
 
-    def _carry(self, left: np.ndarray) -> Heard:
+    def _carry(self, left: np.ndarray) -> Received:
         """Return what the step from the states `left` brings to the observations."""
         problem, network, copies = self.problem, self.problem.network, self.copies
-        actions, messages, arrived, episodes, _ = self._heard  # what is not replaced below stays empty
+        actions, messages, arrived, episodes, _ = self._received  # what is not replaced below stays empty
         if self.show_actions and not network.is_server:
             actions = self._actions
         if self.message_size or not network.steady:
-            messages, arrived = self.mail.carry(self._keys, copies.steps - 1, copies.cycles > 0)
+            messages, arrived = self.queue.carry(self._keys, copies.steps - 1, copies.cycles > 0)
         if not problem.shared_state:
             episodes = np.ones((*left.shape, 2))
             episodes[..., 0] = copies.restarted
@@ -169,7 +170,7 @@ class Simulation:
                     problem.ratios, (problem.n_agents, problem.n_states, problem.model.n_summaries)
                 )
                 episodes[..., 1] = ratios[np.arange(problem.n_agents), left, self._actions]
-        return Heard(actions, messages, arrived, episodes, copies.cycles)
+        return Received(actions, messages, arrived, episodes, copies.cycles)
 
     def _seed(self, copy: int, seed: int | None) -> None:
         seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
@@ -209,7 +210,7 @@ class Simulation:
         return ValueError(f"actions: {actions.item(copy, agent)!r} is outside agent_{agent}'s space {space}{where}")
 
 
-class Face:
+class SimulationView:
     """What the parallel and the vector environment show of their simulation."""
 
     _simulation: Simulation
@@ -225,7 +226,7 @@ class Face:
         return self._simulation.briefing
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ObservationLayout:
         """The layout of an observation."""
         return self._simulation.layout
 

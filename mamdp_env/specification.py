@@ -22,6 +22,15 @@ HIDDEN_BY = {"n_features": "features", "policy": "policies"}
 class Specification:
     """What `Problem.from_specification` builds. Sweeps and `Problem.replace` edit it.
 
+    Attributes
+    ----------
+    builder : callable
+        A function of `mamdp_env.problems`, or one of `Problem`'s `from_...` methods.
+    arguments : dict
+        All its arguments, defaults included.
+    policies : list of (states, actions), optional
+        The tables from `Problem.with_policy`, which take the place of the builder's policy but not of its start.
+
     Examples
     --------
     >>> from mamdp_env import Problem, problems
@@ -32,12 +41,18 @@ class Specification:
 
     builder: Callable[..., object]
     arguments: Mapping[str, object]
-    #: The tables from `Problem.with_policy`, which take the place of the builder's policy but not of its start.
     policies: Policies | None = None
 
     @classmethod
     def of(cls, builder: Callable[..., object], /, **arguments: object) -> "Specification":
-        """Check the keys and copy the values, without building anything."""
+        """Check the keys and copy the values, without building anything.
+
+        Parameters
+        ----------
+        builder : callable
+        **arguments
+            The builder's own. Any builder also takes `features`, `discount` and `shared_state`.
+        """
         parameters = inspect.signature(builder).parameters.values()
         defaults = dict.fromkeys(COMMON_KEYS) | {parameter.name: parameter.default for parameter in parameters}
         specification = cls(builder, defaults).replace(**arguments)

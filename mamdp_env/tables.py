@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
-import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -40,12 +39,12 @@ def chain_model(
     state = rows_of(table.indptr) % n_states
 
     if _depth(rewards) < 3:
-        reward_row, paid = state, _state_rewards(rewards, n_states, states, agents)
+        reward_row, by_agent = state, _state_rewards(rewards, n_states, states, agents)
     else:
         pairs, reward_row = np.unique(state * n_states + table.indices, return_inverse=True)
-        paid = _transition_rewards(arranged("rewards", rewards, agents, states, states), pairs, n_states, states)
-    _check_one_each(len(tables), len(paid))
-    return Model.from_rows(table, paid.T, reward_row, shared_state=len(tables) == 1, n_chains=n_chains)
+        by_agent = _transition_rewards(arranged("rewards", rewards, agents, states, states), pairs, n_states, states)
+    _check_one_each(len(tables), len(by_agent))
+    return Model.from_rows(table, by_agent.T, reward_row, shared_state=len(tables) == 1, n_chains=n_chains)
 
 
 def mdp_model(
@@ -58,7 +57,7 @@ def mdp_model(
     if len(shape) != 3:
         raise ValueError(f"transitions: expected shape (states, actions, states), or one for each agent; got {shape}")
     n_states, n_actions, _ = shape
-    paid = [
+    by_agent = [
         validation.shaped(name, arranged(name, table, states, actions), shape[:2], "(states, actions)")
         for name, table in each_agents("rewards", rewards, 2).items()
     ]
@@ -67,8 +66,8 @@ def mdp_model(
         given = arranged(name, given, states, actions, states)
         rows = validation.shaped(name, given, (n_states, n_actions, n_states), "(states, actions, states)")
         tables.append(transition_rows(name, sparse.csr_array(rows.reshape(-1, n_states)), ends, (n_actions,)))
-    _check_one_each(len(tables), len(paid))
-    return own_model(tables, np.array(paid))
+    _check_one_each(len(tables), len(by_agent))
+    return own_model(tables, np.array(by_agent))
 
 
 def own_model(tables: Sequence[sparse.csr_array], rewards: np.ndarray) -> Model:
@@ -76,8 +75,8 @@ def own_model(tables: Sequence[sparse.csr_array], rewards: np.ndarray) -> Model:
     n_agents, n_states, n_actions = rewards.shape
     table, n_chains = stacked(tables)
     reward_row = rows_of(table.indptr) % (n_states * n_actions)
-    paid = rewards.reshape(n_agents, -1).T
-    return Model.from_rows(table, paid, reward_row, n_actions=n_actions, shared_state=False, n_chains=n_chains)
+    by_row = rewards.reshape(n_agents, -1).T
+    return Model.from_rows(table, by_row, reward_row, n_actions=n_actions, shared_state=False, n_chains=n_chains)
 
 
 def joint_action_model(transitions: Table, rewards: Table, policies: Sequence[Table], terminal: ArrayLike) -> Model:
@@ -90,40 +89,14 @@ def joint_action_model(transitions: Table, rewards: Table, policies: Sequence[Ta
     remedy = "average over the policy and use Problem.from_chain"
     validation.refuse_huge(f"rewards: a full table for {n_agents} agents", (n_agents, *shape), remedy)
     moves = validation.shaped("transitions", transitions, shape, "(states, each agent's actions, states)")
-    paid = validation.shaped("rewards", rewards, (n_agents, *shape), "(agents, states, each agent's actions, states)")
+    by_agent = validation.shaped(
+        "rewards", rewards, (n_agents, *shape), "(agents, states, each agent's actions, states)"
+    )
     rows = sparse.csr_array(moves.reshape(-1, n_states))
     table = transition_rows("transitions", rows, validation.terminal_mask(terminal, n_states), actions)
-    by_outcome = paid.reshape(n_agents, -1, n_states)[:, rows_of(table.indptr), table.indices].T
+    by_outcome = by_agent.reshape(n_agents, -1, n_states)[:, rows_of(table.indptr), table.indices].T
     strides = np.array([math.prod(actions[agent + 1 :]) for agent in range(n_agents)])
     return Model.from_rows(table, by_outcome, n_actions=np.array(actions), strides=strides)
-
-
-def toy_text_model(env: str | gymnasium.Env, shares: np.ndarray) -> tuple[Model, np.ndarray]:
-    """Return a Gymnasium table, with one added terminal state, as a model for agents that act alone; and its start."""
-    game = _unwrapped(env)
-    table = getattr(game, "P", None)
-    if table is None or getattr(game, "fickle_passenger", False):
-        raise ValueError(f"env: {game} has no complete transition table `P`, as FrozenLake, CliffWalking and Taxi have")
-    n_states, n_actions = len(table), len(table[0])
-    # Outcomes stay apart even where they lead to one state: a fall off the cliff pays less than a step into the wall.
-    outcomes = [
-        (state * n_actions + action, probability, n_states if ends else following, reward)
-        for state in range(n_states)
-        for action in range(n_actions)
-        for probability, following, reward, ends in table[state][action]
-        if probability != 0
-    ]
-    outcomes += [(n_states * n_actions + action, 1, n_states, 0) for action in range(n_actions)]
-    row, probability, following, reward = validation.finite("env.P", outcomes).T.copy()
-    n_rows = (n_states + 1) * n_actions
-    row_starts = np.searchsorted(row, np.arange(n_rows + 1))
-    totals = np.bincount(row.astype(np.int64), probability, n_rows)
-    validation.distributions("env.P", totals.reshape(-1, n_actions, 1))
-    moves = sparse.csr_array((probability, following.astype(np.int64), row_starts), shape=(n_rows, n_states + 1))
-    levels, level = np.unique(reward, return_inverse=True)
-    model = Model.from_rows(moves, np.outer(levels, shares), level, n_actions=n_actions, shared_state=False)
-    start = getattr(game, "initial_state_distrib", np.full(n_states, 1 / n_states))
-    return model, np.append(start, 0.0)
 
 
 def action_tables(
@@ -137,14 +110,6 @@ def action_tables(
         array = validation.shaped(place, arranged(place, table, states, actions), shape, "(states, actions)")
         checked.append(validation.distributions(place, array))
     return checked
-
-
-def with_end_state(features: Table, n_states: int) -> Table:
-    """Give features for `n_states` a row of zeros for one more, and keep the type that tells their precision."""
-    array = validation.finite("features", features)
-    if array.ndim != 2 or len(array) != n_states:
-        return features
-    return np.pad(array, ((0, 1), (0, 0))).astype(np.float32 if validation.is_single(features) else np.float64)
 
 
 def transition_rows(
@@ -196,45 +161,28 @@ def _matrix(name: str, table: Table) -> sparse.csr_array:
 def _state_rewards(rewards: Table, n_states: int, states: Labels, agents: Labels) -> np.ndarray:
     if isinstance(rewards, list | tuple):
         rewards = [arranged("rewards", row, states) for row in rewards]
-    paid = validation.finite("rewards", arranged("rewards", rewards, agents, states))
-    if paid.shape[1:] != (n_states,):
+    by_agent = validation.finite("rewards", arranged("rewards", rewards, agents, states))
+    if by_agent.shape[1:] != (n_states,):
         raise ValueError(
-            f"rewards: expected shape (agents, {n_states}) or (agents, {n_states}, {n_states}), got {paid.shape}"
+            f"rewards: expected shape (agents, {n_states}) or (agents, {n_states}, {n_states}), got {by_agent.shape}"
         )
-    return paid
+    return by_agent
 
 
 def _transition_rewards(rewards: Table, pairs: np.ndarray, n_states: int, states: Labels) -> np.ndarray:
     """Return each agent's reward for the transitions numbered `state * n_states + next_state`."""
-    by_agent = each_agents("rewards", rewards, 2)
-    validation.refuse_huge("rewards", (len(by_agent), len(pairs)))
-    paid = []
-    for name, given in by_agent.items():
+    tables = each_agents("rewards", rewards, 2)
+    validation.refuse_huge("rewards", (len(tables), len(pairs)))
+    by_agent = []
+    for name, given in tables.items():
         table = _matrix(name, arranged(name, given, states, states))
         if table.shape != (n_states, n_states):
             raise ValueError(f"{name}: expected shape (states, states) = {(n_states, n_states)}, got {table.shape}")
         validation.finite(name, table.data)
-        paid.append(table[np.divmod(pairs, n_states)])
-    return np.array(paid)
+        by_agent.append(table[np.divmod(pairs, n_states)])
+    return np.array(by_agent)
 
 
 def _check_one_each(n_tables: int, n_agents: int) -> None:
     if n_tables not in (1, n_agents):
         raise ValueError(f"transitions: it has tables for {n_tables} agents, but rewards has {n_agents}")
-
-
-def _unwrapped(env: str | gymnasium.Env) -> gymnasium.Env:
-    if not isinstance(env, str | gymnasium.Env):
-        raise ValueError(f"env: expected a Gymnasium environment or its id, got {env!r}")
-    try:
-        game = gymnasium.make(env) if isinstance(env, str) else env
-    except gymnasium.error.Error as error:
-        raise ValueError(f"env: {error}") from error
-    while isinstance(game, gymnasium.Wrapper):
-        if type(game).__module__ not in ("gymnasium.wrappers.common", "gymnasium.wrappers.rendering"):
-            raise ValueError(
-                f"env: its table `P` knows nothing of the wrapper {type(game).__name__}; pass env.unwrapped to do "
-                "without it, or build the changed table with Problem.from_chain"
-            )
-        game = game.env
-    return game

@@ -18,7 +18,7 @@ CACHED_CELLS = 2**17
 index = np.uintp
 
 
-class Lottery(NamedTuple):
+class Categorical(NamedTuple):
     """Rows of probabilities, from which `draw` takes an entry in constant time.
 
     Each row cuts [0, 1) into equal cells, and `guide` holds the entry in whose interval each cell begins.
@@ -29,7 +29,7 @@ class Lottery(NamedTuple):
     n_cells: int
 
     @classmethod
-    def of_sparse(cls, cumulative: np.ndarray, row: np.ndarray) -> "Lottery":
+    def of_sparse(cls, cumulative: np.ndarray, row: np.ndarray) -> "Categorical":
         """Take each entry's running total and row."""
         n_rows = int(row[-1]) + 1
         width = len(row) / n_rows
@@ -38,7 +38,7 @@ class Lottery(NamedTuple):
         return cls(cumulative, np.cumsum(np.bincount(first_cell_after), dtype=np.uint32), n_cells)
 
     @classmethod
-    def of_dense(cls, probabilities: np.ndarray) -> "Lottery":
+    def of_dense(cls, probabilities: np.ndarray) -> "Categorical":
         """Take distributions along the last axis."""
         row = np.arange(probabilities.size) // probabilities.shape[-1]
         return cls.of_sparse(running_totals(probabilities).ravel(), row)
@@ -47,8 +47,8 @@ class Lottery(NamedTuple):
 class Dynamics(NamedTuple):
     """A problem's model, in the flat form that the loops read."""
 
-    outcomes: Lottery  # a row for each chain, state and summary
-    starts: Lottery  # a row for each walker, or one for all
+    outcomes: Categorical  # a row for each chain, state and summary
+    starts: Categorical  # a row for each walker, or one for all
     next_state: np.ndarray
     reward_row: np.ndarray
     rewards: np.ndarray
@@ -65,8 +65,8 @@ class Dynamics(NamedTuple):
         model = problem.model
         action_rewards = np.zeros((0, 0, 0)) if model.action_rewards is None else model.action_rewards
         return cls(
-            outcomes=Lottery.of_sparse(model.cumulative, model.row),
-            starts=Lottery.of_dense(start),
+            outcomes=Categorical.of_sparse(model.cumulative, model.row),
+            starts=Categorical.of_dense(start),
             next_state=model.next_state,
             reward_row=model.reward_row,
             rewards=model.rewards,
@@ -82,7 +82,7 @@ class Dynamics(NamedTuple):
 class Behavior(NamedTuple):
     """The policy that the sampler follows, as flat tables over `(agents or 1, states or 1, actions)`."""
 
-    actions: Lottery
+    actions: Categorical
     ratios: np.ndarray
     agent_stride: int
     state_stride: int
@@ -93,7 +93,7 @@ class Behavior(NamedTuple):
         """Take the problem's behaviour."""
         n_tables, n_states, n_actions = shape = problem.ratios.shape
         return cls(
-            actions=Lottery.of_dense(np.broadcast_to(problem.behavior, shape)),
+            actions=Categorical.of_dense(np.broadcast_to(problem.behavior, shape)),
             ratios=problem.ratios.ravel(),
             agent_stride=n_states * (n_tables > 1),
             state_stride=int(n_states > 1),
@@ -119,16 +119,16 @@ def running_totals(probabilities: np.ndarray) -> np.ndarray:
     return totals / totals[..., -1:]
 
 
-def draw(lottery: Lottery, row: int, uniform: float) -> int:
+def draw(categorical: Categorical, row: int, uniform: float) -> int:
     """Return the entry of this row whose interval holds `uniform`."""
-    cell = index(row * lottery.n_cells + int(uniform * lottery.n_cells))
-    entry = np.int64(lottery.guide[cell])
-    entry += lottery.cumulative[index(entry)] <= uniform  # one boundary in a cell is common, so it takes no branch
-    if lottery.cumulative[index(entry)] <= uniform:
-        last = np.int64(lottery.guide[cell + index(1)])
+    cell = index(row * categorical.n_cells + int(uniform * categorical.n_cells))
+    entry = np.int64(categorical.guide[cell])
+    entry += categorical.cumulative[index(entry)] <= uniform  # one boundary in a cell is common, so it takes no branch
+    if categorical.cumulative[index(entry)] <= uniform:
+        last = np.int64(categorical.guide[cell + index(1)])
         while entry < last:
             middle = (entry + last) >> 1
-            entry, last = (middle + 1, last) if lottery.cumulative[middle] <= uniform else (entry, middle)
+            entry, last = (middle + 1, last) if categorical.cumulative[middle] <= uniform else (entry, middle)
     return entry
 
 
@@ -145,16 +145,16 @@ def transition(dynamics: Dynamics, walker: int, state: int, summary: int, unifor
     return dynamics.next_state[outcome], dynamics.reward_row[outcome]
 
 
-def pay(dynamics: Dynamics, state: int, actions: np.ndarray, reward_row: int, rewards: np.ndarray) -> None:
+def fill_rewards(dynamics: Dynamics, state: int, actions: np.ndarray, reward_row: int, rewards: np.ndarray) -> None:
     """Fill in `rewards` `(agents,)` for a transition of a shared state."""
-    paid = dynamics.rewards[index(reward_row)]
+    by_outcome = dynamics.rewards[index(reward_row)]
     if len(dynamics.action_rewards):
         by_action = dynamics.action_rewards[index(min(state, len(dynamics.action_rewards) - 1))]
         for agent in range(len(rewards)):
-            rewards[agent] = paid[agent] + by_action[agent, index(actions[agent])]
+            rewards[agent] = by_outcome[agent] + by_action[agent, index(actions[agent])]
     else:
         for agent in range(len(rewards)):
-            rewards[agent] = paid[agent]
+            rewards[agent] = by_outcome[agent]
 
 
 def walk(
@@ -203,7 +203,7 @@ def walk(
                         ratios[step, walker] = behavior.ratios[index(chosen)]
             following, reward_row = transition(dynamics, walker, state, summary, uniforms[step, walker, OUTCOME])
             if rewards is not None and choices is not None:
-                pay(dynamics, state, choices[step], reward_row, rewards[step])
+                fill_rewards(dynamics, state, choices[step], reward_row, rewards[step])
             states[step, walker], next_states[step, walker] = state, following
             if reward_rows is not None:
                 reward_rows[step, walker] = reward_row
@@ -258,7 +258,7 @@ def play(
             for agent in range(n_agents):
                 summary += actions[copy, agent] * dynamics.strides[agent]
             following, reward_row = transition(dynamics, 0, state, summary, copies.uniforms[copy, cursor, 0, OUTCOME])
-            pay(dynamics, state, actions[copy], reward_row, rewards[copy])
+            fill_rewards(dynamics, state, actions[copy], reward_row, rewards[copy])
             copies.states[copy, 0], terminated = following, dynamics.terminal[index(following)]
         else:
             for agent in range(n_agents):
@@ -278,4 +278,4 @@ def play(
     return True
 
 
-HELPERS = (draw, starting_state, transition, pay, restart)
+HELPERS = (draw, starting_state, transition, fill_rewards, restart)

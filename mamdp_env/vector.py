@@ -10,14 +10,14 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, DTypeLike
 
 from mamdp_env import validation
-from mamdp_env.mail import checked_messages
+from mamdp_env.message_queue import checked_messages
 from mamdp_env.problem import Problem
-from mamdp_env.simulation import RENDER_FPS, RENDER_MODES, Face, Reward, Simulation
+from mamdp_env.simulation import RENDER_FPS, RENDER_MODES, Reward, Simulation, SimulationView
 
 Info = dict[str, np.ndarray]
 
 
-class VectorMDP(Face, VectorEnv):
+class VectorMDP(SimulationView, VectorEnv):
     """Copies of `parallel_env` on arrays. Copy `k` plays what a parallel environment with its seed would.
 
     Observations are `(envs, agents, size)`, actions and rewards `(envs, agents)`, and the flags `(envs,)`. As usual in
@@ -110,8 +110,8 @@ class VectorMDP(Face, VectorEnv):
 
     def publish(self, messages: ArrayLike) -> None:
         """Set the vectors `(envs, agents, message_size)` that the agents send, from the next step on."""
-        mail = self._simulation.mail
-        mail.outbox = checked_messages("messages", messages, mail.outbox.shape, "(envs, agents, message_size)")
+        queue = self._simulation.queue
+        queue.outbox = checked_messages("messages", messages, queue.outbox.shape, "(envs, agents, message_size)")
 
     @property
     def states(self) -> np.ndarray:

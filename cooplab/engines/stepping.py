@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from cooplab.tasks import Snapshot
-from cooplab.tasks.task import Sampler
+from cooplab.tasks.task import SampleSource
 from learners.rules.feeds import sample_feeds
 from learners.rules.stepper import Stepper
 
@@ -12,7 +12,7 @@ Progress = Callable[[int], None]
 
 
 def step_rule(
-    stepper: Stepper, sampler: Sampler, checkpoints: Sequence[int], record: Sequence[str], progress: Progress
+    stepper: Stepper, sampler: SampleSource, checkpoints: Sequence[int], record: Sequence[str], progress: Progress
 ) -> Iterator[Snapshot]:
     """Step a rule over all the stepper's seeds at once, and yield it at each checkpoint."""
     rule = stepper.rule

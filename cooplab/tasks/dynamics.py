@@ -1,26 +1,19 @@
-"""What the ODE that a learner declares says about its run: the curve that it follows, and whether it could finish."""
+"""The ODE that a learner declares, on a given problem, and the curve that its run should follow."""
 
-import functools
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
-from scipy.sparse import csgraph, linalg
 
-from cooplab.tasks.result import Result
-from learners import ODE
+from learners import LimitingODE
 from learners.rules import Variables
 from learners.rules.rule import Rule
 from mamdp_env import Network, Problem, oracle
-from mamdp_env.oracle.odes import COUPLINGS, coupled_poles
-from mamdp_env.oracle.projection import Projection
 
 NETWORKED_ODES = {"v1": oracle.v1_ode, "v2": oracle.v2_ode}
-DENSE_AGENTS = 300  # up to here, λ₂ is found exactly
 
 
-def declared_ode(rule: Rule) -> ODE | None:
+def declared_ode(rule: Rule) -> LimitingODE | None:
     """Return the learner's ODE. A subclass inherits it, unless it has an update of its own."""
     nearest = next(kind for kind in type(rule.learner).__mro__ if {"ode", "update"} & vars(kind).keys())
     return rule.learner.ode if "ode" in vars(nearest) else None
@@ -37,137 +30,35 @@ def ode_estimates(problem: Problem, rule: Rule, checkpoints: Sequence[int], work
     coupled = n_agents if problem.unlike_chains else 1  # agents in one linear system
     if n_agents // coupled * len(checkpoints) * (1e6 + 1e3 * (coupled * problem.n_features) ** 3) > work:
         return None
-    gain = _gain(problem, declared)
+    gain = feature_gain(problem, declared)
     try:
         if rule.learner.centralized:
             ode = oracle.centralized_ode(problem)
         else:
-            ode = _ode(problem, declared, problem.network, declared.coupling)
+            ode = scaled_ode(problem, declared, problem.network, declared.coupling)
     except ValueError:  # the network has faults, or is too large
         return None
-    path = ode.solve(_ode_times(rule, checkpoints), start={name: x / gain for name, x in rule.initial.items()})
+    path = ode.solve(ode_times(rule, checkpoints), start={name: x / gain for name, x in rule.initial.items()})
     return rule.learner.estimate(Variables(rule.names, lambda name: gain * path[name]))
 
 
-def convergence_notes(problem: Problem, projection: Projection, rule: Rule, result: Result) -> list[str]:
-    """Say why a run that did not diverge may still be far from its target."""
-    notes: list[str] = []
-    if declared := declared_ode(rule):
-        notes += _small_box(problem, declared)
-        notes += _too_short(problem, projection, rule, declared, result.checkpoints[-1])
-    return notes or list(_little_progress(rule, result, problem.error_scale))
-
-
-def td_poles(projection: Projection) -> np.ndarray:
-    """Return the eigenvalues of the agents' mean A, but for the zeros that dependent features add."""
-    # A is whiten @ drift @ whiten.T, and a product's eigenvalues do not depend on its order.
-    return np.linalg.eigvals(projection.whiten.T @ projection.whiten @ projection.drift)
-
-
-def _gain(problem: Problem, declared: ODE) -> float:
+def feature_gain(problem: Problem, declared: LimitingODE) -> float:
     """Return the factor by which the rule scales the features. Its variables are the ODE's times that."""
     return declared.gain(problem.feature_norm or 1.0)
 
 
-def _ode(problem: Problem, declared: ODE, network: Network, coupling: float) -> oracle.ODE:
-    gain = _gain(problem, declared)
+def scaled_ode(problem: Problem, declared: LimitingODE, network: Network, coupling: float) -> oracle.ODE:
+    gain = feature_gain(problem, declared)
     if gain != 1 or network is not problem.network:
         definition = problem.definition()
         problem = Problem(**definition | {"features": gain * np.asarray(definition["features"]), "network": network})
     return NETWORKED_ODES[declared.name](problem, coupling)
 
 
-def _ode_times(rule: Rule, checkpoints: Sequence[int]) -> np.ndarray:
+def ode_times(rule: Rule, checkpoints: Sequence[int]) -> np.ndarray:
     """Return the sum of the step sizes up to each checkpoint, from at most a thousand of them."""
     last = checkpoints[-1]
     steps = np.unique(np.geomspace(1, last + 1, 1000).round().astype(int)) - 1
     alphas = rule.step_sizes(np.minimum(steps, last - 1))
     sums = cumulative_trapezoid(alphas, steps, initial=0) + (alphas[0] - alphas) / 2
     return np.interp(checkpoints, steps, sums)
-
-
-def _small_box(problem: Problem, declared: ODE) -> Iterator[str]:
-    if np.isinf(declared.bound).all():
-        return
-    equilibrium = _equilibrium(problem, declared)
-    if equilibrium is None:
-        yield "Whether its box holds the equilibrium was not checked; a box that is too small gives a wrong limit."
-        return
-    *primals, dual = (_gain(problem, declared) * equilibrium[name] for name in declared.boxed)
-    bound = np.reshape(declared.bound, (-1, 1))
-    # All agents' dual variables may shift by one vector, so they fit if some shift suits every box.
-    dual_fits = ((-bound - dual).max(axis=0) <= (bound - dual).min(axis=0)).all()
-    if not dual_fits or any((np.abs(x) > bound).any() for x in primals):
-        needed = 1.05 * np.abs([*primals, dual]).max()
-        yield f"Its box cuts off the equilibrium, so it settles on a wrong value. Use bound={needed:.3g} or more."
-
-
-def _equilibrium(problem: Problem, declared: ODE) -> dict[str, np.ndarray] | None:
-    """Return where the ODE comes to rest if faults only weaken the coupling, or None if that is out of reach."""
-    network = problem.network
-    if callable(declared.coupling) or network.n_turns > 1:
-        return None
-    steady = Network(network.graph if network.is_server else network.incoming)
-    try:
-        return _ode(problem, declared, steady, declared.coupling * _delivery_rate(network)).equilibrium()
-    except ValueError:  # the team is too large
-        return None
-
-
-def _too_short(problem: Problem, projection: Projection, rule: Rule, declared: ODE, steps: int) -> Iterator[str]:
-    network, gain = problem.network, _gain(problem, declared)
-    poles = gain**2 * td_poles(projection)
-    rate = central_rate = np.min(-poles.real, initial=np.inf)
-    if declared.name in NETWORKED_ODES and network.n_agents > 1 and not problem.unlike_chains:
-        coupling = declared.coupling(steps) if callable(declared.coupling) else declared.coupling
-        connectivity = _connectivity(network) * _delivery_rate(network)
-        # The slowest modes are the agents' mean and that of λ₂.
-        couplings = np.array([COUPLINGS[declared.name](eigenvalue) for eigenvalue in (0, coupling * connectivity)])
-        rate = np.min(-coupled_poles(couplings, poles).real, initial=np.inf)
-    time_constants = rate * _ode_times(rule, [steps])[0]
-    if not 0 <= time_constants < 1:
-        return
-    first_step, longest = rule.step_sizes(np.arange(1))[0], gain * problem.feature_norm
-    mixing_is_slowest = rate < central_rate / 2
-    if mixing_is_slowest and longest > 2:
-        cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"
-    elif mixing_is_slowest and rate < 0.1:
-        cause = f"The network is the bottleneck (λ₂ is about {connectivity:.2g}): add links, or try ConsensusLSTD"
-    elif first_step * longest**2 > 0.02:
-        cause = "Take more steps, or try ConsensusLSTD, which a high discount and rare states slow down far less"
-    elif rule.learner.step_size is not None:
-        cause = "The step size is small: raise it, or leave it at its default"
-    else:
-        cause = f"Agents with up to {network.degrees.max()} neighbours force a small step: use a sparser graph"
-    measure = f"it lasted {time_constants:.2g} time constants of its slowest mode"
-    yield f"The run was too short to converge: {measure}. {cause}."
-
-
-def _little_progress(rule: Rule, result: Result, scale: float) -> Iterator[str]:
-    first, last = result.error[:, [0, -1]].mean(axis=0)
-    if last > first / 2 > 1e-12 * scale and not rule.learner.target.own_reward:
-        disagreement, error = (result.metrics[name][:, -1].mean() for name in ("consensus_error", "parameter_error"))
-        if disagreement > error / 2:
-            cause = "The agents still disagree: let the step size fall further, add links, or try ConsensusLSTD"
-        else:
-            cause = "Check the step size, and that the rule aims at its declared target"
-        yield f"Its error went from {first:.3g} to {last:.3g}, so the run may be too short. {cause}."
-
-
-def _delivery_rate(network: Network) -> float:
-    return (1 - network.link_failure) * (1 - network.message_loss) / network.period
-
-
-@functools.lru_cache(maxsize=1)
-def _connectivity(network: Network) -> float:
-    """Return λ₂ of the Laplacian; on a large graph a bound from above, so that a run is never called short wrongly."""
-    if network.is_server:
-        return 1.0
-    first, *others = (network.matrix("laplacian", turn) for turn in range(network.n_turns))
-    laplacian = sum(others, first) / network.n_turns
-    if network.n_agents <= DENSE_AGENTS:
-        return float(np.linalg.eigvalsh(laplacian.toarray())[1])
-    hops = csgraph.dijkstra(network.incoming, indices=int(network.degrees.argmin()), unweighted=True)
-    with warnings.catch_warnings(action="ignore"):  # it need not converge
-        values, _ = linalg.lobpcg(laplacian, hops[:, None], Y=np.ones((len(hops), 1)), largest=False, maxiter=20)
-    return float(values[0])

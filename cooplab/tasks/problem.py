@@ -8,10 +8,11 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 import mamdp_env
-from cooplab.tasks import dynamics
 from cooplab.tasks.actions import ActionAudit
 from cooplab.tasks.assumptions import broken_assumptions
 from cooplab.tasks.control import ControlTask
+from cooplab.tasks.convergence import convergence_notes, td_poles
+from cooplab.tasks.dynamics import ode_estimates
 from cooplab.tasks.evaluation import EvaluationTask, declared_target
 from cooplab.tasks.result import Result
 from cooplab.tasks.scores import TrueValues, ValueErrors
@@ -116,7 +117,7 @@ class ProblemTask(EvaluationTask):
 
     def reference_curves(self, learner: Learner, checkpoints: Sequence[int], work: float) -> Arrays:
         rule = self.rule(learner)
-        estimates = dynamics.ode_estimates(self.problem, rule, checkpoints, work) if rule else None
+        estimates = ode_estimates(self.problem, rule, checkpoints, work) if rule else None
         return {} if estimates is None else {"ode_error": self.errors(learner).score(estimates)["value_error"]}
 
     def diagnose(self, learner: Learner, result: Result) -> Iterator[str]:
@@ -127,8 +128,8 @@ class ProblemTask(EvaluationTask):
             yield 'It reads sample.first, which all independent samples set. For traces, use sampling="markov".'
         trace_decay = declared_target(learner).trace_decay
         projection = Projection.of(self.problem, trace_decay) if trace_decay else self.projection
-        unstable = self.problem.off_policy and bool((dynamics.td_poles(projection).real > 0).any())
+        unstable = self.problem.off_policy and bool((td_poles(projection).real > 0).any())
         broken = [*super().diagnose(learner, result), *broken_assumptions(self.problem, rule, unstable)]
         yield from broken
         if not (broken or result.diverged.any()):
-            yield from dynamics.convergence_notes(self.problem, projection, rule, result)
+            yield from convergence_notes(self.problem, projection, rule, result)

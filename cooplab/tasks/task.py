@@ -60,7 +60,7 @@ class Scorer(NamedTuple):
     scale: float | np.ndarray = math.inf
 
 
-class Sampler(Protocol):
+class SampleSource(Protocol):
     """Transitions in bulk, for the engines that bypass the environment."""
 
     @property
@@ -154,7 +154,7 @@ class Task(Protocol):
         """Return the learner as a rule that engines can run on a `sampler`, or None for the standard loop."""
         return None
 
-    def sampler(self, seeds: Sequence[int]) -> Sampler:
+    def sampler(self, seeds: Sequence[int]) -> SampleSource:
         """Return the transitions that the environment would give in these seeds. Only rules need it."""
         raise TypeError(f"{type(self).__name__} returns rules, so it needs a method sampler(self, seeds)")
 

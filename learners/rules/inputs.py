@@ -98,6 +98,12 @@ def sample_inputs(shared_state: bool) -> list[Input]:
 class Variables:
     """One agent's variables, by name or by position, as in a named tuple. Each is read when it is first used.
 
+    Parameters
+    ----------
+    names : tuple of str
+    read : callable
+        From a name to that variable's value.
+
     Examples
     --------
     >>> own = Variables(("theta", "w"), {"theta": np.ones(2), "w": np.zeros(2)}.__getitem__)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from learners.rules import analysis
+from learners.rules import properties
 from learners.rules.agent import AgentRule
 from learners.rules.inputs import MIXINGS, PEERS, Input
 from learners.rules.schedules import PerAgent, Schedule, is_closed_form, values_of
@@ -90,7 +90,7 @@ class Rule(AgentRule):
     @property
     def local_statistics(self) -> set[str]:
         """The variables that keep features and rewards apart, which is sound only if agents share a trajectory."""
-        found = analysis.find_separated(self.update, self.names) if self.update else set()
+        found = properties.find_separated(self.update, self.names) if self.update else set()
         return found - set(self.traces)
 
     def reads(self, name: str) -> bool:
@@ -168,8 +168,8 @@ class Rule(AgentRule):
     @cached_property
     def _bits(self) -> list[int]:
         if self.update is None:
-            return [analysis.FLOAT_BITS * value.size for value in self.initial.values()]
-        return analysis.output_bits(self.update, self.n_features)
+            return [properties.FLOAT_BITS * value.size for value in self.initial.values()]
+        return properties.output_bits(self.update, self.n_features)
 
     def _sent(self, steps: int, costs: Sequence[int]) -> float:
         message = sum(cost for name, cost in zip(self.names, costs, strict=True) if name in self.shared)
@@ -180,7 +180,7 @@ class Rule(AgentRule):
         self.update, self.obstacle = trace(self.call_update, self.n_features)
         if self.update is None:
             return
-        self.traces = tuple(filter(analysis.find_traces(self.update).__contains__, self.names))
+        self.traces = tuple(filter(properties.find_traces(self.update).__contains__, self.names))
         if self.traces and self.learner.centralized:  # each trajectory keeps its own
             self.update, self.obstacle = trace(self.call_update, self.n_features)
         for wanted in self.update.inputs(*PEERS) if self.update else ():

@@ -17,7 +17,7 @@ from learners.rules import (
 )
 from learners.rules.operations import require_bits
 from learners.td.learner import TDLearner
-from learners.td.ode import ODE
+from learners.td.ode import LimitingODE
 from learners.td.steps import averaging_step
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
@@ -51,7 +51,7 @@ class CompressedTD(TDLearner):
     """
 
     variables = ("theta", "message", "public", "pull")
-    ode = ODE("centralized")
+    ode = LimitingODE("centralized")
 
     bits: int = 4
     keep: int | None = None

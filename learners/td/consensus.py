@@ -6,7 +6,7 @@ import numpy as np
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
 from learners.td.learner import Target, TDLearner
-from learners.td.ode import ODE
+from learners.td.ode import LimitingODE
 from learners.td.steps import averaging_step
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
@@ -49,8 +49,8 @@ class ConsensusTD(TDLearner):
         return Target(trace_decay=self.trace_decay)
 
     @property
-    def ode(self) -> ODE | None:
-        return None if self.trace_decay else ODE("centralized")
+    def ode(self) -> LimitingODE | None:
+        return None if self.trace_decay else LimitingODE("centralized")
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> Value | tuple[Value, ...]:
         trace = sample.phi + np.where(sample.first, 0.0, own.trace) if self.trace_decay else sample.phi

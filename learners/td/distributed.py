@@ -9,7 +9,7 @@ import numpy as np
 
 from learners.rules import Peers, PerAgent, RobbinsMonro, Sample, Schedule, Value, Variables, td_error
 from learners.td.learner import TDLearner, feature_energy
-from learners.td.ode import ODE
+from learners.td.ode import LimitingODE
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
@@ -83,8 +83,8 @@ class DistributedTDv1(DistributedTD):
     tolerates = (*DistributedTD.tolerates, "unlike_chains")
 
     @property
-    def ode(self) -> ODE:
-        return ODE("v1", self.coupling, ("theta", "w"), self.bound, self.feature_norms)
+    def ode(self) -> LimitingODE:
+        return LimitingODE("v1", self.coupling, ("theta", "w"), self.bound, self.feature_norms)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         laplacian, pull = peers.laplacian, alpha * self.coupling
@@ -113,8 +113,8 @@ class DistributedTDv2(DistributedTD):
     variables = ("theta", "w", "v")
 
     @property
-    def ode(self) -> ODE:
-        return ODE("v2", self.coupling, ("v",), self.bound, self.feature_norms)
+    def ode(self) -> LimitingODE:
+        return LimitingODE("v2", self.coupling, ("v",), self.bound, self.feature_norms)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         laplacian, pull = peers.laplacian, alpha * self.coupling

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from numpy.typing import ArrayLike
 
 from learners.rules import Peers, RobbinsMonro, Sample, Schedule, Value, Variables
-from learners.rules.analysis import is_scale_free
+from learners.rules.properties import is_scale_free
 from learners.rules.rule import Rule
 from learners.settings import refuse_shadowed
-from learners.td.ode import ODE
+from learners.td.ode import LimitingODE
 from learners.td.team import TDTeam
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
@@ -114,8 +114,8 @@ class TDLearner:
         return Target()
 
     @property
-    def ode(self) -> ODE | None:
-        """The `ODE` that the rule's mean follows, for the exact curve beside its results, or None."""
+    def ode(self) -> LimitingODE | None:
+        """The `LimitingODE` that the rule's mean follows, for the exact curve beside its results, or None."""
         return None
 
     def default_step(self, briefing: Briefing) -> RobbinsMonro:

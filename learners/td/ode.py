@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from learners.rules import Schedule
 
 
-class ODE(NamedTuple):
+class LimitingODE(NamedTuple):
     """The ODE of which a rule is the Euler step. From it a run tells whether it was too short, or its box too small.
 
     Attributes
@@ -27,7 +27,7 @@ class ODE(NamedTuple):
     --------
     >>> import learners
     >>> learners.DistributedTDv2(step_size=0.1, bound=50).ode
-    ODE(name='v2', coupling=1.0, boxed=('v',), bound=50, feature_norms=(0.0, inf))
+    LimitingODE(name='v2', coupling=1.0, boxed=('v',), bound=50, feature_norms=(0.0, inf))
     """
 
     name: Literal["centralized", "v1", "v2"]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, dot, td_error
 from learners.td.learner import TDLearner, feature_energy
-from learners.td.ode import ODE
+from learners.td.ode import LimitingODE
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
@@ -31,7 +31,7 @@ class PushSumTD(TDLearner):
     """
 
     variables = ("mass", "weight")
-    ode = ODE("centralized")
+    ode = LimitingODE("centralized")
     tolerates = (*FAULTS, "directed", "switching", "delay", "own_trajectories", "unlike_chains")
 
     def initial(self, n_features: int) -> Mapping[str, ArrayLike]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
 from learners.td.learner import Target, TDLearner, feature_energy
-from learners.td.ode import ODE
+from learners.td.ode import LimitingODE
 from mamdp_env.briefing import Briefing
 
 
@@ -40,7 +40,7 @@ class CentralizedTD(PlainTD):
     """
 
     centralized = True
-    ode = ODE("centralized")
+    ode = LimitingODE("centralized")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
 from learners.td.learner import TDLearner
-from learners.td.ode import ODE
+from learners.td.ode import LimitingODE
 from learners.td.steps import averaging_step, step_margin
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
@@ -38,7 +38,7 @@ class ScaffoldTD(TDLearner):
     """
 
     variables = ("theta", "control")
-    ode = ODE("centralized")
+    ode = LimitingODE("centralized")
     tolerates = ("link_failure", "period", "switching", "own_trajectories", "unlike_chains", "client_drift")
 
     period: float | None = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables, td_error
 from learners.td.learner import TDLearner, feature_energy
-from learners.td.ode import ODE
+from learners.td.ode import LimitingODE
 from learners.td.steps import step_margin
 from mamdp_env.briefing import Briefing
 
@@ -28,7 +28,7 @@ class TrackingTD(TDLearner):
     """
 
     variables = ("theta", "tracker", "previous")
-    ode = ODE("centralized")
+    ode = LimitingODE("centralized")
     tolerates = ("link_failure", "period", "switching", "own_trajectories", "unlike_chains")
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:

@@ -49,8 +49,8 @@ class TrimmedTD(TDLearner):
 
     def configure(self, briefing: Briefing) -> Self:
         network = briefing.network
-        heard = network.incoming[network.honest] @ (1 * ~network.honest)
-        attackers = len(network.byzantine) if network.is_server else int(heard.max())
+        attacking_neighbors = network.incoming[network.honest] @ (1 * ~network.honest)
+        attackers = len(network.byzantine) if network.is_server else int(attacking_neighbors.max())
         trim = max(1, attackers) if self.trim is None else self.trim
         return dataclasses.replace(self, trim=trim, _attackers=attackers)
 

@@ -31,6 +31,15 @@ COUPLINGS: dict[str, Callable[[float], ArrayLike]] = {
 class ODE:
     """A linear ODE over each agent's `variables`, of which the first is θ. `v1_ode` and its siblings build one.
 
+    Parameters
+    ----------
+    problem : Problem
+    variables : tuple of str
+    couplings : callable
+        From an eigenvalue of the Laplacian to the matrix `(variables, variables)` that mixes them in that mode.
+    coupling : float or None
+        Multiplies the Laplacian. With None there is no network, and every agent has the mean system.
+
     Examples
     --------
     >>> from mamdp_env import problems
@@ -160,6 +169,10 @@ class ODE:
 
 def centralized_ode(problem: Process) -> ODE:
     """Return equation (7): θ′ = mean(A)θ + mean(b), over the honest agents.
+
+    Parameters
+    ----------
+    problem : Problem
 
     Examples
     --------

@@ -66,9 +66,9 @@ def _iterate(problem: Process, model: Model, rewards: np.ndarray) -> np.ndarray:
         if problem.discount == 1 and not markov.reachable(chain.T, problem.terminal).all():
             raise ValueError("discount: at 1 there is no best value, since the team may never end an episode; lower it")
         # The value of the rewards' sizes bounds the rounding error of each state's value, and of no other state's.
-        paid = np.column_stack([np.vecdot(policy, rewards), np.vecdot(policy, np.abs(rewards))])
+        expected = np.column_stack([np.vecdot(policy, rewards), np.vecdot(policy, np.abs(rewards))])
         totals = np.zeros((n_states, 2))
-        totals[running] = markov.Passage(chain, running, problem.discount).total(paid[running])
+        totals[running] = markov.AbsorbingChain(chain, running, problem.discount).total(expected[running])
         values, sizes = totals.T
         returns = rewards + problem.discount * (moves @ values).reshape(shape)
         rounding = TIE * (np.abs(rewards) + (moves @ sizes).reshape(shape) + sizes[:, None])

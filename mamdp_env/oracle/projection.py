@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from mamdp_env.markov import Passage
+from mamdp_env.markov import AbsorbingChain
 from mamdp_env.process import Process
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -63,8 +63,8 @@ class Projection(NamedTuple):
         for chain in problem.chains:
             traces, visited = chain.visit_frequencies[:, None] * phi, chain.visit_frequencies > 0
             if trace_decay:
-                passage = Passage(chain.transitions, visited, trace_decay * problem.discount)
-                traces[visited] = passage.visits(traces[visited])
+                absorbing = AbsorbingChain(chain.transitions, visited, trace_decay * problem.discount)
+                traces[visited] = absorbing.visits(traces[visited])
             # A terminal state has no weight, so its features here are zeros, as its value is.
             drifts.append(traces.T @ (problem.discount * (chain.transitions @ phi) - phi))
             forcings.append(chain.rewards @ traces)

@@ -6,7 +6,7 @@ from scipy import linalg
 
 from mamdp_env import validation
 from mamdp_env.chains import Chain
-from mamdp_env.markov import Passage
+from mamdp_env.markov import AbsorbingChain
 from mamdp_env.oracle.projection import Coordinates, Projection
 from mamdp_env.process import Process
 
@@ -153,5 +153,5 @@ def _values(chain: Chain, rewards: np.ndarray, discount: float) -> np.ndarray:
     undefined = chain.endless if discount == 1 else np.zeros(len(rewards), bool)
     running = ~chain.terminal & ~undefined
     values = np.where(undefined, np.nan, 0.0)
-    values[running] = Passage(chain.transitions, running, discount).total(rewards[running])
+    values[running] = AbsorbingChain(chain.transitions, running, discount).total(rewards[running])
     return values

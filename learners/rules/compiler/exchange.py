@@ -11,7 +11,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from learners.rules.compiler.lanes import Operand
-from learners.rules.compiler.layout import MOST_UNROLLED, Place, Walker
+from learners.rules.compiler.layout import MOST_UNROLLED, Indexer, Place
 from learners.rules.feeds import DELIVERED, FORGED
 from learners.rules.inputs import MIXINGS, Input
 from mamdp_env.network import Network
@@ -98,13 +98,13 @@ def link_tables(network: Network, mixings: Sequence[str]) -> dict[str, np.ndarra
 class Exchange:
     """Writes the code of one step's exchange, for the inputs `wanted` from `peers`."""
 
-    def __init__(self, walker: Walker, wiring: Wiring, wanted: Sequence[Input], locate: Locate) -> None:
-        self.walker = walker
-        self.code = walker.code
+    def __init__(self, indexer: Indexer, wiring: Wiring, wanted: Sequence[Input], locate: Locate) -> None:
+        self.indexer = indexer
+        self.code = indexer.code
         self.wiring = wiring
         self.wanted = wanted
         self.locate = locate
-        self.names = [name for name in walker.ranks if any(each.name == name for each in wanted)]
+        self.names = [name for name in indexer.ranks if any(each.name == name for each in wanted)]
         self.means = sorted(set(map(Mean.of, wanted)))
 
     def send(self, step: Operand, messages: Operand) -> None:
@@ -127,7 +127,7 @@ class Exchange:
         self.position = code.integer("add", self.turn_start, agent)
         if self.wiring.server:
             return
-        if self.wiring.scattered and self.walker.layout.padded <= MOST_UNROLLED:
+        if self.wiring.scattered and self.indexer.layout.padded <= MOST_UNROLLED:
             self._for_each_link(self._fetch_ahead)
         mixings = [mixing for mixing in MIXINGS if any(each.source == mixing for each in self.wanted)]
         self.own_weights = {mixing: self._table(f"{mixing} own", self.position, float) for mixing in mixings}
@@ -155,7 +155,7 @@ class Exchange:
         return self.code.look_up(self.code.at(self.locate(DELIVERED, bool, 0), column))
 
     def _message(self, link: Operand) -> Operand:
-        return self.walker.agent(self.messages, self._table("senders", link))
+        return self.indexer.agent(self.messages, self._table("senders", link))
 
     def _for_each_link(self, visit: Visit, starts: str = "incoming starts") -> None:
         code, degree = self.code, self.wiring.degree
@@ -174,8 +174,8 @@ class Exchange:
     def _fetch_ahead(self, link: Operand) -> None:
         message = self._message(self.code.integer("add", link, AHEAD))
         for name in self.names:
-            for column in range(0, self.walker.layout.padded, FETCHED):
-                self.code.prefetch(self.code.at(message, self.walker.offsets[name] + column))
+            for column in range(0, self.indexer.layout.padded, FETCHED):
+                self.code.prefetch(self.code.at(message, self.indexer.offsets[name] + column))
 
     def _kept(self, share: Operand) -> Operand:
         """Return what is left of an agent's value when it has given up this share for each message that arrives."""
@@ -198,9 +198,9 @@ class Exchange:
         return code.select(back, code.as_number(arrived), code.number(0.0))
 
     def _weighted_sums(self, wanted: Sequence[Input], place: Place) -> list[Operand]:
-        code, walker = self.code, self.walker
+        code, indexer = self.code, self.indexer
         totals = [
-            code.cell(code.apply("multiply", self.own_weights[each.source], walker.read(self.own, each.name, place)))
+            code.cell(code.apply("multiply", self.own_weights[each.source], indexer.read(self.own, each.name, place)))
             for each in wanted
         ]
 
@@ -208,7 +208,7 @@ class Exchange:
             for each, total in zip(wanted, totals, strict=True):
                 # A lost share stays with its sender. Otherwise the receiver takes the weight back for its own value.
                 stand_in = code.argument("zeros", float) if each.source == "pushed" else self.own
-                value = walker.read(code.select(self._arrived(link), self._message(link), stand_in), each.name, place)
+                value = indexer.read(code.select(self._arrived(link), self._message(link), stand_in), each.name, place)
                 if each.source == "laplacian":
                     code.accumulate(total, value, "subtract")
                 else:
@@ -221,7 +221,7 @@ class Exchange:
     def _trimmed_mean(self, wanted: Input, place: Place) -> Operand:
         code = self.code
         total, count = self._trimmed_sum(wanted.name, Mean.of(wanted), place, self._for_each_link)
-        total = code.apply("add", self.walker.read(self.own, wanted.name, place), total)
+        total = code.apply("add", self.indexer.read(self.own, wanted.name, place), total)
         return code.apply("divide", total, code.apply("add", count, code.number(1.0)))
 
     def _trimmed_sum(
@@ -232,14 +232,14 @@ class Exchange:
         Each value passes a sorted list of the largest so far, then one of the smallest, and what drops out of both is
         added. So an extreme value never enters the sum, where it would swamp the others even if subtracted again.
         """
-        code, trim, lanes = self.code, mean.trim, bool(self.walker.ranks[name])
+        code, trim, lanes = self.code, mean.trim, bool(self.indexer.ranks[name])
         zero, infinity, minus_infinity = (code.number(number, lanes) for number in (0.0, math.inf, -math.inf))
         largest = [code.cell(minus_infinity) for _ in range(trim)]
         smallest = [code.cell(infinity) for _ in range(trim)]
         total, count = code.cell(zero), code.cell(code.number(0.0))
 
         def add_link(link: Operand) -> None:
-            value = self.walker.read(self._message(link), name, place)
+            value = self.indexer.read(self._message(link), name, place)
             if trim:
                 value = code.apply("where", code.apply("equal", value, value), value, infinity)
             arrived = self._count(link, mean.acknowledged)
@@ -260,32 +260,32 @@ class Exchange:
         return code.read(total), code.apply("maximum", left, code.number(0.0))
 
     def _forge(self, gain: float) -> None:
-        code, walker = self.code, self.walker
+        code, indexer = self.code, self.indexer
         with code.loop(0, code.argument("n_attackers")) as number:
-            attacker = walker.agent(self.messages, self._table("attackers", number))
-            forged = walker.agent(self.messages, code.integer("add", code.argument("agents"), number))
+            attacker = indexer.agent(self.messages, self._table("attackers", number))
+            forged = indexer.agent(self.messages, code.integer("add", code.argument("agents"), number))
             offsets = self.locate(FORGED, float, number)
             for name in self.names:
-                rank = walker.ranks[name]
-                with walker.entries(rank, Place()) as place:
-                    message = walker.read_value(offsets, rank, place, padded=False)
+                rank = indexer.ranks[name]
+                with indexer.entries(rank, Place()) as place:
+                    message = indexer.read_value(offsets, rank, place, padded=False)
                     if gain:
-                        scaled = code.apply("multiply", code.number(gain), walker.read(attacker, name, place))
+                        scaled = code.apply("multiply", code.number(gain), indexer.read(attacker, name, place))
                         message = code.apply("add", scaled, message)
-                    walker.write(forged, name, place, message)
-                offsets = code.at(offsets, walker.layout.n_features**rank)
+                    indexer.write(forged, name, place, message)
+                offsets = code.at(offsets, indexer.layout.n_features**rank)
 
     def _server_row(self, mean: Mean) -> Operand:
         first = self.code.integer("add", self.code.argument("agents"), self.code.argument("n_attackers"))
-        return self.walker.agent(self.messages, self.code.integer("add", first, self.means.index(mean)))
+        return self.indexer.agent(self.messages, self.code.integer("add", first, self.means.index(mean)))
 
     def _serve(self) -> None:
         code = self.code
         self.averaged = {mean: code.cell(code.number(0.0)) for mean in self.means}  # how many uploads each holds
         for name, mean in sorted({(each.name, Mean.of(each)) for each in self.wanted}):
-            with self.walker.entries(self.walker.ranks[name], Place()) as place:
+            with self.indexer.entries(self.indexer.ranks[name], Place()) as place:
                 total, count = self._trimmed_sum(name, mean, place, self._for_each_upload)
-                self.walker.write(self._server_row(mean), name, place, code.apply("divide", total, count))
+                self.indexer.write(self._server_row(mean), name, place, code.apply("divide", total, count))
                 code.write(self.averaged[mean], count)
 
     def _download(self, wanted: Input, place: Place) -> Operand:
@@ -294,7 +294,7 @@ class Exchange:
         arrived = self._count(self.agent, both_ways=True) if mean.acknowledged else self._count(download)
         uploads = code.apply("multiply", code.read(self.averaged[mean]), arrived)
         source = code.select(code.exceeds(uploads, 0), self._server_row(mean), self.own)
-        value = self.walker.read(source, wanted.name, place)
+        value = self.indexer.read(source, wanted.name, place)
         if wanted.source == "laplacian":
-            return code.apply("subtract", self.walker.read(self.own, wanted.name, place), value)
+            return code.apply("subtract", self.indexer.read(self.own, wanted.name, place), value)
         return value

@@ -14,7 +14,7 @@ import numpy as np
 
 from learners.rules.compiler.exchange import Exchange, Wiring
 from learners.rules.compiler.lanes import Code, Operand
-from learners.rules.compiler.layout import Layout, Place, Walker
+from learners.rules.compiler.layout import Indexer, Layout, Place
 from learners.rules.feeds import COPY, DELIVERED, SEEDED, SUPPLIED
 from learners.rules.inputs import MATRIX, PEERS, SCALAR, VECTOR, Input
 from learners.rules.tape import Node, Tape
@@ -67,9 +67,9 @@ class _Writer:
         self.wiring = wiring
         self.forms = dict(forms)
         self.code = Code(layout.width)
-        self.walker = Walker(self.code, layout)
-        self.traces = traces and Walker(self.code, traces)
-        self.exchange = Exchange(self.walker, wiring, tape.inputs(*PEERS), self.locate)
+        self.indexer = Indexer(self.code, layout)
+        self.traces = traces and Indexer(self.code, traces)
+        self.exchange = Exchange(self.indexer, wiring, tape.inputs(*PEERS), self.locate)
         self.received = {index for index, node in enumerate(tape.nodes) if node.key in self.exchange.wanted}
         self.per_agent: set[int] = set()  # the nodes that differ between agents
         self.reused: set[int] = set()  # the nodes that every agent, or every row of a matrix, needs
@@ -98,7 +98,7 @@ class _Writer:
         return code
 
     def write_step(self, exchanging: bool) -> None:
-        code, walker = self.code, self.walker
+        code, indexer = self.code, self.indexer
         self.exchanging = exchanging
         self.top = Place()
         self.memory: dict[int, tuple[Operand, bool]] = {}  # where a node's value lies, and whether it is padded there
@@ -108,11 +108,11 @@ class _Writer:
             self.exchange.send(self.step, self.slot(-self.wiring.delay))
         self.compute(per_agent=False)
         with code.loop(0, code.argument("agents")) as self.agent:
-            self.own = walker.agent(old, self.agent)
+            self.own = indexer.agent(old, self.agent)
             if exchanging:
                 self.exchange.listen(self.agent, self.own)
             self.compute(per_agent=True)
-            self.store_outputs(walker.agent(new, self.agent))
+            self.store_outputs(indexer.agent(new, self.agent))
 
     def slot(self, later: int) -> Operand:
         """Return this seed's buffer that holds the variables this many steps later."""
@@ -141,7 +141,7 @@ class _Writer:
         code = self.code
         copy = code.look_up(self.locate(COPY, int, 0))
         store = code.at(code.argument("traces", float), copy, code.argument("traces stride"))
-        ends = [(self.traces, store), (self.walker, buffer)]
+        ends = [(self.traces, store), (self.indexer, buffer)]
         (source, source_buffer), (target, target_buffer) = ends[::-1] if into_store else ends
         with code.loop(0, code.argument("agents")) as agent:
             for name, rank in self.traces.ranks.items():
@@ -173,7 +173,7 @@ class _Writer:
         if node.op == "constant":
             return self.code.argument(f"constant {node.key}", float), False
         if node.key.source == "own":
-            return self.code.at(self.own, self.walker.offsets[node.key.name]), True
+            return self.code.at(self.own, self.indexer.offsets[node.key.name]), True
         label = node.key.label
         if self.forms[label].large and self.forms[f"{label} rows"].per_agent:  # each agent reads a row at random
             later = self.code.integer("add", self.agent, AGENTS_AHEAD)
@@ -184,8 +184,8 @@ class _Writer:
     def keep(self, index: int) -> None:
         """Store a vector in aligned memory."""
         if index not in self.memory or not self.memory[index][1]:
-            stored = self.code.scratch(self.walker.layout.padded)
-            with self.walker.chunks(self.top) as place:
+            stored = self.code.scratch(self.indexer.layout.padded)
+            with self.indexer.chunks(self.top) as place:
                 self.code.write(self.code.at(stored, place.column), *self.evaluate([index], place))
             self.memory[index] = stored, True
 
@@ -196,17 +196,17 @@ class _Writer:
     def dot(self, node: Node, outside: Place) -> Operand:
         code = self.code
         total = code.cell(code.number(-0.0, lanes=True))  # adding to -0 changes nothing, so LLVM leaves it out
-        with self.walker.chunks(outside) as place:
+        with self.indexer.chunks(outside) as place:
             product = code.apply("multiply", *self.evaluate(node.args, place))
-            code.accumulate(total, self.walker.fill_padding(product, place, -0.0))  # +0 gets a slow instruction
+            code.accumulate(total, self.indexer.fill_padding(product, place, -0.0))  # +0 gets a slow instruction
         return code.total(code.read(total))
 
     def largest(self, node: Node) -> Operand:
         code = self.code
         largest = code.cell(code.number(-math.inf, lanes=True))
-        with self.walker.chunks(self.top) as place:
+        with self.indexer.chunks(self.top) as place:
             [chunk] = self.evaluate(node.args, place)
-            code.accumulate(largest, self.walker.fill_padding(chunk, place, -math.inf), "maximum")
+            code.accumulate(largest, self.indexer.fill_padding(chunk, place, -math.inf), "maximum")
         return code.largest(code.read(largest))
 
     def top_k(self, node: Node, place: Place) -> Operand:
@@ -215,7 +215,7 @@ class _Writer:
         chunk, k = self.evaluate(node.args, place)
         magnitude = code.apply("absolute", chunk)
         rank = code.cell(code.number(0.0, lanes=True))
-        with self.walker.rows(place) as other:
+        with self.indexer.rows(place) as other:
             rival = code.apply("absolute", self.entry(node.args[0], other.row))
             ahead = (code.apply(op, rival, magnitude) for op in ("greater", "greater_equal"))
             code.accumulate(
@@ -224,16 +224,16 @@ class _Writer:
         return code.apply("where", code.apply("less", code.read(rank), k), chunk, code.number(0.0))
 
     def matrix_product(self, node: Node) -> Operand:
-        code, walker = self.code, self.walker
-        result = code.scratch(walker.layout.padded)
-        with walker.chunks(self.top) as chunk:
+        code, indexer = self.code, self.indexer
+        result = code.scratch(indexer.layout.padded)
+        with indexer.chunks(self.top) as chunk:
             total = code.cell(code.number(0.0, lanes=True))
             if node.op == "vector_matrix":
-                with walker.rows(chunk) as place:
+                with indexer.rows(chunk) as place:
                     code.accumulate(total, self.scaled_row(node, place))
             code.write(code.at(result, chunk.column), code.read(total))
         if node.op == "dot":
-            with walker.rows(self.top) as place:
+            with indexer.rows(self.top) as place:
                 code.write(code.at(result, place.row), self.dot(node, place))
         return result
 
@@ -243,12 +243,12 @@ class _Writer:
 
     def store_outputs(self, new: Operand) -> None:
         for rank in (SCALAR, VECTOR, MATRIX):
-            outputs = zip(self.walker.ranks, self.tape.outputs, strict=True)
-            chosen = {name: index for name, index in outputs if self.walker.ranks[name] == rank}
-            with self.walker.entries(rank, self.top) as place:
+            outputs = zip(self.indexer.ranks, self.tape.outputs, strict=True)
+            chosen = {name: index for name, index in outputs if self.indexer.ranks[name] == rank}
+            with self.indexer.entries(rank, self.top) as place:
                 self.receive(list(chosen.values()), place)
                 for name, index in chosen.items():
-                    self.walker.write(new, name, place, self.value(index, place))
+                    self.indexer.write(new, name, place, self.value(index, place))
 
     def evaluate(self, indices: Sequence[int], place: Place) -> list[Operand]:
         self.receive(indices, place)
@@ -259,7 +259,7 @@ class _Writer:
             node = self.tape.nodes[index]
             if index in self.memory:
                 pointer, padded = self.memory[index]
-                value = self.walker.read_value(pointer, node.rank, place, padded)
+                value = self.indexer.read_value(pointer, node.rank, place, padded)
             elif index in self.received:
                 value = self.from_peers(node, place)
             elif node.op == "outer":
@@ -278,7 +278,7 @@ class _Writer:
             return self.exchange.combine([node.key], place)[0]
         if node.key.source == "laplacian":
             return self.code.number(0.0, lanes=node.rank != SCALAR)
-        return self.walker.read(self.own, node.key.name, place)
+        return self.indexer.read(self.own, node.key.name, place)
 
     def receive(self, indices: Sequence[int], place: Place) -> None:
         """Where the links take a loop, share one among all the neighbours' variables that these nodes need."""

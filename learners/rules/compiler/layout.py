@@ -44,7 +44,7 @@ class Place:
     column: Operand | int = 0
 
 
-class Walker:
+class Indexer:
     """Writes loops over the entries of a value, and reads and writes at a place within one."""
 
     def __init__(self, code: Code, layout: Layout) -> None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from mamdp_env import validation
 from mamdp_env.network import Network
-from mamdp_env.observations import MAX_MESSAGE, Heard
+from mamdp_env.observations import MAX_MESSAGE, Received
 
 
-class Mail:
+class MessageQueue:
     """Holds each copy's outgoing messages, and as many earlier ones as the network's delay needs."""
 
     def __init__(self, network: Network, n_copies: int, message_size: int) -> None:
@@ -18,7 +18,7 @@ class Mail:
         self._sent = np.zeros((network.delay + 1, *shape)) if network.delay and message_size else None
 
     def carry(self, keys: np.ndarray, steps: np.ndarray, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `messages` and `arrived` of `Heard`.
+        """Return the `messages` and `arrived` of `Received`.
 
         Parameters
         ----------
@@ -29,9 +29,9 @@ class Mail:
         moved : (copies,)
             False where a copy was reset instead, and so sent nothing.
         """
-        network, nothing = self._network, Heard()
+        network, nothing = self._network, Received()
         arrived = nothing.arrived if network.steady else network.faults.delivered(keys, steps)
-        messages = self._heard(keys, steps, moved) if self.outbox.size else nothing.messages
+        messages = self._received(keys, steps, moved) if self.outbox.size else nothing.messages
         if not network.is_server:
             return messages, arrived
         uploads, downloads = np.hsplit(arrived if len(arrived) else np.ones((len(steps), network.n_links), bool), 2)
@@ -41,7 +41,7 @@ class Mail:
             messages = np.repeat(mean, network.n_agents, axis=1)
         return messages, downloads & (n_uploads > 0)
 
-    def _heard(self, keys: np.ndarray, steps: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    def _received(self, keys: np.ndarray, steps: np.ndarray, moved: np.ndarray) -> np.ndarray:
         """Return what is heard of each sender in this step, `(copies, agents, message_size)`."""
         network, messages = self._network, self.outbox
         if self._sent is not None:

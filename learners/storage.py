@@ -41,7 +41,8 @@ def load_arrays(path: str | PathLike[str], kind: str) -> dict[str, np.ndarray]:
     with Path(path).open("rb") as file:
         try:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            version, found = int(arrays.pop("__format__")), str(arrays.pop("__kind__"))
+            version = int(arrays.pop("__format__"))
+            found = str(arrays.pop("__kind__"))
         except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise ValueError(f"{path} is damaged, or was not saved by cooplab") from error
     if version > FORMAT_VERSION:

@@ -274,7 +274,8 @@ class Briefing:
         self, rewards: Mapping[str, float], observations: Observations, terminations: Flags, truncations: Flags
     ) -> tuple[np.ndarray, bool, bool]:
         """Return the rewards `(agents,)`, and whether the episode terminated or was truncated."""
-        agents, parts = self.agents, (rewards, observations, terminations, truncations)
+        agents = self.agents
+        parts = (rewards, observations, terminations, truncations)
         ending = any(terminations.values()) or any(truncations.values())
         if ending or min(map(len, parts)) < len(agents):
             gone = [agent for agent in agents if not all(agent in part for part in parts)]

@@ -36,7 +36,9 @@ class Bound:
     """
 
     def __init__(self, loop: Callable[..., object], helpers: Sequence[Callable[..., object]], *first: object) -> None:
-        self._loop, self._helpers, self._first = loop, helpers, first
+        self._loop = loop
+        self._helpers = helpers
+        self._first = first
         self._entry: Callable[..., object] | None = None
 
     def __call__(self, *others: object) -> object:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-ALWAYS_DENSE, MAX_DENSE = 300, 8000  # states
+ALWAYS_DENSE = 300  # states
+MAX_DENSE = 8000
 DENSE_SHARE = 0.03  # of entries, past which dense algebra is faster
 MAX_FILL = 10**7  # entries that elimination may add to those of a sparse chain
 PANEL = 96
@@ -31,7 +32,8 @@ class Factors:
 
     def __init__(self, moves: sparse.csr_array, exits: np.ndarray) -> None:
         self._levels: list[_Level] = []
-        rng, most_entries = np.random.default_rng(0), 4 * moves.nnz + MAX_FILL
+        rng = np.random.default_rng(0)
+        most_entries = 4 * moves.nnz + MAX_FILL
         while len(exits) > MAX_DENSE or (len(exits) > ALWAYS_DENSE and moves.nnz < DENSE_SHARE * len(exits) ** 2):
             if moves.nnz > most_entries:
                 raise ValueError(
@@ -39,9 +41,11 @@ class Factors:
                     "states and crosslinks for an exact one; use fewer states"
                 )
             chosen = _independent_states(moves, rng)
-            gone, kept = np.flatnonzero(chosen), np.flatnonzero(~chosen)
+            gone = np.flatnonzero(chosen)
+            kept = np.flatnonzero(~chosen)
             staying = moves[kept]
-            inward, outward = staying[:, gone], moves[gone][:, kept]
+            inward = staying[:, gone]
+            outward = moves[gone][:, kept]
             pivots = outward.sum(axis=1) + exits[gone]
             self._levels.append(_Level(gone, kept, pivots[:, None], inward, outward))
             detours = inward @ (sparse.diags_array(1 / pivots) @ outward)
@@ -74,10 +78,12 @@ def without_diagonal(matrix: sparse.csr_array) -> sparse.csr_array:
 def _independent_states(moves: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
     """Return a mask of states with few neighbours, no two of which are neighbours, so that little fills in."""
     n_states = moves.shape[0]
-    n_out, n_in = np.diff(moves.indptr), np.bincount(moves.indices, minlength=n_states)
+    n_out = np.diff(moves.indptr)
+    n_in = np.bincount(moves.indices, minlength=n_states)
     fill = n_out * n_in.astype(np.float64)
     cost = fill * rng.uniform(1, 1.5, n_states)  # chance breaks the ties of a regular grid
-    sources, targets = np.repeat(np.arange(n_states), n_out), moves.indices
+    sources = np.repeat(np.arange(n_states), n_out)
+    targets = moves.indices
     chosen = fill <= 2 * np.median(fill)
     chosen[np.where(cost[sources] > cost[targets], sources, targets)] = False
     return chosen
@@ -89,7 +95,8 @@ def _dense_factors(moves: sparse.csr_array, exits: np.ndarray) -> np.ndarray:
     with_exit = sparse.hstack([moves, exits[:, None]])  # the exit is one more state, which is never eliminated
     matrix = (-with_exit).toarray(order="F")
     for start in range(0, n_states, PANEL):
-        panel, rest = slice(start, min(start + PANEL, n_states)), slice(min(start + PANEL, n_states), None)
+        panel = slice(start, min(start + PANEL, n_states))
+        rest = slice(min(start + PANEL, n_states), None)
         block = np.column_stack([matrix[panel, panel], matrix[panel, rest].sum(axis=1)])
         for state in range(len(block)):
             later = slice(state + 1, None)

@@ -114,7 +114,8 @@ class NetworkedMDP(SimulationView, ParallelEnv):
             raise RuntimeError("no episode is running; call reset()")
         agents = self.possible_agents
         rewards, terminations, truncations = self._simulation.step(self._as_row(actions))
-        terminated, truncated = terminations.item(), truncations.item()
+        terminated = terminations.item()
+        truncated = truncations.item()
         infos: Infos = {agent: {"TimeLimit.truncated": True} if truncated else {} for agent in agents}
         if not self.problem.shared_state:
             for agent, restarted in zip(agents, self._simulation.copies.restarted[0].tolist(), strict=True):
@@ -133,7 +134,8 @@ class NetworkedMDP(SimulationView, ParallelEnv):
         for agent, message in messages.items():
             if agent not in self._numbers:
                 raise ValueError(f"messages: there is no agent {agent!r}")
-            name, shape = f"messages[{agent!r}]", (self.message_size,)
+            name = f"messages[{agent!r}]"
+            shape = (self.message_size,)
             outbox[0, self._numbers[agent]] = checked_messages(name, message, shape, "(message_size,)")
         self._simulation.queue.outbox = outbox
 

@@ -60,7 +60,8 @@ class Topology(NamedTuple):
                     "network: a stochastic matrix W is taken as the weights only if it, and any others in turn, are "
                     "doubly stochastic; write Network(W.T > 0, mixing=W), or pass W > 0 for the Metropolis weights"
                 )
-            graphs, weights = [_links(matrix) for matrix in matrices], matrices
+            graphs = [_links(matrix) for matrix in matrices]
+            weights = matrices
         else:
             graphs = [_links(matrix.T) for matrix in matrices]
             weights = [] if mixing is None else [_matrix("mixing", table, labels) for table in _in_turn(mixing)]

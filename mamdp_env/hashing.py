@@ -9,7 +9,8 @@ class HashedUniforms:
     """A stream of uniforms with the `random(out=)` of a NumPy generator, and several times its speed."""
 
     def __init__(self, key: np.uint64) -> None:
-        self._key, self._drawn = key, 0
+        self._key = key
+        self._drawn = 0
 
     def random(self, *, out: np.ndarray) -> None:
         """Fill a contiguous array with the next uniforms."""
@@ -70,7 +71,8 @@ def toss(
         for link in range(n_links):
             result[link] = links[link]
         for fault in range(2):
-            threshold, coin = thresholds[fault], coins[fault]
+            threshold = thresholds[fault]
+            coin = coins[fault]
             if threshold:
                 key = splitmix(keys[min(row, len(keys) - 1), fault], np.uint64(steps[row]))
                 for link in range(n_links):

@@ -56,7 +56,8 @@ def arranged(name: str, table: Table, *labels: Labels | None) -> Table:
         return table
     array = np.asarray(table)
     for axis in range(-min(len(axes), len(labels)), 0):
-        order, given = labels[axis], axes[axis]
+        order = labels[axis]
+        given = axes[axis]
         if order is not None and given is not None:
             array = array.take(order.positions(name, given), axis)
     return array

@@ -55,16 +55,19 @@ class AbsorbingChain:
         """Return an iterative solution if its error is proved small. A small residual alone would prove nothing."""
         if self._durations is None:
             return None
-        matrix, solution = self._matrix.T if transposed else self._matrix, np.zeros(len(right))
+        matrix = self._matrix.T if transposed else self._matrix
+        solution = np.zeros(len(right))
         for _ in range(3):
             solution += _approximate(matrix, right - matrix @ solution, 1e-9)
         rounding = np.finfo(float).eps * (abs(matrix) @ np.abs(solution))
         residual = np.abs(right - matrix @ solution) + rounding
         # The inverse has no negative entry and its rows sum to the durations, so these bound the error.
         if transposed:
-            error, size = residual @ self._durations, np.abs(solution).sum()
+            error = residual @ self._durations
+            size = np.abs(solution).sum()
         else:
-            error, size = residual.max() * self._durations.max(), np.abs(solution).max()
+            error = residual.max() * self._durations.max()
+            size = np.abs(solution).max()
         return solution if error <= TOLERANCE * size else None
 
     @cached_property

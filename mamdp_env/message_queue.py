@@ -29,7 +29,8 @@ class MessageQueue:
         moved : (copies,)
             False where a copy was reset instead, and so sent nothing.
         """
-        network, nothing = self._network, Received()
+        network = self._network
+        nothing = Received()
         arrived = nothing.arrived if network.steady else network.faults.delivered(keys, steps)
         messages = self._received(keys, steps, moved) if self.outbox.size else nothing.messages
         if not network.is_server:
@@ -43,12 +44,14 @@ class MessageQueue:
 
     def _received(self, keys: np.ndarray, steps: np.ndarray, moved: np.ndarray) -> np.ndarray:
         """Return what is heard of each sender in this step, `(copies, agents, message_size)`."""
-        network, messages = self._network, self.outbox
+        network = self._network
+        messages = self.outbox
         if self._sent is not None:
             self._sent[steps[moved] % len(self._sent), moved] = messages[moved]
             messages = self._sent[np.maximum(steps - network.delay, 0) % len(self._sent), np.arange(len(steps))]
         if network.byzantine:
-            messages, attackers = messages.copy(), list(network.byzantine)
+            messages = messages.copy()
+            attackers = list(network.byzantine)
             forged = network.adversary.forge(keys, steps, messages[:, attackers])
             messages[:, attackers] = np.nan_to_num(forged, nan=MAX_MESSAGE).clip(-MAX_MESSAGE, MAX_MESSAGE)
         return messages

@@ -107,7 +107,8 @@ class Model:
         summaries = np.zeros((policies.shape[1], self.n_summaries))
         summaries[:, 0] = 1
         for agent in np.flatnonzero(self.n_actions[: len(policies)] > 1):  # a convolution, one agent at a time
-            before, summaries = summaries, np.zeros_like(summaries)
+            before = summaries
+            summaries = np.zeros_like(summaries)
             for action in range(self.n_actions[agent]):
                 shift = action * self.strides[agent]
                 summaries[:, shift:] += before[:, : self.n_summaries - shift] * policies[agent, :, action, None]
@@ -122,7 +123,8 @@ class Model:
         """Return the chain that these policies make of a model of one chain. No agent has a choice in it."""
         probability = self.probabilities(policies)
         occurs = probability > 0
-        rewards, reward_row = self.rewards, self.reward_row[occurs]
+        rewards = self.rewards
+        reward_row = self.reward_row[occurs]
         if self.action_rewards is not None:
             pairs, reward_row = np.unique(self.state[occurs] * len(rewards) + reward_row, return_inverse=True)
             states, old_rows = np.divmod(pairs, len(rewards))

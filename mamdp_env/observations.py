@@ -47,14 +47,18 @@ class ObservationLayout:
     def __init__(self, problem: Process, message_size: int, dtype: DTypeLike) -> None:
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise ValueError(f"dtype: expected float32 or float64, got {dtype}")
-        network, self.n_features = problem.network, problem.n_features
-        sizes, single = np.abs(problem.features).max(axis=0), np.finfo(np.float32)
+        network = problem.network
+        self.n_features = problem.n_features
+        sizes = np.abs(problem.features).max(axis=0)
+        single = np.finfo(np.float32)
         unfit = (sizes > single.max) | ((sizes > 0) & (sizes < single.tiny))
         if np.dtype(dtype) == np.float32 and unfit.any():
             raise ValueError(f"dtype: feature {unfit.argmax()} is outside float32's range; pass dtype=np.float64")
         self.feature_table = problem.features.astype(dtype)
-        self._shared_state, self._agents = problem.shared_state, agent_names(problem.n_agents)
-        self._n_slots, self._slot_size = int(network.degrees.max()), 1 + message_size
+        self._shared_state = problem.shared_state
+        self._agents = agent_names(problem.n_agents)
+        self._n_slots = int(network.degrees.max())
+        self._slot_size = 1 + message_size
         self._mask_start = self.n_features + self._n_slots * self._slot_size
         self._state_place = self._mask_start + self._n_slots
 
@@ -77,12 +81,16 @@ class ObservationLayout:
         self._blank.flat[mask_places] = 1
 
         largest = np.abs(self.feature_table).max() or 1.0
-        low, high = np.zeros_like(self._blank[0]), np.ones_like(self._blank[0])
+        low = np.zeros_like(self._blank[0])
+        high = np.ones_like(self._blank[0])
         for bound, sign, action in ((low, -1, NO_ACTION), (high, 1, problem.model.n_actions.max() - 1)):
             features, actions, messages, _ = self.unpack(bound)
-            features[:], actions[:], messages[:] = sign * largest, action, sign * MAX_MESSAGE
+            features[:] = sign * largest
+            actions[:] = action
+            messages[:] = sign * MAX_MESSAGE
         if not problem.shared_state:
-            self._blank[:, -1], high[-1] = 1, problem.briefing.max_ratio
+            self._blank[:, -1] = 1
+            high[-1] = problem.briefing.max_ratio
         self.space = Box(low, high, dtype=low.dtype.type)
 
     def write(self, states: np.ndarray, received: Received) -> np.ndarray:
@@ -172,9 +180,13 @@ def _write(
     cycles: np.ndarray,
 ) -> None:
     """Fill in `observations` `(copies, agents * size)`. `links` has each link's sender, slot and place in the mask."""
-    size, senders, slots, masks = observations.shape[1] // n_agents, links[0], links[1], links[2]
+    size = observations.shape[1] // n_agents
+    senders = links[0]
+    slots = links[1]
+    masks = links[2]
     for copy in range(len(observations)):
-        entries, template = observations[copy], templates[min(states[copy, 0], len(templates) - 1)]
+        entries = observations[copy]
+        template = templates[min(states[copy, 0], len(templates) - 1)]
         for place in range(len(template)):
             entries[place] = template[place]
         for agent in range(n_agents if len(features) else 0):
@@ -194,7 +206,8 @@ def _write(
         if len(arrived):
             for link in range(len(senders)):
                 if not arrived[copy, link]:
-                    entries[slots[link]], entries[masks[link]] = NO_ACTION, 0
+                    entries[slots[link]] = NO_ACTION
+                    entries[masks[link]] = 0
                     for entry in range(messages.shape[2]):
                         entries[slots[link] + np.uintp(1 + entry)] = 0
         if len(episodes):

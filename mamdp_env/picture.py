@@ -16,10 +16,16 @@ from scipy.sparse import csgraph
 from mamdp_env.oracle import value_function
 from mamdp_env.process import Process
 
-BLUE, ORANGE, PALE, GREY = "#0072B2", "#D55E00", "#C6DBEC", "#999999"
+BLUE = "#0072B2"
+ORANGE = "#D55E00"
+PALE = "#C6DBEC"
+GREY = "#999999"
 ARROW = {"arrowstyle": "-|>", "color": GREY, "linewidth": 0, "mutation_scale": 20}
 SIZE = (9.6, 4.8)
-MAX_BARS, MAX_NUMBERED, MAX_LAID_OUT, MAX_LINKS = 60, 40, 150, 4000
+MAX_BARS = 60
+MAX_NUMBERED = 40
+MAX_LAID_OUT = 150
+MAX_LINKS = 4000
 
 
 class Frame(NamedTuple):
@@ -35,7 +41,9 @@ class Picture:
     """The network with the last actions and lost messages, beside the states' values and the agents' rewards."""
 
     def __init__(self, problem: Process) -> None:
-        self._problem, self._values, self._places = problem, value_function(problem), _places(problem)
+        self._problem = problem
+        self._values = value_function(problem)
+        self._places = _places(problem)
         self._window: Figure | None = None
 
     def as_array(self, frame: Frame) -> np.ndarray:
@@ -64,7 +72,8 @@ class Picture:
         figure.clear()
         # The panels and their limits are fixed, so that nothing jumps about in a film.
         team = figure.add_axes((0.02, 0.09, 0.44, 0.82))
-        states, agents = figure.add_axes((0.55, 0.61, 0.43, 0.3)), figure.add_axes((0.55, 0.11, 0.43, 0.3))
+        states = figure.add_axes((0.55, 0.61, 0.43, 0.3))
+        agents = figure.add_axes((0.55, 0.11, 0.43, 0.3))
         legend = self._draw_agents(team, frame.actions) + self._draw_links(team, frame.delivered)
         team.legend(handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, frameon=False, fontsize=9)
         team.set(xlim=(-1.15, 1.15), ylim=(-1.12, 1.12))
@@ -89,7 +98,8 @@ class Picture:
 
     def _draw_agents(self, axes: Axes, actions: np.ndarray | None) -> list[Line2D]:
         """Shade each agent by its last action, and return the entries for the legend."""
-        n_agents, n_actions = self._problem.n_agents, int(self._problem.model.n_actions.max())
+        n_agents = self._problem.n_agents
+        n_actions = int(self._problem.model.n_actions.max())
         shades = colormaps["Blues"](np.linspace(0.2, 0.85, n_actions))
         colours = np.ones((n_agents, 4)) if actions is None else shades[actions]
         size = np.clip(6000 / n_agents, 14, 600)
@@ -111,12 +121,15 @@ class Picture:
         network = self._problem.network
         n_links = len(network.senders)
         shown = np.random.default_rng(0).permutation(n_links)[:MAX_LINKS]
-        starts, ends = self._places[network.senders[shown]], self._places[network.receivers[shown]]
+        starts = self._places[network.senders[shown]]
+        ends = self._places[network.receivers[shown]]
         if network.is_server:  # it stands in the middle
             starts = np.zeros_like(ends)
             axes.scatter(0, 0, s=300, c=GREY, marker="s", zorder=3)
-        middles, width = (starts + ends) / 2, np.clip(12 / np.sqrt(1 + n_links), 0.1, 1.5)
-        lines, ink = list(np.stack([starts, ends], 1)), min(1, 800 / (1 + len(shown)))
+        middles = (starts + ends) / 2
+        width = np.clip(12 / np.sqrt(1 + n_links), 0.1, 1.5)
+        lines = list(np.stack([starts, ends], 1))
+        ink = min(1, 800 / (1 + len(shown)))
         axes.add_collection(LineCollection(lines, colors=GREY, linewidths=width, alpha=ink, zorder=1))
         if "directed" in network.flaws and network.n_agents <= MAX_NUMBERED:
             for start, tip in zip(starts, (starts + 2 * ends) / 3, strict=True):

@@ -79,7 +79,8 @@ def _ask(
     probes: Callable[[np.random.Generator], Iterator[tuple[str, Received]]],
 ) -> list[np.ndarray]:
     """Call each agent's function on every state, and refuse it if anything but the state changes its answer."""
-    n_actions, rng = problem.model.n_actions.tolist(), np.random.default_rng(0)
+    n_actions = problem.model.n_actions.tolist()
+    rng = np.random.default_rng(0)
     validation.refuse_huge("policy", (problem.n_agents, problem.n_states, max(n_actions)))
     tables = [np.full((problem.n_states, n), 1 / n) for n in n_actions]
     answers: dict[tuple[int, int, bytes], np.ndarray] = {}  # agents that share a function mostly share observations
@@ -116,7 +117,8 @@ def _probes(
     problem: Process, show_actions: bool, message_size: int, rng: np.random.Generator
 ) -> Iterator[tuple[str, Received]]:
     """Yield things that the agents might hear: extreme ones, and random ones."""
-    (actions, messages, links, episodes), n_agents = REMEDIES, problem.n_agents
+    (actions, messages, links, episodes) = REMEDIES
+    n_agents = problem.n_agents
     for share in np.linspace(0, 1, PROBES):
         if show_actions and not problem.network.is_server:
             yield actions, Received(actions=rng.binomial(problem.model.n_actions - 1, share)[None])

@@ -199,10 +199,8 @@ class Problem(Process):
         """
         mdps = tables.each_agents("transitions", transitions, 3)
         first = next(iter(mdps.values()))
-        states, actions = (
-            Labels.of_rows("transitions", first, "states"),
-            Labels.of_rows("transitions", first, "actions", 1),
-        )
+        states = Labels.of_rows("transitions", first, "states")
+        actions = Labels.of_rows("transitions", first, "actions", 1)
         agents = Labels("agents", Network.of(network).topology.names)
         model = tables.mdp_model(mdps, arranged("rewards", rewards, agents, states, actions), terminal, states, actions)
         shape = (model.n_states, model.n_summaries)
@@ -256,7 +254,9 @@ class Problem(Process):
         rng = np.random.default_rng(validation.count("seed", seed, least=0))
         shares = rng.exponential(size=Network.of(network).n_agents)
         model, start = toy_text_model(env, shares / shares.mean())
-        end, states, actions = model.n_states - 1, Labels("states"), Labels("actions")
+        end = model.n_states - 1
+        states = Labels("states")
+        actions = Labels("actions")
         if features is None:
             validation.refuse_wide("features: one for each state", end)
             features = np.eye(end)

@@ -55,8 +55,10 @@ def garnet(
     >>> garnet(20, 4, Network.server(10), heterogeneity=0.2)
     Problem(10 agents, 20 states, 4 features, discount 0.9, unlike chains)
     """
-    n_states, n_features = validation.count("n_states", n_states), validation.count("n_features", n_features)
-    n_agents, n_actions = Network.of(network).n_agents, validation.count("n_actions", n_actions)
+    n_states = validation.count("n_states", n_states)
+    n_features = validation.count("n_features", n_features)
+    n_agents = Network.of(network).n_agents
+    n_actions = validation.count("n_actions", n_actions)
     own_share = 0.0 if heterogeneity is None else validation.fraction("heterogeneity", heterogeneity)
     alone = heterogeneity is not None or shared_state is False
     n_levels = n_actions if alone else n_agents * (n_actions - 1) + 1  # of the mean action
@@ -129,13 +131,15 @@ def server_farm(
     >>> server_farm(Network.server(1000))
     Problem(1000 agents, 8 states, 8 features, discount 0.9)
     """
-    n_agents, n_states = Network.of(network).n_agents, validation.count("capacity", capacity) + 1
+    n_agents = Network.of(network).n_agents
+    n_states = validation.count("capacity", capacity) + 1
     arrival = validation.fraction("arrival", arrival)
     validation.refuse_wide("capacity", n_states)
     validation.refuse_huge("capacity", (n_states, 20 * n_agents))
     backlog, working = np.divmod(np.arange(n_states * (n_agents + 1)), n_agents + 1)
     served = working / n_agents
-    down, up = served * (1 - arrival), arrival * (1 - served)
+    down = served * (1 - arrival)
+    up = arrival * (1 - served)
     following = np.clip([backlog - 1, backlog, backlog + 1], 0, n_states - 1)
     rows = np.tile(np.arange(len(backlog)), 3)
     table = sparse.csr_array((np.concatenate([down, 1 - down - up, up]), (rows, following.ravel())))

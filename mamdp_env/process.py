@@ -69,7 +69,8 @@ class Process:
         shared_state: bool | None = None,
         state_labels: Labels | None = None,
     ) -> None:
-        self.model, self.network = model, Network.of(network)
+        self.model = model
+        self.network = Network.of(network)
         if self.network.n_agents != self.n_agents:
             raise ValueError(f"network: it has {self.network.n_agents} nodes, but rewards has {self.n_agents} agents")
         self.state_labels = state_labels or Labels("states")
@@ -192,7 +193,8 @@ class Process:
         """The mean of E[r²] times the square of the horizon: about the most that a sound learner's error can be."""
         energy = going_on = 0.0
         for share, chain in zip(self.chain_shares, self.chains, strict=True):
-            outcomes, rewards = chain.outcomes, self.model.rewards[:, chain.agents]
+            outcomes = chain.outcomes
+            rewards = self.model.rewards[:, chain.agents]
             row_energy = np.vecdot(rewards, rewards) / rewards.shape[1]
             energy += share * (outcomes.probability * outcomes.ratio) @ row_energy[outcomes.reward_row]
             going_on += share * outcomes.probability @ ~self.terminal[outcomes.next_state]
@@ -233,7 +235,8 @@ class Process:
             classes = chain.closed_classes
             if classes.max() > 0:
                 whose = f"agent {agent}'s" if self.unlike_chains else "the"
-                first, second = np.argmax(classes == 0), np.argmax(classes == 1)
+                first = np.argmax(classes == 0)
+                second = np.argmax(classes == 1)
                 raise ValueError(
                     f"start: {whose} chain can settle in {classes.max() + 1} closed classes, such as those of states "
                     f"{first} and {second}, and one trajectory sees only one of them; choose a `start` that leads to "
@@ -269,8 +272,10 @@ class Process:
         starts = np.atleast_2d(self.start)
         if not self.unlike_chains:
             return Chain(self.model, slice(None), self.policies, self.behavior, starts[0], self.terminal)
-        policies, behavior = self.policies[[agent % len(self.policies)]], self.behavior[[agent % len(self.behavior)]]
-        model, start = self.model.of_agent(agent), starts[agent % len(starts)]
+        policies = self.policies[[agent % len(self.policies)]]
+        behavior = self.behavior[[agent % len(self.behavior)]]
+        model = self.model.of_agent(agent)
+        start = starts[agent % len(starts)]
         return Chain(model, slice(agent, agent + 1), policies, behavior, start, self.terminal)
 
     def _fold_policy(self, shared_state: bool) -> None:

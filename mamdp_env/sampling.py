@@ -23,7 +23,8 @@ class Sampler:
     """
 
     def __init__(self, problem: Process, seeds: Sequence[int], independent: bool) -> None:
-        self._problem, model = problem, problem.model
+        self._problem = problem
+        model = problem.model
         dynamics = Dynamics.of(problem, problem.stationary_start() if independent else problem.start)
         self._walk = Bound(walk, HELPERS, dynamics, Behavior.of(problem))
         self._streams = [(transition_stream(seed, problem.shared_state), stream(seed, ACTIONS)) for seed in seeds]
@@ -42,7 +43,8 @@ class Sampler:
 
     def draw(self, steps: int) -> Samples:
         """Return every seed's next transitions."""
-        problem, n_seeds = self._problem, len(self._streams)
+        problem = self._problem
+        n_seeds = len(self._streams)
         shape = (n_seeds, steps, self._n_walkers)
         states, next_states = np.empty((2, *shape), np.int64)
         reward_rows = None if self._rewards_by_state else np.empty(shape, np.int64)
@@ -59,9 +61,11 @@ class Sampler:
             choices = actions.random((steps, self._n_choosers)) if self._n_choosers else None
             self._walk(uniforms, choices, *(None if x is None else x[seed] for x in outputs))
 
-        rewards, reward_rows = problem.model.rewards, states if reward_rows is None else reward_rows
+        rewards = problem.model.rewards
+        reward_rows = states if reward_rows is None else reward_rows
         if by_sample is not None:  # every sample then has a row of its own
-            rewards, reward_rows = by_sample.reshape(-1, problem.n_agents), np.arange(states.size).reshape(shape)
+            rewards = by_sample.reshape(-1, problem.n_agents)
+            reward_rows = np.arange(states.size).reshape(shape)
         parts: list = [states, next_states, reward_rows, *self._episodes(next_states, starting), ratios]
         if problem.shared_state:
             parts = [None if part is None else part[..., 0] for part in parts]

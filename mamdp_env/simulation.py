@@ -54,7 +54,8 @@ class Simulation:
         self.n_copies = n_copies = validation.count("num_envs", n_copies)
         self.max_cycles = validation.count("max_cycles", max_cycles)
         self.message_size = validation.count("message_size", message_size, least=0)
-        self.show_actions, self.reward = show_actions, reward
+        self.show_actions = show_actions
+        self.reward = reward
         self.layout = ObservationLayout(problem, self.message_size, dtype)
         validation.refuse_huge("num_envs", (n_copies, problem.n_agents, *self.layout.space.shape), "use fewer copies")
         self.queue = MessageQueue(problem.network, n_copies, self.message_size)
@@ -109,8 +110,11 @@ class Simulation:
         """
         if len(self._streams) < self.n_copies:
             raise RuntimeError("no episode is running; call reset()")
-        problem, copies, chosen = self.problem, self.copies, self._whole_numbers(actions)
-        rewards, flags = np.empty(chosen.shape), np.empty((2, self.n_copies), bool)
+        problem = self.problem
+        copies = self.copies
+        chosen = self._whole_numbers(actions)
+        rewards = np.empty(chosen.shape)
+        flags = np.empty((2, self.n_copies), bool)
         left = copies.states.copy() if problem.off_policy else copies.states
         self._use_row()
         if not self._play(self.max_cycles, chosen, rewards, flags):
@@ -136,7 +140,8 @@ class Simulation:
         from mamdp_env.picture import Frame, Picture  # Matplotlib is slow to import
 
         self._picture = self._picture or Picture(self.problem)
-        cycle, arrived = int(self.copies.cycles[copy]), self._received.arrived
+        cycle = int(self.copies.cycles[copy])
+        arrived = self._received.arrived
         actions = self._actions[copy] if cycle else None
         frame = Frame(cycle, self.copies.states[copy], actions, arrived[copy] if cycle and len(arrived) else None)
         if mode == "rgb_array":
@@ -156,7 +161,9 @@ class Simulation:
 
     def _carry(self, left: np.ndarray) -> Received:
         """Return what the step from the states `left` brings to the observations."""
-        problem, network, copies = self.problem, self.problem.network, self.copies
+        problem = self.problem
+        network = self.problem.network
+        copies = self.copies
         actions, messages, arrived, episodes, _ = self._received  # what is not replaced below stays empty
         if self.show_actions and not network.is_server:
             actions = self._actions
@@ -179,11 +186,14 @@ class Simulation:
         if not self.problem.network.steady or self.problem.network.byzantine:
             self._keys[copy] = network_keys(seed)
         # As if an episode had just ended, so that the first row's starts count as unused.
-        self.copies.cursors[copy], self.copies.steps[copy], self.copies.cycles[copy] = 0, 0, 1
+        self.copies.cursors[copy] = 0
+        self.copies.steps[copy] = 0
+        self.copies.cycles[copy] = 1
 
     def _use_row(self) -> None:
         """See that every copy can move on by a row of uniforms, and still has the row after it."""
-        uniforms, cursors = self.copies.uniforms, self.copies.cursors
+        uniforms = self.copies.uniforms
+        cursors = self.copies.cursors
         if self._rows_left == 0:
             for copy in np.flatnonzero(cursors).tolist():
                 unused = uniforms.shape[1] - cursors[copy]

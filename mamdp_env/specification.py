@@ -83,7 +83,8 @@ class Specification:
 
     def definition(self) -> Definition:
         """Call the builder."""
-        arguments, takes = dict(self.arguments), inspect.signature(self.builder).parameters
+        arguments = dict(self.arguments)
+        takes = inspect.signature(self.builder).parameters
         overrides = {key: arguments.pop(key) for key in COMMON_KEYS if key not in takes}
         given = {key: value for key, value in overrides.items() if value is not None}
         return inspect.unwrap(self.builder)(**arguments) | given  # the function under `@builder`

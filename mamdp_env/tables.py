@@ -39,7 +39,8 @@ def chain_model(
     state = rows_of(table.indptr) % n_states
 
     if _depth(rewards) < 3:
-        reward_row, by_agent = state, _state_rewards(rewards, n_states, states, agents)
+        reward_row = state
+        by_agent = _state_rewards(rewards, n_states, states, agents)
     else:
         pairs, reward_row = np.unique(state * n_states + table.indices, return_inverse=True)
         by_agent = _transition_rewards(arranged("rewards", rewards, agents, states, states), pairs, n_states, states)
@@ -61,7 +62,8 @@ def mdp_model(
         validation.shaped(name, arranged(name, table, states, actions), shape[:2], "(states, actions)")
         for name, table in each_agents("rewards", rewards, 2).items()
     ]
-    ends, tables = validation.terminal_mask(terminal, n_states), []
+    ends = validation.terminal_mask(terminal, n_states)
+    tables = []
     for name, given in transitions.items():
         given = arranged(name, given, states, actions, states)
         rows = validation.shaped(name, given, (n_states, n_actions, n_states), "(states, actions, states)")
@@ -84,7 +86,9 @@ def joint_action_model(transitions: Table, rewards: Table, policies: Sequence[Ta
     shapes = [np.shape(policy) for policy in policies]
     if not shapes or any(len(shape) != 2 for shape in shapes):
         raise ValueError(f"policies: expected one (states, actions) table for each agent, got shapes {shapes}")
-    n_agents, n_states, actions = len(shapes), shapes[0][0], tuple(shape[1] for shape in shapes)
+    n_agents = len(shapes)
+    n_states = shapes[0][0]
+    actions = tuple(shape[1] for shape in shapes)
     shape = (n_states, *actions, n_states)
     remedy = "average over the policy and use Problem.from_chain"
     validation.refuse_huge(f"rewards: a full table for {n_agents} agents", (n_agents, *shape), remedy)
@@ -123,7 +127,8 @@ def transition_rows(
     table = sparse.csr_array(sparse.diags_array(1.0 * ~unused) @ table + loops)
     table.eliminate_zeros()
     table.sort_indices()
-    totals, negative = table.sum(axis=1), (table < 0).sum(axis=1) > 0
+    totals = table.sum(axis=1)
+    negative = (table < 0).sum(axis=1) > 0
     wrong = negative | ~validation.sums_to_one(totals, np.diff(table.indptr))
     if wrong.any():
         row = wrong.argmax()

@@ -15,7 +15,8 @@ def toy_text_model(env: str | gymnasium.Env, shares: np.ndarray) -> tuple[Model,
     table = getattr(game, "P", None)
     if table is None or getattr(game, "fickle_passenger", False):
         raise ValueError(f"env: {game} has no complete transition table `P`, as FrozenLake, CliffWalking and Taxi have")
-    n_states, n_actions = len(table), len(table[0])
+    n_states = len(table)
+    n_actions = len(table[0])
     # Outcomes stay apart even where they lead to one state: a fall off the cliff pays less than a step into the wall.
     outcomes = [
         (state * n_actions + action, probability, n_states if ends else following, reward)

@@ -204,7 +204,8 @@ def walk(
             following, reward_row = transition(dynamics, walker, state, summary, uniforms[step, walker, OUTCOME])
             if rewards is not None and choices is not None:
                 fill_rewards(dynamics, state, choices[step], reward_row, rewards[step])
-            states[step, walker], next_states[step, walker] = state, following
+            states[step, walker] = state
+            next_states[step, walker] = following
             if reward_rows is not None:
                 reward_rows[step, walker] = reward_row
             if current is not None:
@@ -219,7 +220,8 @@ def restart(dynamics: Dynamics, copies: Copies, copy: int) -> None:
         uniform = copies.uniforms[copy, copies.cursors[copy], walker, START]
         copies.states[copy, walker] = starting_state(dynamics, walker, uniform)
         copies.restarted[copy, walker] = False
-    copies.cycles[copy], copies.over[copy] = 0, False
+    copies.cycles[copy] = 0
+    copies.over[copy] = False
 
 
 def play(
@@ -252,29 +254,36 @@ def play(
             for agent in range(n_agents):
                 rewards[copy, agent] = 0.0
             continue
-        cursor, terminated = index(copies.cursors[copy]), False
+        cursor = index(copies.cursors[copy])
+        terminated = False
         if shared_state:
-            state, summary = copies.states[copy, 0], 0
+            state = copies.states[copy, 0]
+            summary = 0
             for agent in range(n_agents):
                 summary += actions[copy, agent] * dynamics.strides[agent]
             following, reward_row = transition(dynamics, 0, state, summary, copies.uniforms[copy, cursor, 0, OUTCOME])
             fill_rewards(dynamics, state, actions[copy], reward_row, rewards[copy])
-            copies.states[copy, 0], terminated = following, dynamics.terminal[index(following)]
+            copies.states[copy, 0] = following
+            terminated = dynamics.terminal[index(following)]
         else:
             for agent in range(n_agents):
-                state, action = copies.states[copy, agent], actions[copy, agent]
+                state = copies.states[copy, agent]
+                action = actions[copy, agent]
                 uniform = copies.uniforms[copy, cursor, agent, OUTCOME]
                 following, reward_row = transition(dynamics, agent, state, action, uniform)
                 rewards[copy, agent] = dynamics.rewards[index(reward_row), agent]
                 ends = dynamics.terminal[index(following)]
                 if ends:
                     following = starting_state(dynamics, agent, copies.uniforms[copy, cursor + index(1), agent, START])
-                copies.states[copy, agent], copies.restarted[copy, agent] = following, ends
+                copies.states[copy, agent] = following
+                copies.restarted[copy, agent] = ends
         copies.cursors[copy] += 1
         copies.cycles[copy] += 1
         copies.steps[copy] += 1
         truncated = copies.cycles[copy] >= max_cycles and not terminated
-        flags[0, copy], flags[1, copy], copies.over[copy] = terminated, truncated, terminated or truncated
+        flags[0, copy] = terminated
+        flags[1, copy] = truncated
+        copies.over[copy] = terminated or truncated
     return True
 
 

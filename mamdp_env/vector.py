@@ -62,7 +62,8 @@ class VectorMDP(SimulationView, VectorEnv):
             "render_modes": RENDER_MODES,
             "render_fps": RENDER_FPS,
         }
-        self.num_envs, self.render_mode = self._simulation.n_copies, render_mode
+        self.num_envs = self._simulation.n_copies
+        self.render_mode = render_mode
         self.single_observation_space = self._single_space()
         self.single_action_space = MultiDiscrete(self.problem.model.n_actions)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

@@ -26,11 +26,13 @@ class JointVectorMDP(VectorMDP):
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         """Apply `actions` `(envs, agents)`. The info has the agents' own `"rewards"`, `(envs, agents)`."""
         observations, rewards, terminations, truncations, info = super().step(actions)
-        info["rewards"], info["_rewards"] = rewards, self._simulation.copies.cycles > 0
+        info["rewards"] = rewards
+        info["_rewards"] = self._simulation.copies.cycles > 0
         return observations, self._simulation.team_reward(rewards), terminations, truncations, info
 
     def _single_space(self) -> Box:
-        space, n_features = self.layout.space, self.problem.n_features
+        space = self.layout.space
+        n_features = self.problem.n_features
         shape = (n_features,) if self.problem.shared_state else (self.problem.n_agents, n_features)
         return Box(space.low[0], space.high[0], shape, space.low.dtype.type)
 
@@ -47,7 +49,8 @@ class JointMDP(gymnasium.Env):
     def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
         self._vector = JointVectorMDP(render_mode=render_mode, **settings)
         self.metadata = dict(self.metadata)  # vector environments write into it
-        self.problem, self.render_mode = self._vector.problem, render_mode
+        self.problem = self._vector.problem
+        self.render_mode = render_mode
         self.observation_space = self._vector.single_observation_space
         self.action_space = self._vector.single_action_space
         self._running = False

@@ -48,7 +48,8 @@ def determinism(subject: Subject) -> str | None:
 
 
 def unchanged_inputs(subject: Subject) -> str | None:
-    team, env = subject.start(), subject.task.environment(SHORT_RUN)
+    team = subject.start()
+    env = subject.task.environment(SHORT_RUN)
     observations, _ = env.reset(seed=0)
     before_acting = copy.deepcopy(observations)
     actions = team.act(observations)
@@ -90,7 +91,8 @@ def save_and_load(subject: Subject) -> str | None:
 def engines(subject: Subject) -> str | None:
     if subject.rule is None:
         return None
-    task, checkpoints = subject.task, (0, 10 * SHORT_RUN)
+    task = subject.task
+    checkpoints = (0, 10 * SHORT_RUN)
     agent_by_agent = Stepper(Rule(subject.rule.learner, task.briefing, traced=False), [0])
     *_, last = step_rule(agent_by_agent, task.sampler([0]), checkpoints, (), lambda _: None)
     expected = np.asarray(last.estimate)

@@ -35,7 +35,8 @@ def bounded_variables(subject: Subject) -> str | None:
 
 
 def target(subject: Subject) -> str | None:
-    task, run = subject.task, subject.long_run
+    task = subject.task
+    run = subject.long_run
     errors = run.error[0]
     if isinstance(task, ControlTask):
         if errors[-1] <= GAP_LEFT * errors[0]:
@@ -77,10 +78,12 @@ def _misses(subject: Subject, task: ProblemTask) -> tuple[np.ndarray, float]:
 
     The misses are `(checkpoints, agents, coordinates)`, in which the norm weighted by `d` is the plain one.
     """
-    scores, honest = task.errors(subject.learner), task.problem.network.honest
+    scores = task.errors(subject.learner)
+    honest = task.problem.network.honest
     if "estimate" not in dir(subject.start()):
         # Its values may be linear in the features, so it may be as far from the true ones as TD's fixed point is.
-        truth, floor = task.truth, scores.score(scores.target[None, None])["true_value_error"].item()
+        truth = task.truth
+        floor = scores.score(scores.target[None, None])["true_value_error"].item()
         values = subject.long_answers()[..., truth.visited]
         misses = np.sqrt(truth.weights) * (values - truth.values)
         return misses[:, honest] if misses.shape[1] > 1 else misses, floor

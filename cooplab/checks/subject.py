@@ -82,7 +82,9 @@ class Subject:
 
         Agent 0's reward gets a `bonus` at `BONUS_STEP`. At the step `reload_at`, a saved copy takes the team's place.
         """
-        env, team, answers = self.task.environment(SHORT_RUN), self.start(), []
+        env = self.task.environment(SHORT_RUN)
+        team = self.start()
+        answers = []
         observations, _ = env.reset(seed=0)
         for step in range(SHORT_RUN):
             if step == reload_at:

@@ -185,9 +185,11 @@ def _paired(last: xr.Dataset, metric: str, baseline: str) -> pd.DataFrame:
         for part in (flat, rivals)
     )
     pairs = left[flat["learner"].values != baseline].merge(right, on=["all", *common])
-    ours, theirs = flat.isel(case=pairs["place_x"].values), rivals.isel(case=pairs["place_y"].values)
+    ours = flat.isel(case=pairs["place_x"].values)
+    theirs = rivals.isel(case=pairs["place_y"].values)
 
-    scores, rival_scores = ours[metric].values.T, theirs[metric].values.T
+    scores = ours[metric].values.T
+    rival_scores = theirs[metric].values.T
     with np.errstate(all="ignore"):
         mean, low, high = _linear_interval(scores - rival_scores)
         # Errors scatter in proportion to their size, so with few seeds only their ratio shows even a huge gap.
@@ -213,7 +215,8 @@ def _paired(last: xr.Dataset, metric: str, baseline: str) -> pd.DataFrame:
 
 
 def _linear_interval(values: np.ndarray) -> np.ndarray:
-    mean, margin = values.mean(axis=0), _margin(values)
+    mean = values.mean(axis=0)
+    margin = _margin(values)
     return np.array([mean, mean - margin, mean + margin])
 
 

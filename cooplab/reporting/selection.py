@@ -53,7 +53,8 @@ def by_case(results: xr.Dataset, unsaid: Collection[str] = ()) -> xr.Dataset:
 
     keys = [key for key in map(str, flat.coords) if key.startswith(("problem.", "learners.")) and key not in unsaid]
     columns = [np.broadcast_to(flat[key], len(points)).tolist() for key in keys]
-    settings, labels = [], []
+    settings = []
+    labels = []
     for name, *values in zip(flat["learner"].values, *columns, strict=True):
         point = {key: value for key, value in zip(keys, values, strict=True) if key.startswith(owners_of(name))}
         settings.append(_in_words(point))

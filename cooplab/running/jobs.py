@@ -58,7 +58,9 @@ class Job:
     def run(self, progress: Progress = lambda _: None) -> Result:
         """Run the learner and score it at each checkpoint. `progress` is called with each batch of steps."""
         scorer = self.task.scorer(self.learner, self.seeds, self.checkpoints[-1])
-        scores, costs, recorded = [], [], []
+        scores = []
+        costs = []
+        recorded = []
         # Only teams warn, and jobs on the other engines must not wait for one another.
         listening: AbstractContextManager[list[str]] = _collecting_notes() if self.engine == "env" else nullcontext([])
         with np.errstate(all="ignore"), listening as notes:

@@ -206,7 +206,8 @@ class Plan:
 
     def _finding(self, case: Case, result: Result, work: float) -> Finding:
         """Add the notes and the exact curves. An error in these must not cost the user the finished work."""
-        notes, curves = [], {}
+        notes = []
+        curves = {}
         try:
             notes = notes_on(case, result)
             if self.theory:

@@ -55,7 +55,8 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
                 raise ValueError(f"record: {name!r} has another shape in {case.name} than in an earlier learner")
             array[*place, *map(slice, x.shape), ...] = x
 
-    task, result = findings[0].case.task, findings[0].result
+    task = findings[0].case.task
+    result = findings[0].result
     problem = f"A sweep over problems, which began with: {task}"
     if grid.n_problems == 1:
         problem = str(task)
@@ -80,7 +81,8 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
 
 
 def _variables(finding: Finding) -> DataVariables:
-    case, result = finding.case, finding.result
+    case = finding.case
+    result = finding.result
     variables: DataVariables = {name: (("seed", "step"), x) for name, x in result.metrics.items()}
     variables |= {name: (("step",), x.mean(axis=0)) for name, x in result.costs.items()}
     variables |= {name: (("step",), x) for name, x in finding.curves.items()}

@@ -35,7 +35,8 @@ def problem_from(table: object, plugins: Plugins) -> Problem | Fleet:
     if kind == "arrays":
         builder, arguments = _from_arrays(arguments, plugins.folder)
     elif kind == "gymnasium":
-        builder, arguments = Problem.from_gymnasium, _for_gymnasium(arguments, plugins.folder)
+        builder = Problem.from_gymnasium
+        arguments = _for_gymnasium(arguments, plugins.folder)
     else:
         builder = getattr(problems, kind)
     return call("problem", builder, arguments, Specification.keys_of(builder))

@@ -124,8 +124,10 @@ def _without_heading(lines: list[Line]) -> list[Line]:
 
 def _other_reading(links: list[Line], top: Line) -> str | None:
     """Rule 7: say how else a table of numbers may be meant, since its first two columns make a graph all the same."""
-    height, width = len(links), len(links[0].cells)
-    degrees, third = _entries(links, 0, 1), _entries(links, 2)
+    height = len(links)
+    width = len(links[0].cells)
+    degrees = _entries(links, 0, 1)
+    third = _entries(links, 2)
     are_weighted_links = width <= 3 and 0 not in third and len(degrees) >= height
     if 1 < height <= width and not are_weighted_links and all(map(_is_number, links[0].cells)):
         return "this may be an adjacency matrix, or have a link in each column"
@@ -153,7 +155,8 @@ def _check_cells(link: Line, first: Line) -> None:
 
 def _check_names(link: Line, is_headed: bool, spellings: dict[str, Cell]) -> None:
     """Rule 6: the line starts with two names, unlike "0 to 1" or "Room A Room B", each spelled as it was before."""
-    nodes, further = link.cells[:2], link.cells[2:]
+    nodes = link.cells[:2]
+    further = link.cells[2:]
     may_be_split = link.separator == " " and not all(map(_is_number, further))
     may_be_count = any(map(_is_number, nodes)) and (further or not is_headed)
     if may_be_split or may_be_count:

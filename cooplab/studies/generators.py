@@ -11,7 +11,8 @@ import numpy as np
 from cooplab.messages import unknown
 from cooplab.studies.toml_tables import TomlTable
 
-MAX_NODES, MAX_EDGES = 10**6, 10**7
+MAX_NODES = 10**6
+MAX_EDGES = 10**7
 MAX_DENSE_NODES = math.isqrt(2 * MAX_EDGES)
 
 # The nodes and edges of the generators that stay sparse. Any other is taken to be dense in the sum of its arguments.

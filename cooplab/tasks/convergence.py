@@ -64,7 +64,8 @@ def _equilibrium(problem: Problem, declared: LimitingODE) -> dict[str, np.ndarra
 def _too_short(
     problem: Problem, projection: Projection, rule: Rule, declared: LimitingODE, steps: int
 ) -> Iterator[str]:
-    network, gain = problem.network, feature_gain(problem, declared)
+    network = problem.network
+    gain = feature_gain(problem, declared)
     poles = gain**2 * td_poles(projection)
     rate = central_rate = np.min(-poles.real, initial=np.inf)
     if declared.name in NETWORKED_ODES and network.n_agents > 1 and not problem.unlike_chains:
@@ -76,7 +77,8 @@ def _too_short(
     time_constants = rate * ode_times(rule, [steps])[0]
     if not 0 <= time_constants < 1:
         return
-    first_step, longest = rule.step_sizes(np.arange(1))[0], gain * problem.feature_norm
+    first_step = rule.step_sizes(np.arange(1))[0]
+    longest = gain * problem.feature_norm
     mixing_is_slowest = rate < central_rate / 2
     if mixing_is_slowest and longest > 2:
         cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"

@@ -87,7 +87,8 @@ class ExternalTask(EvaluationTask):
     def _errors(self, samples: Samples, target: Target) -> ValueErrors:
         """Return the errors against the best estimate of this target from one seed's samples."""
         phi, next_phi = np.split(samples.features, 2)
-        steps, discounts = len(phi), samples.discount[0]
+        steps = len(phi)
+        discounts = samples.discount[0]
         coordinates = Coordinates.of(phi, np.full(steps, 1 / steps), self.precision)
         differences = (discounts[:, None] * next_phi - phi) @ coordinates.unwhiten.T
 

@@ -91,9 +91,11 @@ class ProblemTask(EvaluationTask):
 
     def environment(self, steps: int) -> ParallelEnv:
         if self.independent:  # episodes of one step, which start from the weights `d`
-            problem, max_cycles = self.problem.stationary(), 1
+            problem = self.problem.stationary()
+            max_cycles = 1
         else:
-            problem, max_cycles = self.problem, steps + 1
+            problem = self.problem
+            max_cycles = steps + 1
         env = mamdp_env.parallel_env(problem, max_cycles=max_cycles, dtype=np.float64)
         return ActionAudit(env) if problem.behavior.shape[-1] > 1 else env
 

@@ -62,7 +62,8 @@ class ReplayedEnv(BaseParallelWrapper):
         if seed is not None:
             samples, self._actions = self._recordings[seed]
             self._outcomes = np.hstack([samples.rewards, samples.features[samples.next_state[0]]])
-            self._steps, self._warned = 0, False
+            self._steps = 0
+            self._warned = False
         return copy.deepcopy(self.env.reset(seed=seed))  # an environment may reuse its arrays
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:

@@ -134,7 +134,8 @@ class MeanDynamics(LinearRule):
         couplings = self.blocks.couplings
         distances = np.abs(couplings - couplings[:, :1]).sum(axis=(0, 2, 3))
         fastest = distances.argmax()
-        changes, forcings = rounds[..., :-1], rounds[..., -1]
+        changes = rounds[..., :-1]
+        forcings = rounds[..., -1]
         ranks = [ranks_of_powers(changes[0])] + [ranks_of_powers(changes[fastest])] * (len(rounds) - 1)
         tolerance = 1e-6 * np.abs(forcings).max() + LEAST_POLE
         for block in {0, fastest}:
@@ -161,15 +162,18 @@ class MeanDynamics(LinearRule):
 
         distinct = np.unique(self.blocks.couplings.round(12), axis=1, return_index=True)[1]
         default = self.rule.first_default_step(self.problem.briefing)
-        low, high = 0.0, default
+        low = 0.0
+        high = default
         while not len(suspects := unstable(high, distinct)):
-            low, high = high, 2 * high
+            low = high
+            high = 2 * high
             if high > 1e12 * default:
                 return np.inf
         while high - low > 1e-12 * high and high > 1e-6 * default:
             middle = (low + high) / 2
             if len(still := unstable(middle, suspects)):
-                high, suspects = middle, still
+                high = middle
+                suspects = still
             else:
                 low = middle
         return float(low)

@@ -15,8 +15,11 @@ def expected_errors(system: LinearRule, mean: np.ndarray, covariance: np.ndarray
     covariance : ndarray (blocks, n, n)
     """
     basis, [own, *_], ones = system.blocks
-    errors, size, width = system.errors, system.size, system.blocks.width
-    reading, constant = system.readout[:, :size], system.readout[:, -1]
+    errors = system.errors
+    size = system.size
+    width = system.blocks.width
+    reading = system.readout[:, :size]
+    constant = system.readout[:, -1]
     by_unit = own @ mean[:, :-1].reshape(-1, width, size)
     estimates = basis @ by_unit.reshape(-1, size) @ reading.T + constant
     covariance = covariance[:, :-1, :-1].reshape(-1, width, size, width, size)

@@ -38,7 +38,9 @@ def linear_tapes(task: ProblemTask, learner: Learner) -> tuple[Rule, Tape, Tape]
     rule = task.rule(learner)
     if rule is None:
         raise NotExact(f"{type(learner).__name__} is not a rule; the theory takes subclasses of TDLearner")
-    name, update, readout = rule.name, rule.update, rule.readout
+    name = rule.name
+    update = rule.update
+    readout = rule.readout
     if update is None:
         raise NotExact(f"{name} is not a rule that traces: {rule.obstacle}")
     if rule.learner.target.trace_decay:

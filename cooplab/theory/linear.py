@@ -51,7 +51,8 @@ class LinearRule:
     @cached_property
     def blocks(self) -> Blocks:
         """The network's modes where they separate the system, and else one block of all agents."""
-        problem, n = self.problem, self.n_units
+        problem = self.problem
+        n = self.n_units
         own = np.full((n, n), 1 / n) if self.rule.learner.centralized else np.eye(n)
         matrices = [own, *(self.rule.network.matrix(way).toarray() for way in get_args(Mixing) if way in self.sources)]
         modes = Blocks.modes(matrices) if problem.n_chains == 1 else None
@@ -103,10 +104,12 @@ class LinearRule:
 
     def mean_change(self, maps: np.ndarray) -> np.ndarray:
         """Return the matrices from each block's x to E[x⁺] − x, `(phases, steps, blocks, n, n)`."""
-        size, [n_blocks, width] = self.size, self.blocks.ones.shape
+        size = self.size
+        [n_blocks, width] = self.blocks.ones.shape
         n = width * size + 1
         change = np.zeros((len(self.phases), len(maps), n_blocks, n, n))
-        linear, forcing = change[..., :-1, :-1], change[..., :-1, -1]
+        linear = change[..., :-1, :-1]
+        forcing = change[..., :-1, -1]
 
         # Subtracting I before the mean keeps a conserved direction exactly 0.
         local = self.expectation(maps - np.eye(size, self.n_inputs, order="F"))
@@ -123,7 +126,8 @@ class LinearRule:
     @cached_property
     def exogenous(self) -> np.ndarray:
         """Each unit's last two inputs, its reward and its part of 1: `(chains, outcomes, units of the chain, 2)`."""
-        table, rows = self.problem.model.rewards, self.outcomes.reward_row
+        table = self.problem.model.rewards
+        rows = self.outcomes.reward_row
         if len(rows) > 1:
             rewards = np.take_along_axis(table.T, rows, axis=1)[..., None]
         elif self.n_units == 1:

@@ -7,7 +7,8 @@ LEAST_POLE = 1e-13  # that can be told from rounding
 
 def ranks_of_powers(change: np.ndarray) -> list[int]:
     """Return the ranks of a matrix's powers, until they stop falling."""
-    ranks, moving = [len(change)], np.eye(len(change))
+    ranks = [len(change)]
+    moving = np.eye(len(change))
     while ranks[-1]:
         basis, singular, _ = np.linalg.svd(change @ moving, full_matrices=False)
         rank = int(np.sum(singular > LEAST_POLE * max(1, singular[0])))

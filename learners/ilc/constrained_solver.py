@@ -80,7 +80,8 @@ class ConstrainedSolver:
             products = (np.array(points) - optimum) @ np.transpose(gradients)
             shares = _nearest_in_hull(products)
             best = shares @ points
-            previous, distance = distance, shares @ products @ shares
+            previous = distance
+            distance = shares @ products @ shares
             if len(points) > MAX_PROGRAMS or distance > 0.98 * previous:
                 return best
             points.append(self._descend(best, shares @ gradients / gain, penalty / gain, rest))
@@ -88,7 +89,8 @@ class ConstrainedSolver:
 
     def _descend(self, centre: np.ndarray, gradient: np.ndarray, penalty: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """Minimise ‖F step‖² + penalty × step² + 2 gradient × step, with `centre` + step within the limits."""
-        limits, size = self._limits, len(centre)
+        limits = self._limits
+        size = len(centre)
         # The solver's tolerances are absolute, so the steps are brought to unit gain and unit size.
         unit = self._model.peak_gains**-0.5
         scale = max(np.abs((limits.enforce(centre, rest) - centre) / unit).max(), np.abs(gradient * unit).max())
@@ -120,13 +122,16 @@ class ConstrainedSolver:
 
     @cached_property
     def _program(self) -> Program:
-        plant, unit = self._model.plant, self._model.peak_gains**-0.5
+        plant = self._model.plant
+        unit = self._model.peak_gains**-0.5
         if self._dense:
-            cost, dynamics = self._model.matrix * np.outer(unit, unit), sparse.csc_array((0, len(unit)))
+            cost = self._model.matrix * np.outer(unit, unit)
+            dynamics = sparse.csc_array((0, len(unit)))
         else:
             assert plant.system is not None
             a, b, c, d, _ = plant.system
-            input_unit, weights = unit[: plant.n_inputs], np.sqrt(self._model.output_weights)[:, None]
+            input_unit = unit[: plant.n_inputs]
+            weights = np.sqrt(self._model.output_weights)[:, None]
             scaled = System(a, b * input_unit, weights * c, weights * d * input_unit)
             cost, dynamics = _sparse_form(_whitened(scaled, plant.horizon), plant.horizon)
         inputs = sparse.eye_array(len(unit), cost.shape[0], format="csr")
@@ -148,7 +153,8 @@ def _widened(bounds: np.ndarray) -> np.ndarray:
 def _sparse_form(system: System, horizon: int) -> tuple[sparse.csc_array, sparse.csc_array]:
     """Return the cost and the dynamics, over a trial's inputs and then its states."""
     a, b, c, d = map(sparse.csr_array, system[:4])
-    now, before = sparse.eye_array(horizon), sparse.eye_array(horizon, k=-1)
+    now = sparse.eye_array(horizon)
+    before = sparse.eye_array(horizon, k=-1)
     lifted = partial(sparse.kron, format="csc")  # the default format would store the zeros within each block
     outputs = sparse.hstack([lifted(now, d), lifted(now, c)])
     dynamics = sparse.hstack([lifted(before, b), lifted(before, a) - sparse.eye_array(horizon * len(system.a))])

@@ -75,7 +75,8 @@ class CorrelatedFilter(ChannelFilter):
         """Return a trial with its gaps filled and each sample's weight, and correct earlier fillings by it."""
         expected = to_samples(filled(self.modes.alone()[0], 0))
         variance = self.samples.alone()[1]
-        seen, known = ~np.isnan(residuals), ~np.isnan(variance)
+        seen = ~np.isnan(residuals)
+        known = ~np.isnan(variance)
         innovations = residuals - expected
         bridged, explained = bridge(np.where(known, innovations, np.nan), self.noise_correlation)
         innovations = np.where(seen, innovations, bridged)
@@ -88,7 +89,8 @@ class CorrelatedFilter(ChannelFilter):
         undersampled = self._undersampled()
         agents = undersampled.any(axis=1)
         gaps = undersampled[agents]
-        counted, complete = self.samples.precision[agents], self.complete.precision[agents]
+        counted = self.samples.precision[agents]
+        complete = self.complete.precision[agents]
         filling_precision = (counted * complete)[gaps] / (complete - counted)[gaps]
 
         # The inverse covariance of the agents' own means: diagonal, less a rank-one term for the common part.

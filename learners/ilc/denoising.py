@@ -32,7 +32,8 @@ def noise_correction(fleet_filter: FleetFilter) -> np.ndarray:
         pooled = ~np.isnan(noise.T) & prior.pooled & (prior.common > 0)
         shares = pooled / max(1, pooled.sum())  # (1, agents)
 
-        mean_estimate, mean_measured = shares @ estimate, shares @ measured
+        mean_estimate = shares @ estimate
+        mean_measured = shares @ measured
         mean_signal = prior.common + shares**2 @ prior.individual
         mean_noise = shares**2 @ filled(noise, 0)
         correction[..., index] = _wiener_correction(channel, mean_estimate, mean_measured, mean_signal, mean_noise)

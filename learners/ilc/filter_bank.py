@@ -51,7 +51,9 @@ class FilterBank:
         for index, (odd_gain, even_gain) in enumerate(self._gains):
             denominator = self._denominators[index]
             resonance = recursive_filter(denominator, padded)
-            now, previous, earlier = resonance[..., 2:], resonance[..., 1:-1], resonance[..., :-2]
+            now = resonance[..., 2:]
+            previous = resonance[..., 1:-1]
+            earlier = resonance[..., :-2]
             np.multiply(odd_gain, previous - earlier, out=responses[:, :, 2 * index + 1])
             np.multiply(even_gain, previous + earlier, out=responses[:, :, 2 * index + 2])
             passed += (1 - denominator[2]) * (earlier - now)  # an all-pass, which keeps the next section orthogonal

@@ -44,7 +44,8 @@ class FleetFilter:
     def __init__(
         self, briefing: Briefing, similarity: PerChannel | None, drift: PerChannel | None, robust: bool
     ) -> None:
-        n_outputs, shape = briefing.n_outputs, (briefing.n_agents, briefing.horizon)
+        n_outputs = briefing.n_outputs
+        shape = (briefing.n_agents, briefing.horizon)
         correlations = np.column_stack([briefing.disturbance_correlation, briefing.noise_correlation])
         self.similarity = None if similarity is None else per_channel("similarity", similarity, n_outputs, high=1)
         self.drift = per_channel("drift_variance", briefing.drift_variance if drift is None else drift, n_outputs)

@@ -28,7 +28,8 @@ def upgraded(state: dict[str, np.ndarray]) -> State:
     if "model" not in state:
         return new
     new |= ROBUST_TEAM | {"origin": state["inputs"], "accepted_inputs": state["inputs"]}
-    n_agents, n_outputs = len(state["inputs"]), len(state["model"])
+    n_agents = len(state["inputs"])
+    n_outputs = len(state["model"])
     estimates = (state["estimate"] - state["prior_mean"]).reshape(n_agents, -1, n_outputs)
     for index, (variance, noise, *correlations) in enumerate(state["model"]):
         saved = parts_of(state, f"{index}.samples.")

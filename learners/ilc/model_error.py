@@ -63,7 +63,8 @@ class ModelError:
         """Add a trial. What the filters cannot explain, such as friction, counts as more `noise` in it."""
         # The floor keeps the precision invertible where there is no noise at all.
         least = np.maximum(noise, 1e-12 * (regression.square + regression.gram.max(axis=(2, 3))))
-        variance, priors = least, self.priors
+        variance = least
+        priors = self.priors
         for _ in range(MAX_ITERATIONS):
             precision = regression.gram / variance[..., None, None]
             precision += self.precision
@@ -103,7 +104,9 @@ class ModelError:
 
     def variance_spectrum(self, output_weights: np.ndarray) -> np.ndarray:
         """Return the weighted variance of Δv as a quadratic form in v, `(agents, bands, outputs, outputs)`."""
-        spectra, n_agents, n_outputs = self.bank.band_spectra, len(self.information), len(self.units)
+        spectra = self.bank.band_spectra
+        n_agents = len(self.information)
+        n_outputs = len(self.units)
         forms = np.zeros((n_agents, n_outputs, n_outputs, len(spectra)))
         for agents in block_slices(n_agents, n_outputs**2 * spectra.size + self.precision[0].size):
             covariance = np.einsum("k,akij->aij", output_weights * self.units**2, self._covariance(agents))

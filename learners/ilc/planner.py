@@ -82,7 +82,9 @@ class Planner:
         present = np.einsum("ato,ato,o->a", errors, errors, self.model.output_weights) / horizon
         tolerated = 1.1 * present + 0.02 * floor
 
-        steps, chosen, scores = np.zeros_like(start), np.zeros(n_agents), np.full(n_agents, np.inf)
+        steps = np.zeros_like(start)
+        chosen = np.zeros(n_agents)
+        scores = np.full(n_agents, np.inf)
         rows = np.arange(n_agents)
         for tenths, relative in enumerate(self._relative_penalties):
             candidates = hessian[rows]
@@ -95,7 +97,9 @@ class Planner:
             acceptable = (cost <= tolerated[rows]) | (relative == self._relative_penalties[-1])
             better = acceptable & (score < scores[rows])
             improved = rows[better]
-            steps[improved], chosen[improved], scores[improved] = step[better], relative, score[better]
+            steps[improved] = step[better]
+            chosen[improved] = relative
+            scores[improved] = score[better]
             (rows,) = np.nonzero(2 ** (tenths + 1) * floor < scores)  # the others could not gain even at no cost
             if not len(rows):
                 break

@@ -67,7 +67,8 @@ def regress(
     effects[unseen] = 0
     samples = horizon - unseen.sum(axis=2)
     size = n_outputs * len(bank)
-    gram, moment = np.zeros((n_agents, n_outputs, size, size)), np.zeros((n_agents, n_outputs, size))
+    gram = np.zeros((n_agents, n_outputs, size, size))
+    moment = np.zeros((n_agents, n_outputs, size))
     for block, output in product(block_slices(len(chosen), max(horizon, 8 * size) * size), range(n_outputs)):
         agents = chosen[block]
         here = agents, output

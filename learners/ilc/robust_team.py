@@ -132,7 +132,8 @@ class RobustTeam(KalmanTeam):
         step, effects, outputs = (signal[:, :samples] / units for signal in (step, effects, outputs))
         past_variance = _where_known(self._filter.own_variance[:, :samples], effects)
         past_noise = filled(mean(past_variance, axis=1), 0) / units**2
-        noise, correlation = self._filter.noise / units**2, np.asarray(self.briefing.noise_correlation)
+        noise = self._filter.noise / units**2
+        correlation = np.asarray(self.briefing.noise_correlation)
         regression = regress(self._bank, step, effects, outputs - step - effects, past_noise, noise, correlation)
         if regression is None:
             return delta

@@ -42,7 +42,9 @@ def screen_trial(
     trial : int
         Counted from 0.
     """
-    test, noise, prior = fleet_filter.test, fleet_filter.noise, fleet_filter.prior
+    test = fleet_filter.test
+    noise = fleet_filter.noise
+    prior = fleet_filter.prior
     surprising = test.surprising(errors, fleet_filter.own_variance + noise + margin)
     first = np.isnan(errors).all(axis=(1, 2)) & ~np.isnan(residuals).all(axis=(1, 2))
     if first.any():

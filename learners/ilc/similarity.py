@@ -7,7 +7,8 @@ from learners.ilc.evidence import Evidence
 
 # The grid crowds towards both ends. Near 1 it is the small individual share that must be right.
 _EDGES = np.sin(np.linspace(0, np.pi / 2, 41)) ** 2
-GRID, PRIOR = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
+GRID = (_EDGES[1:] + _EDGES[:-1]) / 2
+PRIOR = np.diff(_EDGES)
 
 
 def similarity_belief(evidence: Evidence, pooled: np.ndarray, variance: float, worth: float) -> np.ndarray:

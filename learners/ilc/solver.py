@@ -77,7 +77,8 @@ class Solver:
         return solve
 
     def _by_frequency(self, hessian: Hessian, relative: float) -> Operator:
-        horizon, n_inputs = self.plant.horizon, self.plant.n_inputs
+        horizon = self.plant.horizon
+        n_inputs = self.plant.n_inputs
         size = fft.next_fast_len(2 * horizon, real=True)
         # A zero on the unit circle is no zero of the trial's matrix.
         penalty = self.penalty(hessian, relative + 1e-14)[:, None, :n_inputs]
@@ -121,7 +122,8 @@ def _conjugate_gradients(
         residual -= length[:, None] * product
         decrease += length * energy
         preconditioned = precondition(residual)
-        previous, energy = energy, np.vecdot(residual, preconditioned)
+        previous = energy
+        energy = np.vecdot(residual, preconditioned)
         ratio = energy / np.where(active, previous, np.inf)
         direction = preconditioned + ratio[:, None] * direction
     return steps

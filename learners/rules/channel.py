@@ -86,7 +86,8 @@ class Channel:
         self, trim: int, own: np.ndarray, messages: np.ndarray, delivered: np.ndarray | None, turn: int
     ) -> np.ndarray:
         arrived = np.atleast_2d(self._weights("laplacian", delivered, turn).link != 0)
-        starts, degrees = self.network.incoming.indptr[:-1][self.agents], self.network.degrees[self.agents]
+        starts = self.network.incoming.indptr[:-1][self.agents]
+        degrees = self.network.degrees[self.agents]
         result = np.empty(own.shape)
         for degree in np.unique(degrees):
             group = degrees == degree

@@ -42,12 +42,14 @@ class CompiledStepper(Stepper):
         self._tables = {name: np.ascontiguousarray(x) for name, x in tables.items()}
 
     def _allocate(self, purpose: str, names: Iterable[str], batch: tuple[int, ...]) -> Arrays:
-        rule, n_agents = self.rule, batch[-1]
+        rule = self.rule
+        n_agents = batch[-1]
         layout = Layout.of({name: rule.ranks[name] for name in names}, rule.n_features)
         means = set(map(Mean.of, self._tape.inputs(*PEERS)))
         spare_rows = len(rule.network.byzantine) + len(means) * rule.network.is_server
         buffer = _buffer((*batch[:-1], n_agents + spare_rows, layout.size))
-        self._layouts[purpose], self._buffers[purpose] = layout, buffer
+        self._layouts[purpose] = layout
+        self._buffers[purpose] = buffer
         self._kernel = None
 
         views = {}
@@ -72,16 +74,19 @@ class CompiledStepper(Stepper):
                 self._store({feeds.FORGED: forged[:, None]}, feeds.SEEDED)
         kernel = self._kernel or self._compile()
         arguments = self._arguments
-        arguments[0], arguments[1] = self.step, stop
+        arguments[0] = self.step
+        arguments[1] = stop
         arguments[2], arguments[3] = self._first_steps.values()
         kernel.run(self._address)
         self.step = stop
 
     def _compile(self) -> Kernel:
-        network, layout = self.rule.network, self._layouts["ring"]
+        network = self.rule.network
+        layout = self._layouts["ring"]
         wiring = Wiring.of(network, scattered=network.n_agents * layout.size > CACHED_FLOATS)
         self._forms = {label: self._form(label) for label in self._feeds}
-        forms, traces = frozenset(self._forms.items()), self._layouts["traces"] if self.traces else None
+        forms = frozenset(self._forms.items())
+        traces = self._layouts["traces"] if self.traces else None
         with _COMPILING:
             kernel = compile_kernel(self._tape, layout, wiring, forms, traces)
 
@@ -97,7 +102,8 @@ class CompiledStepper(Stepper):
         }
         arguments = np.array([numbers.get(name, 0) for name in kernel.arguments], np.int64)
         self._positions = {name: position for position, name in enumerate(kernel.arguments)}
-        self._arguments, self._address = arguments.data, arguments.ctypes.data
+        self._arguments = arguments.data
+        self._address = arguments.ctypes.data
         self._kernel = kernel
         self._point_to(self._feeds)
         if not (kernel.checked or self._python_attack):
@@ -124,7 +130,8 @@ class CompiledStepper(Stepper):
 
     def _check(self) -> None:
         """Take one step both ways, from arbitrary values, so that a fault of the compiler cannot pass for a result."""
-        step, kept = self.step, {name: buffer.copy() for name, buffer in self._buffers.items()}
+        step = self.step
+        kept = {name: buffer.copy() for name, buffer in self._buffers.items()}
         results = []
         try:
             for run in (super()._run, self._run):

@@ -16,9 +16,12 @@ from mamdp_env.streams import UNIFORMS, network_keys, stream
 
 Feeds = dict[str, np.ndarray]
 
-DELIVERED, FORGED, COPY = "channel.delivered", "channel.forged", "rollout.copy"
+DELIVERED = "channel.delivered"
+FORGED = "channel.forged"
+COPY = "rollout.copy"
 #: Where a feed comes from: a sampler or a team, or else the seed and the step. Each kind has a first step of its own.
-SUPPLIED, SEEDED = "supplied", "seeded"
+SUPPLIED = "supplied"
+SEEDED = "seeded"
 ONE = np.ones((1, 1, 1, 1))
 
 

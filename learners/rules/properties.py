@@ -62,7 +62,8 @@ def find_separated(tape: Tape, names: Sequence[str]) -> set[str]:
     for name, inputs in reached.items():
         labels = {wanted.label for wanted in inputs}
         is_local = not any(wanted.source in PEERS for wanted in inputs)
-        features, rewards = "sample.phi" in labels, "sample.reward" in labels
+        features = "sample.phi" in labels
+        rewards = "sample.reward" in labels
         if (features and not rewards and is_local) or (rewards and not features and name in sent):
             found.add(name)
     return found

@@ -94,7 +94,8 @@ class Stepper:
 
     def estimate(self) -> np.ndarray:
         """Return the estimates, as `(seeds, agents, features)`."""
-        rule, own = self.rule, self._own()
+        rule = self.rule
+        own = self._own()
         batch = own[rule.names[0]].shape[:2]
 
         def read(wanted: Input) -> np.ndarray:

@@ -87,7 +87,8 @@ class ConsensusLSTD(LSTD):
         before, after = (np.minimum(1.0, (sample.step + more) / (1 + self._delay)) for more in (0, 1))
         tracked: list[Value] = []
         for statistic, prefix in self._tracked.items():
-            old, new = before * getattr(own, statistic), after * local[statistic]
+            old = before * getattr(own, statistic)
+            new = after * local[statistic]
             tracker = getattr(own, prefix + "tracker")
             flow = getattr(received, prefix + "tracker") - tracker
             if self.momentum:

@@ -87,7 +87,8 @@ class DistributedTDv1(DistributedTD):
         return LimitingODE("v1", self.coupling, ("theta", "w"), self.bound, self.feature_norms)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
-        laplacian, pull = peers.laplacian, alpha * self.coupling
+        laplacian = peers.laplacian
+        pull = alpha * self.coupling
         theta = own.theta + self.td_step(own.theta, sample, alpha) - pull * (laplacian.theta + laplacian.w)
         w = own.w + pull * laplacian.theta
         return self.project(theta), self.project(w)
@@ -117,7 +118,8 @@ class DistributedTDv2(DistributedTD):
         return LimitingODE("v2", self.coupling, ("v",), self.bound, self.feature_norms)
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
-        laplacian, pull = peers.laplacian, alpha * self.coupling
+        laplacian = peers.laplacian
+        pull = alpha * self.coupling
         theta = own.theta - pull * laplacian.theta + self.td_step(own.theta, sample, alpha)
         w = own.w + alpha * (own.theta - own.w) - pull * (laplacian.w + laplacian.v)
         v = own.v + pull * laplacian.w

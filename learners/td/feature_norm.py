@@ -17,7 +17,9 @@ SHORT = 0.1  # features this long are learned a hundred times more slowly, at th
 
 def running_norms(feeds: Feeds, max_ratio: float) -> np.ndarray:
     """Return the length of the longest feature vector up to each step, `(steps,)`."""
-    phi, next_phi, ratio = feeds["sample.phi"][0], feeds["sample.next_phi"][0], feeds["sample.ratio"][0, ..., 0]
+    phi = feeds["sample.phi"][0]
+    next_phi = feeds["sample.next_phi"][0]
+    ratio = feeds["sample.ratio"][0, ..., 0]
     energy = np.maximum(np.einsum("stf,stf->st", phi, phi), np.einsum("stf,stf->st", next_phi, next_phi))
     energy *= np.maximum(ratio / max_ratio, 1.0)  # a larger ratio acts as longer features do
     return np.maximum.accumulate(np.sqrt(energy.max(axis=1)))
@@ -25,7 +27,8 @@ def running_norms(feeds: Feeds, max_ratio: float) -> np.ndarray:
 
 def set_feature_norm(rule: Rule, feature_norm: float) -> None:
     """Give the rule a new bound, and warn if its default step cannot follow features that short."""
-    before, earlier_step = rule.feature_norm, rule.schedules["step_size"]
+    before = rule.feature_norm
+    earlier_step = rule.schedules["step_size"]
     rule.set_feature_norm(feature_norm)
     adapts = rule.schedules["step_size"] != earlier_step or rule.reads("feature_norm")
     if feature_norm < SHORT <= before and rule.learner.step_size is None and rule.reads("step_size") and not adapts:

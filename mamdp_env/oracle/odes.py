@@ -56,22 +56,28 @@ class ODE:
         couplings: Callable[[float], ArrayLike],
         coupling: float | None,
     ) -> None:
-        self.variables, self._shape = variables, (problem.n_agents, problem.n_features)
+        self.variables = variables
+        self._shape = (problem.n_agents, problem.n_features)
         projection = Projection.of(problem)
         # A acts within `basis`. The other directions of θ feel only the couplings.
         self._basis, triangle = np.linalg.qr(projection.whiten)
         if coupling is None:  # every agent has the mean system, and no neighbours
-            self._modes, eigenvalues = None, np.zeros(1)
-            drifts, forcing = projection.drift[None], projection.mean_forcing[None]
+            self._modes = None
+            eigenvalues = np.zeros(1)
+            drifts = projection.drift[None]
+            forcing = projection.mean_forcing[None]
         else:
             eigenvalues, self._modes = _spectrum(problem, coupling)
-            drifts, forcing = projection.drifts, self._modes.T @ projection.forcing
-        drifts, forcing = triangle @ drifts @ triangle.T, forcing @ triangle.T
+            drifts = projection.drifts
+            forcing = self._modes.T @ projection.forcing
+        drifts = triangle @ drifts @ triangle.T
+        forcing = forcing @ triangle.T
         by_mode = np.array([couplings(eigenvalue) for eigenvalue in eigenvalues], dtype=np.float64)
 
         # A system holds one mode, or all. Its rows are each variable in each of its modes, θ's first.
         self._modes_a_system = len(drifts)
-        self._couplings, self._drift = by_mode, drifts[0]
+        self._couplings = by_mode
+        self._drift = drifts[0]
         if self._modes is not None and len(drifts) > 1:
             self._couplings, self._drift = _coupled(by_mode, drifts, self._modes)
         self._forcing = forcing.reshape(len(self._couplings), self._modes_a_system, -1)
@@ -99,7 +105,8 @@ class ODE:
         starts = self._to_systems(start)
         path = np.empty((len(times), *starts.shape))
         for system, (couplings, x) in enumerate(zip(self._couplings, starts, strict=True)):
-            matrix, inside = self._matrix(system), x @ self._basis
+            matrix = self._matrix(system)
+            inside = x @ self._basis
             outside = x - inside @ self._basis.T
             equilibrium = self._equilibrium(system, x) @ self._basis
             for index, time in enumerate(times):
@@ -240,7 +247,8 @@ def _spectrum(problem: Process, coupling: float) -> tuple[np.ndarray, np.ndarray
 
 def _coupled(couplings: np.ndarray, drifts: np.ndarray, modes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the couplings and the drift of the one system that holds all modes."""
-    (n_agents, n_variables, _), rank = couplings.shape, drifts.shape[1]
+    (n_agents, n_variables, _) = couplings.shape
+    rank = drifts.shape[1]
     if n_agents * n_variables * rank > MAX_COUPLED:
         raise ValueError(
             f"problem: on unlike chains the ODE is one dense system, and its {n_agents * n_variables * rank:,} "
@@ -253,7 +261,8 @@ def _coupled(couplings: np.ndarray, drifts: np.ndarray, modes: np.ndarray) -> tu
 
 def _settle(matrix: np.ndarray, forcing: np.ndarray, start: np.ndarray) -> np.ndarray:
     """Solve `matrix @ x + forcing = 0`. What has a row of zeros is conserved, and keeps its start."""
-    moves, equilibrium = matrix.any(axis=1), start.copy()
+    moves = matrix.any(axis=1)
+    equilibrium = start.copy()
     pull = forcing[moves] + matrix[moves][:, ~moves] @ start[~moves]
     equilibrium[moves] = np.linalg.solve(matrix[moves][:, moves], -pull)
     return equilibrium

@@ -36,7 +36,8 @@ def optimal_value(problem: Process) -> np.ndarray:
 
 def best_values(problem: Process) -> np.ndarray:
     """Return the optimal values `(1, states)` of a team with one state, or else `(honest agents, states)`."""
-    model, honest = problem.model, problem.network.honest
+    model = problem.model
+    honest = problem.network.honest
     if model.n_summaries == 1:
         raise ValueError(
             "problem: no agent has a choice, since its policy is part of the chain; build it with Problem.from_tables "
@@ -92,7 +93,8 @@ def _best_action_rewards(model: Model, shares: np.ndarray) -> np.ndarray:
     best = np.full((model.action_rewards.shape[1], model.n_summaries), -np.inf)
     best[:, 0] = 0
     for agent, rewards in enumerate(shares[:, None, None] * model.action_rewards):
-        before, best = best, np.full_like(best, -np.inf)  # a max-plus convolution, one agent at a time
+        before = best  # a max-plus convolution, one agent at a time
+        best = np.full_like(before, -np.inf)
         for action in range(model.n_actions[agent]):
             shift = action * model.strides[agent]
             candidates = before[:, : model.n_summaries - shift] + rewards[:, action, None]

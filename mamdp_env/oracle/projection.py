@@ -28,10 +28,12 @@ class Coordinates(NamedTuple):
         rows = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
         units = np.abs(features[rows]).max(axis=0)
         units[units == 0] = 1
-        scaled, root = features[rows] / units, np.sqrt(weights[rows, None])
+        scaled = features[rows] / units
+        root = np.sqrt(weights[rows, None])
         basic, combinations = _independent_columns(scaled, precision)
         orthogonal, triangle, order = linalg.qr(root * scaled[:, basic], mode="economic", pivoting=True)
-        basic, combinations = basic[order], combinations[order]
+        basic = basic[order]
+        combinations = combinations[order]
 
         unwhiten = np.zeros(combinations.shape)
         unwhiten[:, basic] = linalg.solve_triangular(triangle, np.eye(len(basic))).T / units[basic]
@@ -59,9 +61,12 @@ class Projection(NamedTuple):
     def of(cls, problem: Process, trace_decay: float = 0.0) -> "Projection":
         """For TD(λ), A = ΦᵀD(I − λγP)⁻¹(γP − I)Φ and b = ΦᵀD(I − λγP)⁻¹R, with P the policy's and D the behaviour's."""
         coordinates = Coordinates.of(problem.features, problem.visit_frequencies, problem.feature_precision)
-        phi, drifts, forcings = coordinates.features, [], []
+        phi = coordinates.features
+        drifts = []
+        forcings = []
         for chain in problem.chains:
-            traces, visited = chain.visit_frequencies[:, None] * phi, chain.visit_frequencies > 0
+            traces = chain.visit_frequencies[:, None] * phi
+            visited = chain.visit_frequencies > 0
             if trace_decay:
                 absorbing = AbsorbingChain(chain.transitions, visited, trace_decay * problem.discount)
                 traces[visited] = absorbing.visits(traces[visited])

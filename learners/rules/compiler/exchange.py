@@ -39,7 +39,8 @@ class Wiring(NamedTuple):
 
     @classmethod
     def of(cls, network: Network, scattered: bool) -> "Wiring":
-        degrees, switching = network.degrees, network.n_turns > 1
+        degrees = network.degrees
+        switching = network.n_turns > 1
         counts = np.append(degrees, np.bincount(network.senders, minlength=network.n_agents))
         regular = counts.min() == counts.max() <= MOST_UNROLLED_LINKS and not switching
         return cls(
@@ -123,7 +124,8 @@ class Exchange:
     def listen(self, agent: Operand, own: Operand) -> None:
         """Turn to one agent, whose current variables are at `own`."""
         code = self.code
-        self.agent, self.own = agent, own
+        self.agent = agent
+        self.own = own
         self.position = code.integer("add", self.turn_start, agent)
         if self.wiring.server:
             return
@@ -158,7 +160,8 @@ class Exchange:
         return self.indexer.agent(self.messages, self._table("senders", link))
 
     def _for_each_link(self, visit: Visit, starts: str = "incoming starts") -> None:
-        code, degree = self.code, self.wiring.degree
+        code = self.code
+        degree = self.wiring.degree
         if degree is not None:
             for slot in range(degree):
                 visit(code.integer("add", code.integer("mul", self.agent, degree), slot))
@@ -191,14 +194,16 @@ class Exchange:
 
     def _count(self, link: Operand, both_ways: bool = False) -> Operand:
         """Return 1 if a message arrives, and else 0. For an upload, the download may have to arrive as well."""
-        code, arrived = self.code, self._arrived(link)
+        code = self.code
+        arrived = self._arrived(link)
         if arrived is None:
             return code.number(1.0)
         back = self._arrived(code.integer("add", code.argument("agents"), link)) if both_ways else None
         return code.select(back, code.as_number(arrived), code.number(0.0))
 
     def _weighted_sums(self, wanted: Sequence[Input], place: Place) -> list[Operand]:
-        code, indexer = self.code, self.indexer
+        code = self.code
+        indexer = self.indexer
         totals = [
             code.cell(code.apply("multiply", self.own_weights[each.source], indexer.read(self.own, each.name, place)))
             for each in wanted
@@ -232,11 +237,14 @@ class Exchange:
         Each value passes a sorted list of the largest so far, then one of the smallest, and what drops out of both is
         added. So an extreme value never enters the sum, where it would swamp the others even if subtracted again.
         """
-        code, trim, lanes = self.code, mean.trim, bool(self.indexer.ranks[name])
+        code = self.code
+        trim = mean.trim
+        lanes = bool(self.indexer.ranks[name])
         zero, infinity, minus_infinity = (code.number(number, lanes) for number in (0.0, math.inf, -math.inf))
         largest = [code.cell(minus_infinity) for _ in range(trim)]
         smallest = [code.cell(infinity) for _ in range(trim)]
-        total, count = code.cell(zero), code.cell(code.number(0.0))
+        total = code.cell(zero)
+        count = code.cell(code.number(0.0))
 
         def add_link(link: Operand) -> None:
             value = self.indexer.read(self._message(link), name, place)
@@ -260,7 +268,8 @@ class Exchange:
         return code.read(total), code.apply("maximum", left, code.number(0.0))
 
     def _forge(self, gain: float) -> None:
-        code, indexer = self.code, self.indexer
+        code = self.code
+        indexer = self.indexer
         with code.loop(0, code.argument("n_attackers")) as number:
             attacker = indexer.agent(self.messages, self._table("attackers", number))
             forged = indexer.agent(self.messages, code.integer("add", code.argument("agents"), number))
@@ -289,7 +298,8 @@ class Exchange:
                 code.write(self.averaged[mean], count)
 
     def _download(self, wanted: Input, place: Place) -> Operand:
-        code, mean = self.code, Mean.of(wanted)
+        code = self.code
+        mean = Mean.of(wanted)
         download = code.integer("add", code.argument("agents"), self.agent)
         arrived = self._count(self.agent, both_ways=True) if mean.acknowledged else self._count(download)
         uploads = code.apply("multiply", code.read(self.averaged[mean]), arrived)

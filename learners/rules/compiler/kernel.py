@@ -98,12 +98,14 @@ class _Writer:
         return code
 
     def write_step(self, exchanging: bool) -> None:
-        code, indexer = self.code, self.indexer
+        code = self.code
+        indexer = self.indexer
         self.exchanging = exchanging
         self.top = Place()
         self.memory: dict[int, tuple[Operand, bool]] = {}  # where a node's value lies, and whether it is padded there
         self.agent: Operand | int = 0
-        old, new = self.slot(0), self.slot(1)
+        old = self.slot(0)
+        new = self.slot(1)
         if exchanging:
             self.exchange.send(self.step, self.slot(-self.wiring.delay))
         self.compute(per_agent=False)
@@ -116,7 +118,8 @@ class _Writer:
 
     def slot(self, later: int) -> Operand:
         """Return this seed's buffer that holds the variables this many steps later."""
-        code, slots = self.code, self.wiring.delay + 2
+        code = self.code
+        slots = self.wiring.delay + 2
         slot = code.integer("urem", code.integer("add", self.step, later % slots), slots)
         buffer = code.integer("add", code.integer("mul", slot, code.argument("seeds")), self.seed)
         return code.at(code.argument("ring", float), buffer, code.argument("ring stride"))
@@ -224,7 +227,8 @@ class _Writer:
         return code.apply("where", code.apply("less", code.read(rank), k), chunk, code.number(0.0))
 
     def matrix_product(self, node: Node) -> Operand:
-        code, indexer = self.code, self.indexer
+        code = self.code
+        indexer = self.indexer
         result = code.scratch(indexer.layout.padded)
         with indexer.chunks(self.top) as chunk:
             total = code.cell(code.number(0.0, lanes=True))

@@ -14,7 +14,10 @@ REGISTER = 8 if _FEATURES.get("avx512f") else 4 if _FEATURES.get("avx") else 2  
 # The lanes that cost no more than one. Some processors take longer over a whole register, so padding is not free.
 CHEAPEST = min(REGISTER, {"znver1": 2, "icelake-server": 4}.get(binding.get_host_cpu_name(), REGISTER))
 
-DOUBLE, INTEGER, LANE, BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(8)
+DOUBLE = ir.DoubleType()
+INTEGER = ir.IntType(64)
+LANE = ir.IntType(32)
+BYTE = ir.IntType(8)
 _TYPES = {float: DOUBLE, int: INTEGER, bool: BYTE}
 _INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "=="}
@@ -29,7 +32,8 @@ class Code:
     """One function under construction. It takes a pointer to an array of 64-bit arguments."""
 
     def __init__(self, width: int) -> None:
-        self.width, self._lanes = width, ir.VectorType(DOUBLE, width)
+        self.width = width
+        self._lanes = ir.VectorType(DOUBLE, width)
         self._module = ir.Module()
         function = ir.Function(self._module, ir.FunctionType(ir.VoidType(), [INTEGER.as_pointer()]), "run")
         self._entry = ir.IRBuilder(function.append_basic_block())
@@ -98,7 +102,8 @@ class Code:
         if condition is None:
             return chosen
         if chosen.type != otherwise.type:
-            chosen, otherwise = self._spread(chosen), self._spread(otherwise)
+            chosen = self._spread(chosen)
+            otherwise = self._spread(otherwise)
         choice = self._builder.select(condition, chosen, otherwise)
         choice.set_metadata("unpredictable", self._module.add_metadata([]))
         return choice
@@ -136,7 +141,8 @@ class Code:
         self, start: Operand | int, stop: Operand | int, stride: int = 1, unrolled: bool = False
     ) -> Iterator[Operand]:
         """Repeat the code written inside, as `for index in range(start, stop, stride)` would."""
-        builder, counter = self._builder, self.cell(_integer(start))
+        builder = self._builder
+        counter = self.cell(_integer(start))
         test, body, done = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
@@ -218,7 +224,8 @@ class Code:
             cpu=binding.get_host_cpu_name(), features=_FEATURES.flatten(), opt=3, jit=True
         )
         module = binding.parse_assembly(str(self._module))
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
         options = binding.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = False
         passes = binding.create_pass_builder(machine, options)

@@ -27,7 +27,8 @@ class Layout(NamedTuple):
         lanes = min(CHEAPEST if n_features <= MOST_UNROLLED else REGISTER, 1 << (n_features - 1).bit_length())
         padded = _round_up(n_features, lanes)
         width = math.gcd(padded, REGISTER)
-        offsets, size = {}, 0
+        offsets = {}
+        size = 0
         for name in sorted(ranks, key=lambda name: ranks[name] == SCALAR):
             offsets[name] = size
             size += (1, padded, n_features * padded)[ranks[name]]

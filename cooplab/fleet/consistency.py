@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cooplab.fleet.gain import regress, two_digits
+from cooplab.fleet.gain import fit_slope, two_digits
 from cooplab.fleet.history import logged_errors
 from ilc_env import Plant, Trials
 from ilc_env.logs.clock import TIME_UNIT
@@ -59,7 +59,7 @@ def check_reference(trials: Trials) -> None:
         return
     first = trials.first_runs
     signals = np.array([trials.readings[first], trials.reference[first]]) + 0 * trials.outputs[first]
-    slopes, measured, desired = regress(*signals - mean(signals, axis=2)[:, :, None])
+    slopes, measured, desired = fit_slope(*signals - mean(signals, axis=2)[:, :, None])
     follows = slopes**2 * desired > 0.9 * measured
     mirrored = np.abs(slopes + 1) < 0.3
     scaled = (np.abs(slopes) > MAX_SCALE) | (np.abs(slopes) < 1 / MAX_SCALE)

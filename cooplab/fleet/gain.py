@@ -22,7 +22,7 @@ def find_misfits(trials: Trials, fleet: Fleet) -> dict[int, str]:
     return misfits
 
 
-def regress(measured: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def fit_slope(measured: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the slope of one signal `(run, time, channel)` on another, and the mean square of each."""
     predicted_power = mean((predicted + 0 * measured) ** 2, axis=1)
     slope = mean(measured * predicted, axis=1) / np.where(predicted_power > 0, predicted_power, np.nan)
@@ -45,7 +45,7 @@ def _wrong_gains(trials: Trials, fleet: Fleet) -> np.ndarray:
         if not same_task.any():
             continue
         changes = (np.diff(signal[agent, ran], axis=0)[same_task] for signal in (trials.outputs, response))
-        slope, moved, predicted = regress(*changes)
+        slope, moved, predicted = fit_slope(*changes)
         proportional = slope**2 * predicted > 2 / 3 * moved
         unmoved = moved < np.maximum(noise, predicted / MAX_GAIN**2)
         wrong = (proportional & ((slope < 0) | (slope > MAX_GAIN))) | (unmoved & (np.abs(slope) < 1 / MAX_GAIN))

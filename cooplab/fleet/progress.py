@@ -11,7 +11,7 @@ from cooplab.fleet.replay import Replay
 from cooplab.fleet.safeguard import Hold
 from ilc_env import Plant
 
-State = Literal["getting worse", "stalled", "converging", "at the noise", "no data"]
+LearningState = Literal["getting worse", "stalled", "converging", "at the noise", "no data"]
 WEAK_GAIN = 0.02  # of the plant's largest
 MAX_HIDDEN_DELAY = 10  # samples of dead time that a machine may have and its model not
 
@@ -26,7 +26,7 @@ class LearningProgress(NamedTuple):
     last: float
     predicted: float
     noise: float
-    state: State
+    state: LearningState
     cause: str
     """What a stalled machine is stalled on."""
 
@@ -46,7 +46,7 @@ def assess(
         runs = np.flatnonzero(~np.isnan(errors))
         sizes = errors[runs].tolist() or [np.nan]
 
-        state: State = "no data"
+        state: LearningState = "no data"
         if not learned.runaway[agent, runs].all() and not dead[agent, runs[-1] :, :, output].any():
             learning = _learning_runs(runs, inputs[agent], learned.restarts.get(agent, 0))
             state = _state(errors[learning], predicted, noise, max(CLEAR_CHANGE, history.chance[output]))
@@ -75,7 +75,7 @@ def _learning_runs(runs: np.ndarray, inputs: np.ndarray, restart: int) -> np.nda
     return runs[runs >= min(restart, runs[-1])]
 
 
-def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) -> State:
+def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) -> LearningState:
     last = errors[-1]
     if last <= max(NEAR_NOISE, np.sqrt(chance)) * noise:
         return "at the noise"

@@ -1,6 +1,6 @@
 """An analysis in plain words, for the terminal and the report alike."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
@@ -9,20 +9,20 @@ import pandas as pd
 
 from cooplab.fleet.analysis import Analysis
 from cooplab.fleet.pooling import verdict
-from cooplab.fleet.progress import State
+from cooplab.fleet.progress import LearningState
 from ilc_env import Trials
 from ilc_env.logs.dead_sensors import constant_readings
 
 MAX_NAMES, MAX_ROWS = 10, 24
 MUCH = 0.2  # of an input's samples
-STATES = get_args(State)  # the worst first
+STATES = get_args(LearningState)  # the worst first
 
 
 def for_terminal(analysis: Analysis) -> str:
     """Return the whole summary, which opens with how learning is going."""
     table = progress_table(analysis)
     if len(table) > MAX_ROWS:
-        worst_first = np.argsort([STATES.index(row.state) for row in analysis.progress], kind="stable")
+        worst_first = _ranks(analysis).argsort(axis=None, kind="stable")
         table = table.iloc[worst_first[:MAX_ROWS]]
     cells = table.map(lambda cell: _printable(cell) if isinstance(cell, str) else f"{cell:.3g}".replace("nan", "-"))
     rows = [list(table.columns), *cells.to_numpy().tolist()]
@@ -35,9 +35,8 @@ def for_terminal(analysis: Analysis) -> str:
 
 def headline(analysis: Analysis) -> str:
     """Return one sentence that counts the machines by the state of their worst output."""
-    worst = {row.machine: row.state for row in sorted(analysis.progress, key=lambda row: -STATES.index(row.state))}
-    counts = Counter(worst.values())
-    states = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
+    worst = _ranks(analysis).min(axis=1)
+    states = ", ".join(f"{count} {STATES[rank]}" for rank, count in enumerate(np.bincount(worst)) if count)
     return f"Of {len(worst)} machine(s): {states}. Errors are RMS, and include the noise."
 
 
@@ -101,6 +100,11 @@ def cautions(analysis: Analysis) -> list[str]:
 def logged_runs(trials: Trials) -> np.ndarray:
     """Return how many trials each machine logged, faulty ones included."""
     return np.sum(~np.isnan(trials.readings).all(axis=(2, 3)), axis=1)
+
+
+def _ranks(analysis: Analysis) -> np.ndarray:
+    """Return the index of each state in `STATES`, `(agent, output)`."""
+    return np.reshape([STATES.index(row.state) for row in analysis.progress], (analysis.fleet.n_agents, -1))
 
 
 def _held_back(analysis: Analysis) -> list[str]:

@@ -4,6 +4,8 @@ A run with fewer samples than most has lost its first rows or its last, and one 
 Its signals tell which: at the right shift they match those of a run of the usual length.
 """
 
+from statistics import median_high
+
 import numpy as np
 import pandas as pd
 
@@ -17,7 +19,7 @@ LEAST_IMPROVEMENT = 4  # the factor by which a shift must lower the mean square 
 def align(grid: np.ndarray, runs: np.ndarray, guides: slice) -> int:
     """Shift these `runs` of a `grid` `(column, run, time)` in place, by the columns `guides`. Return the horizon."""
     lengths = run_lengths(~np.isnan(grid).all(axis=0))
-    usual = np.quantile(lengths[lengths > 0], 0.5, method="higher")
+    usual = median_high(lengths[lengths > 0])
     whole = np.flatnonzero(lengths == usual)
     for run in runs[(lengths[runs] != usual) & (lengths[runs] > 0)]:
         template = grid[guides, whole[np.abs(whole - run).argmin()]]

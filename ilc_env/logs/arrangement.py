@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ilc_env.logs.alignment import align
-from ilc_env.logs.clock import TIME_UNIT, OffClock, in_seconds, sample_numbers
+from ilc_env.logs.clock import read_times, sample_numbers
 from ilc_env.logs.log import Log
 
 MAX_VALUES = 50_000_000
@@ -19,18 +19,14 @@ def arrange(log: Log, values: list[np.ndarray], guides: slice) -> tuple[list[str
 
     The columns `guides` tell where a run starts if its clock does not.
     """
-    times = _times(log)
+    times = read_times(log)
     trial, numbers = _trials(log)
     agent, agents = _agents(log, trial, times)
     n_rows = np.bincount(agent)
     if n_rows.max() > len(numbers):
         log.refuse(n_rows[agent] == 1, "no other row names this machine; remove a row of totals, or correct it")
     run = agent * len(numbers) + trial
-    try:
-        sample, clock, adrift = sample_numbers(times, run, len(numbers))
-    except OffClock as error:
-        row, cause = error.args
-        raise ValueError(f"{log.where(row)}: its time is off the clock: {cause}") from None
+    sample, clock, adrift = sample_numbers(log, times, run, len(numbers))
 
     shape = len(agents), len(numbers), len(clock), len(values)
     if np.prod(shape, dtype=float) > MAX_VALUES:
@@ -46,13 +42,6 @@ def arrange(log: Log, values: list[np.ndarray], guides: slice) -> tuple[list[str
             log.refuse(clash, f"it has the same agent, trial and time as {twin}, but other values; remove one")
     horizon = align(grid.reshape(len(values), -1, len(clock)), adrift, guides) if len(adrift) else None
     return agents, numbers, clock[:horizon], grid[..., :horizon]
-
-
-def _times(log: Log) -> np.ndarray:
-    times = np.concatenate([clock.times() for clock in log.clocks])
-    log.refuse(np.isnan(times), "the time is empty; fill it in on every row")
-    name = log.keys["time"]
-    return times if name in log.units or TIME_UNIT.search(name) else in_seconds(times)
 
 
 def _trials(log: Log) -> tuple[np.ndarray, list[int]]:

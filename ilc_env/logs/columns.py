@@ -11,7 +11,7 @@ from ilc_env.logs.headings import key, tidy
 
 MISSING = ["", "NaN", "nan", "NAN", "NA", "na", "N/A", "n/a", "#N/A", "#n/a", "NULL", "null", "None"]
 LARGEST = 1e100  # the squares of anything larger overflow
-NUMBER = r"[-+−\d.,eE]*\d"
+PLAIN_NUMBER = r"[-+−\d.,eE]*\d"
 NUMBER_START = r"[^\w#]*\d"
 THOUSANDS = r"-?[1-9]\d{0,2}([.,]\d{3})+"
 DATE_OR_CLOCK = r"\s*(\d+[-/.]\d+[-/.]\d{1,2}(T|\b)|\d+[-/.]\d+[-/.]\d{4}\b|\d+:\d\d)"
@@ -40,7 +40,7 @@ class Column:
         text = _text(filled.iloc[:: 1 + len(filled) // 1000])
         text = text[~text.isin(MISSING)]
         if 2 * len(filled) < len(self.cells):  # a few remarks, such as "2nd try", may well start with a digit
-            return text.str.fullmatch(NUMBER).mean() > 0.5
+            return text.str.fullmatch(PLAIN_NUMBER).mean() > 0.5
         return (text.str.match(NUMBER_START) & ~text.str.match(DATE_OR_CLOCK)).mean() > 0.5
 
     def numbers(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ilc_env.statistics import mean, median
 
-TAIL = 3  # samples; a run that lacks all of these has stopped early
+LAST_SAMPLES = 3  # a run that lacks all of these has stopped early
 
 
 def fill_gaps(inputs: np.ndarray) -> np.ndarray:
@@ -17,7 +17,7 @@ def fill_gaps(inputs: np.ndarray) -> np.ndarray:
     changes = np.diff(inputs, axis=1, prepend=np.nan)
     input_bends, change_bends = _bends(inputs), _bends(changes)
     relative = mean(change_bends**2, axis=2) < mean(input_bends**2, axis=2) / 2
-    relative[:, 1:] &= ~missing[:, :-1, -TAIL:].all(axis=2)
+    relative[:, 1:] &= ~missing[:, :-1, -LAST_SAMPLES:].all(axis=2)
     # Where most runs that have an input bend sharply, as at a pulse, a straight line may be far off.
     driven = np.any(np.abs(inputs) > 0, axis=2)
     usual_input_bends = _usual(input_bends, driven)

@@ -8,38 +8,32 @@ import numpy as np
 MAX_JITTER = 0.55  # of a sample, either way; the half that is promised, and room for an error in the period
 
 
-class Placed(NamedTuple):
-    """One run on an even grid. Times are in periods."""
+class Grid(NamedTuple):
+    """Runs on an even grid of samples. Times are in periods."""
 
-    samples: np.ndarray
-    """Each row's sample, counted from the first."""
-    start: float
-    """The time of that first sample."""
-    misfit: np.ndarray
-    """Each row's distance from the grid. It is infinite where two rows fall on one sample."""
+    period: float
+    samples: Sequence[np.ndarray]
+    """For each run, the sample of each of its times, counted from the first."""
+    starts: np.ndarray
+    """For each run, the time of that first sample."""
+    misfits: Sequence[np.ndarray]
+    """For each run, the distance of each time from the grid. It is infinite where two fall on one sample."""
 
 
-def best_grid(runs: Sequence[np.ndarray]) -> tuple[float, list[Placed]]:
-    """Return the period that best fits the runs, each of distinct times in order, and the runs on its grid."""
+def best_grid(runs: Sequence[np.ndarray]) -> Grid:
+    """Return the grid that best fits the runs, each of which holds distinct times in order."""
     gaps = np.concatenate([np.diff(times) for times in runs])
     if not len(gaps):
-        return 1e-9, _place_all(runs, 1e-9)
+        return _grid(runs, 1e-9)
     usual = np.quantile(gaps, 0.5, method="lower")
     # Counting rows suits heavy jitter, and rounding the gaps suits lost rows. With both, the period may be round.
     counted = _slope(runs, [np.arange(len(times)) for times in runs])
     stepped = _slope(runs, [np.cumsum(np.round(np.diff(times, prepend=times[0]) / usual)) for times in runs])
-    periods = [stepped, counted, rounded(usual, 0.1 * usual)]
-    grids = {period: _place_all(runs, period) for period in dict.fromkeys(periods)}
-    if all(misfits(placed).max() > MAX_JITTER for placed in grids.values()):
-        searched = _search(runs, usual)
-        refined = _slope(runs, [run.samples for run in _place_all(runs, searched)])
-        grids |= {period: _place_all(runs, period) for period in (refined, searched)}
-    return min(grids.items(), key=lambda grid: sum(np.sum(np.minimum(run.misfit, 1e3) ** 2) for run in grid[1]))
-
-
-def misfits(placed: list[Placed]) -> np.ndarray:
-    """Return the distance of every row of these runs from the grid."""
-    return np.concatenate([run.misfit for run in placed])
+    grids = [_grid(runs, period) for period in dict.fromkeys([stepped, counted, rounded(usual, 0.1 * usual)])]
+    if all(np.concatenate(grid.misfits).max() > MAX_JITTER for grid in grids):
+        searched = _grid(runs, _search(runs, usual))
+        grids += [_grid(runs, _slope(runs, searched.samples)), searched]
+    return min(grids, key=lambda grid: sum(np.sum(np.minimum(misfit, 1e3) ** 2) for misfit in grid.misfits))
 
 
 def rounded(value: float, tolerance: float) -> float:
@@ -67,7 +61,7 @@ def _search(runs: Sequence[np.ndarray], guess: float) -> float:
         reach, n_rows = 0.15 / n_rows, 2 * n_rows
 
 
-def _slope(runs: Sequence[np.ndarray], samples: list[np.ndarray]) -> float:
+def _slope(runs: Sequence[np.ndarray], samples: Sequence[np.ndarray]) -> float:
     """Return the median slope of time against sample number, with no more digits than the times bear out."""
     slopes, errors = [], []
     for times, numbers in zip(runs, samples, strict=True):
@@ -80,11 +74,12 @@ def _slope(runs: Sequence[np.ndarray], samples: list[np.ndarray]) -> float:
     return rounded(slope, min(3 * standard_error, 0.02 * slope) + 1e-9 * slope)
 
 
-def _place_all(runs: Sequence[np.ndarray], period: float) -> list[Placed]:
-    return [_place(times, period) for times in runs]
+def _grid(runs: Sequence[np.ndarray], period: float) -> Grid:
+    samples, starts, misfits = zip(*(_place(times, period) for times in runs), strict=True)
+    return Grid(period, samples, np.array(starts), misfits)
 
 
-def _place(times: np.ndarray, period: float) -> Placed:
+def _place(times: np.ndarray, period: float) -> tuple[np.ndarray, float, np.ndarray]:
     ticks = (times - times[0]) / period
     samples = np.arange(len(times))
     spread = np.ptp(ticks - samples)
@@ -99,4 +94,4 @@ def _place(times: np.ndarray, period: float) -> Placed:
     centre = (offsets.min() + offsets.max()) / 2
     misfit = np.abs(offsets - centre)
     misfit[1:][np.diff(samples) == 0] = np.inf
-    return Placed(samples, times[0] / period + centre, misfit)
+    return samples, times[0] / period + centre, misfit

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ilc_env.logs.columns import MISSING, NUMBER, NUMBER_START, Column
+from ilc_env.logs.columns import MISSING, NUMBER_START, PLAIN_NUMBER, Column
 from ilc_env.logs.formats import load
 from ilc_env.logs.header import Header, check_header, find_header, split_line
 from ilc_env.logs.headings import key, tidy, unit
 
-NUMBER_OR_CLOCK = re.compile(rf"{NUMBER}|\d.*:\d.*")
+NUMBER_OR_CLOCK = re.compile(rf"{PLAIN_NUMBER}|\d.*:\d.*")
 DECIMAL_COMMA = re.compile(rb"(\b0|\d{4}),\d|\d,(\d{1,2}|\d{4,})\b")  # where it cannot separate thousands
 
 

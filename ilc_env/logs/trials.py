@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ilc_env.plant import Plant
-from ilc_env.statistics import mean
+from ilc_env.statistics import filled, mean
 
 LEAST_SAMPLES = 21  # a shorter run does not show what is ordinary for it, and is not judged
 LEAST_CHANGE = 1e-4  # of a reference's standard deviation, for a new task
@@ -101,7 +101,7 @@ class Trials:
             for trial in np.flatnonzero(self.ran[agent]):
                 reference = references[trial]
                 changes[agent, trial] = _differs(reference, known)
-                known = np.where(changes[agent, trial] or np.isnan(known), reference, known)
+                known = reference if changes[agent, trial] else filled(known, reference)
         so_far = np.cumsum(changes, axis=1)
         return so_far - so_far[:, -1:]
 

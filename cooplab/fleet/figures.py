@@ -6,17 +6,21 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 from scipy import fft
 
 from cooplab.fleet.analysis import Analysis
-from cooplab.reporting.canvas import COLOURS, literal, new_axes
+from cooplab.reporting.canvas import COLOURS, literal, log_axes, new_axes
 from ilc_env import Trials
 from ilc_env.logs.roles import ERROR
 from ilc_env.statistics import mean
 
-MAX_CURVES, MAX_SPECTRA, MAX_POINTS, FREQUENCIES = 40, 6, 1000, 120
-MAX_NAMED, MAX_LABEL = 6, 24  # machines with a colour of their own, and letters of a name in a legend
+MAX_CURVES = 40
+MAX_SPECTRA = 6
+MAX_POINTS = 1000  # of a curve
+N_FREQUENCIES = 120
+MAX_NAMED = 6  # machines with a colour of their own
+MAX_LABEL = 24  # letters of a name in a legend
 
 
 def error_label(output: str) -> str:
@@ -33,7 +37,7 @@ def history(analysis: Analysis, output: int) -> Figure:
     agent, trial = np.nonzero(analysis.learned.runaway)
     if len(agent):
         axes.plot(np.take(trials.numbers, trial), errors[agent, trial], "kx", label="left out")
-    noise = np.sqrt(np.asarray(analysis.fleet.briefing.noise_variance)[output])
+    noise = analysis.progress[output].noise
     axes.axhline(noise, color="k", linestyle="--", linewidth=1.2, label="noise")
     if np.nanmax(errors) > 10 * noise > 0:
         axes.set_yscale("log")
@@ -43,28 +47,31 @@ def history(analysis: Analysis, output: int) -> Figure:
 
 def spectrum(analysis: Analysis, output: int) -> Figure:
     """Plot the error's spectrum in some of the trials, averaged over the machines, against the noise's."""
-    trials, briefing = analysis.trials, analysis.fleet.briefing
+    trials = analysis.trials
     period, label = _period(analysis)
     figure, axes = new_axes(label, f"{error_label(trials.output_names[output])}, spectrum")
     hertz = fft.rfftfreq(len(trials.time), period)
-    bands = np.unique(np.geomspace(1, len(hertz) - 1, FREQUENCIES, endpoint=False).astype(int))
+    bands = np.unique(np.geomspace(1, len(hertz) - 1, N_FREQUENCIES, endpoint=False).astype(int))
     widths = np.diff(bands, append=len(hertz))
     centres = np.add.reduceat(hertz, bands) / widths
 
     window = np.hanning(len(trials.time) + 2)[1:-1]
     ran = np.flatnonzero(~np.isnan(trials.outputs[..., output]).all(axis=(0, 2)))
-    shown = ran[np.unique(np.geomspace(1, len(ran), MAX_SPECTRA).round().astype(int)) - 1]
-    for trial, colour in zip(shown, colormaps["viridis"](np.linspace(0.85, 0, len(shown))), strict=True):
+    ordinals = np.geomspace(1, len(ran), MAX_SPECTRA).round().astype(int)
+    shown = np.unique(ran[ordinals - 1])
+    colours = colormaps["viridis"](np.linspace(0.85, 0, len(shown)))
+    for trial, colour in zip(shown, colours, strict=True):
         errors = trials.outputs[:, trial, :, output]
         power = np.sum(np.abs(fft.rfft(np.nan_to_num(errors) * window)) ** 2, axis=0)
         power /= np.sum(~np.isnan(errors) @ window**2)
         level = np.sqrt(np.add.reduceat(power, bands) / widths)
         axes.plot(centres, level, color=colour, linewidth=1.2, label=f"trial {trials.numbers[trial]}")
 
-    variance, rho = (np.asarray(x)[output] for x in (briefing.noise_variance, briefing.noise_correlation))
-    noise = variance * (1 - rho**2) / (1 + rho**2 - 2 * rho * np.cos(2 * np.pi * period * centres))
-    axes.plot(centres, np.sqrt(noise), "k--", linewidth=1.2, label="noise")
-    axes.set(xscale="log", yscale="log" if variance else "linear")
+    noise = analysis.progress[output].noise
+    rho = np.take(analysis.fleet.noise_correlation, output)
+    shape = (1 - rho**2) / (1 + rho**2 - 2 * rho * np.cos(2 * np.pi * period * centres))
+    axes.plot(centres, noise * np.sqrt(shape), "k--", linewidth=1.2, label="noise")
+    axes.set(xscale="log", yscale="log" if noise else "linear")
     return _with_legend(figure)
 
 
@@ -72,7 +79,7 @@ def model_error(analysis: Analysis, output: int) -> Figure:
     """Plot by how much each machine's response is learned to differ from the model's."""
     period, label = _period(analysis)
     figure, axes = new_axes(label, "model error, |real / model − 1|")
-    hertz = np.geomspace(1 / len(analysis.trials.time), 0.5, FREQUENCIES) / period
+    hertz = np.geomspace(1 / len(analysis.trials.time), 0.5, N_FREQUENCIES) / period
     sizes = np.linalg.norm(analysis.learned.team.model_error(hertz)[:, :, output], axis=-1)
     _plot_machines(axes, analysis.trials, hertz, sizes, "")
     axes.set(xscale="log", ylim=(0, None))
@@ -123,8 +130,8 @@ def _with_legend(figure: Figure) -> Figure:
     figure.set_layout_engine(None)
     rows = math.ceil(len(labels) / columns)
     figure.subplots_adjust(left=0.19, right=0.96, bottom=0.14, top=0.93 - 0.05 * rows)
-    for axis in (figure.axes[0].xaxis, figure.axes[0].yaxis):
+    for axis in log_axes(figure):
         low, high = axis.get_view_interval()
-        if axis.get_scale() == "log" and high > 20 * low:  # minor ticks would take most of the time to draw
-            axis.set_minor_locator(NullLocator())
+        if high > 20 * low:  # minor ticks would take most of the time to draw
+            axis.minorticks_off()
     return figure

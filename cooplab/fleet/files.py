@@ -53,8 +53,9 @@ def _file_names(agents: list[str]) -> list[str]:
     uses = Counter(stem.casefold() for stem in stems)
     names = []
     for agent, stem in zip(agents, stems, strict=True):
-        digest = hashlib.sha256(agent.encode()).hexdigest()[:8]
-        names.append(f"next_input_{stem}.csv" if uses[stem.casefold()] == 1 else f"next_input_{stem}.{digest}.csv")
+        if uses[stem.casefold()] > 1:
+            stem += "." + hashlib.sha256(agent.encode()).hexdigest()[:8]
+        names.append(f"next_input_{stem}.csv")
     return names
 
 

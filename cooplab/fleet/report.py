@@ -24,8 +24,10 @@ def sections(analysis: Analysis, input_files: list[str]) -> list[Section]:
         parts.append(Section(f"Output {name}", figures=_output_figures(analysis, output)))
     if analysis.next_inputs is not None:
         caption = "Each file holds the whole input: it replaces the last one, and is not added to it."
-        channels = zip(np.moveaxis(analysis.next_inputs, -1, 0)[:MAX_CHANNELS], input_names(analysis), strict=False)
-        plots = [(figures.curves(trials, inputs, literal(name)), caption) for inputs, name in channels]
+        plots = [
+            (figures.curves(trials, analysis.next_inputs[..., channel], literal(name)), caption)
+            for channel, name in enumerate(input_names(analysis)[:MAX_CHANNELS])
+        ]
         parts.append(Section("Next inputs", figures=plots))
     parts.append(Section("The fleet", summary.findings(analysis), tables=[_fit_table(analysis)]))
     parts.append(Section("Machines", tables=[_machines_table(analysis, input_files)]))
@@ -46,12 +48,12 @@ def _output_figures(analysis: Analysis, output: int) -> list[tuple[Figure, str]]
     if len(trials.time) >= LEAST_FOR_SPECTRUM:
         caption = "The error's spectrum by trial, over all machines. On this scale, white noise lies level at its RMS."
         plots.append((figures.spectrum(analysis, output), caption))
-        if analysis.fleet.plant and trials.driven:
+        if trials.driven:
             caption = "The learned model error. Where it passes 1, learning with the model alone can diverge."
             plots.append((figures.model_error(analysis, output), caption))
-    n_outputs = len(trials.output_names)
-    estimate, common = team.estimate[:, output::n_outputs], team.state["common"][output::n_outputs]
-    curves = figures.curves(trials, estimate, figures.error_label(trials.output_names[output]), common)
+    samples = slice(output, None, len(trials.output_names))
+    label = figures.error_label(trials.output_names[output])
+    curves = figures.curves(trials, team.estimate[:, samples], label, team.state["common"][samples])
     return [*plots, (curves, "Each machine's repeating error, less what the model says that its input did.")]
 
 
@@ -74,13 +76,11 @@ def _fit_table(analysis: Analysis) -> pd.DataFrame:
 
 def _machines_table(analysis: Analysis, input_files: list[str]) -> pd.DataFrame:
     trials, learned = analysis.trials, analysis.learned
-    agents = range(len(trials.agents))
-    unlike = learned.team.flagged_agents
     table = pd.DataFrame({"machine": trials.agents, "trials": summary.logged_runs(trials)})
     table["left out"] = learned.runaway.sum(axis=1)
-    table["pooled"] = ["no" if agent in unlike else "yes" for agent in agents]
+    table["pooled"] = np.where(table.index.isin(learned.team.flagged_agents), "no", "yes")
     if input_files:
         table["next input"] = input_files
     if analysis.holds:
-        table["held back because"] = [analysis.holds[k].reason if k in analysis.holds else "" for k in agents]
+        table["held back because"] = [analysis.holds[k].reason if k in analysis.holds else "" for k in table.index]
     return table

@@ -42,12 +42,11 @@ def sample_numbers(
             raise ValueError(f"{log.where(row)}: its time is off the clock: {cause}")
 
     period, samples, starts, misfits = best_grid(moments)
-    worst = int(np.argmax([misfit.max() for misfit in misfits]))
-    refuse(
-        worst,
-        (misfits[worst] > MAX_JITTER) & (misfits[worst] == misfits[worst].max()),
-        f"the others come every {period:g}, give or take half of that; resample the runs to one even clock",
-    )
+    largest = [misfit.max() for misfit in misfits]
+    if max(largest) > MAX_JITTER:
+        worst = largest.index(max(largest))
+        cause = f"the others come every {period:g}, give or take half of that; resample the runs to one even clock"
+        refuse(worst, misfits[worst] == largest[worst], cause)
 
     lengths = np.array([own[-1] for own in samples])
     restarting = _restarts(starts, lengths, runs // n_trials) & (np.abs(starts * period) < WALL_CLOCK)

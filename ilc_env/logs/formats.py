@@ -39,11 +39,15 @@ def _unzipped(path: Path) -> bytes:
 def _as_utf8(path: Path, content: bytes) -> bytes:
     from charset_normalizer import from_bytes
 
-    if content.isascii() and b"\0" not in content[:4]:  # it is UTF-8 already, and decoding a large log takes time
+    unmarked = content[:2].count(0) == 1  # UTF-16 without its byte order mark, which would pass for other text
+    if content.isascii() and not unmarked:  # it is UTF-8 already, and decoding a large log takes time
         return content
     matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
-    if not matches:
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as 'CSV UTF-8' or as .xlsx")
+    if unmarked or not matches:
+        raise ValueError(
+            f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark; "
+            "save it as 'CSV UTF-8' or as .xlsx"
+        )
     best = min(matches, key=lambda match: match.encoding == "cp1252")  # which fits nearly any bytes
     return content if best.encoding == "utf_8" else str(best).encode()
 

@@ -134,6 +134,7 @@ def test_a_file_for_each_run(tmp_path):
         (CLEAN.replace("agent", "machine"), "no column 'agent';.*'machine'.*with --agent NAME.$"),
         (CLEAN.replace(",u", ",Y"), "have the same name"),
         (bytes(range(256)), "save it as 'CSV UTF-8'"),
+        (CLEAN.encode("utf-16-le"), "UTF-16 with a byte order mark"),
         (HEADER, "no measurements"),
         (CLEAN.replace(",11.5,", ",11.5,1,2,3,"), "in line 6.*separators"),
         ("", "--agent NAME, --trial NAME, --time NAME"),
@@ -331,3 +332,21 @@ def test_headings_as_controllers_write_them(read):
 def test_an_empty_reference_is_not_taken_for_zero(read):
     with pytest.raises(ValueError, match="'ref' is empty"):
         read("agent,trial,time,y,ref\na,1,0,5,")
+
+
+def test_a_files_name_may_give_the_machine_twice_and_outranks_a_column(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}-3.csv").write_text("Trial,time,y\n1,0,5\n1,1,6")
+    trials = read_trials(tmp_path / "{agent}/{agent}-{trial}.csv")
+    assert (trials.agents, trials.numbers, trials.output_names) == (["a", "b"], [3], ["y"])
+    (tmp_path / "a/b-4.csv").touch()
+    with pytest.raises(ValueError, match=r"b-4\.csv nearly fits"):
+        read_trials(tmp_path / "{agent}/{agent}-{trial}.csv")
+
+
+def test_a_matlab_matrix_is_a_column_for_each_channel(tmp_path):
+    io.savemat(tmp_path / "log.mat", {"agent": "a", "trial": 1, "time": np.arange(60) / 50, "y": VALUES[0]})
+    trials = read_trials(tmp_path / "log.mat")
+    assert trials.output_names == ["y_1", "y_2", "y_3"]
+    assert_allclose(trials.outputs[0, 0], VALUES[0].T)

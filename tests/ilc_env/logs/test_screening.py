@@ -141,3 +141,15 @@ def test_a_rough_input_that_hardly_changes_is_filled_from_the_run_before():
 def test_a_step_just_after_the_start_is_no_bad_cell(read):
     table = log("a").query("trial == 1").assign(y=lambda x: 1 - 0.9**x.time, ref=lambda x: 1.0 * (x.time > 1))
     assert not np.isnan(read(table).outputs).any()
+
+
+def test_screening_twice_changes_nothing_and_leaves_the_given_trials_alone(read):
+    table = log().assign(u=lambda x: (x.trial - 1) * x.time / 2).drop([*range(260, 290), *range(780, 800)])
+    table.loc[500, "y"] = 99
+    given = read(table)
+    once = screen(given, PLANT)
+    twice = screen(once, PLANT)
+    assert once.faults["input gap"].any()
+    assert_array_equal(twice.outputs, once.outputs)
+    assert_array_equal(twice.inputs, once.inputs)
+    assert np.isnan(given.inputs).sum() == 50

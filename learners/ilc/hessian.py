@@ -20,6 +20,7 @@ class ModelHessian:
     """FᵀWF, which all agents share if the model is right."""
 
     gain = np.ones(1)
+    tolerance = 1e-9  # to which a step is solved for, in the Hessian's own norm
 
     def __init__(self, plant: Plant, output_weights: np.ndarray) -> None:
         self.plant = plant
@@ -61,6 +62,8 @@ class ModelHessian:
 @dataclass(frozen=True, eq=False)
 class LearnedHessian:
     """Each agent's Fᵀ((1 + Δ)ᵀW(1 + Δ) + V)F, where V penalises a step at the frequencies where Δ is uncertain."""
+
+    tolerance = 1e-4  # Δ is only an estimate, and this misses just 1e-8 of the cost that the step removes
 
     model: ModelHessian
     taps: np.ndarray

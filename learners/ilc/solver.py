@@ -12,7 +12,6 @@ from learners.ilc.hessian import Hessian, ModelHessian
 
 MAX_DIRECT = 512  # lifted inputs
 MAX_ITERATIONS = 500
-TOLERANCE = 1e-9  # of the step, in the Hessian's own norm
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -113,7 +112,7 @@ def _conjugate_gradients(
     energy = np.vecdot(residual, direction)
     decrease = np.zeros_like(energy)
     for _ in range(MAX_ITERATIONS):
-        active = energy > TOLERANCE**2 * decrease
+        active = energy > hessian.tolerance**2 * decrease
         if not active.any():
             break
         product = hessian(direction) + penalty * direction

@@ -189,3 +189,11 @@ def test_a_servers_size_is_swept_as_it_is_spelled():
     assert_allclose(results["estimate"][:, 1], alone["estimate"])
     with pytest.raises(ValueError, match="did you mean 'network'"):
         cooplab.run(problem, ConsensusTD(), sweep={"problem.netwrk.delay": [1]})
+
+
+def test_a_note_on_the_data_names_only_learners_that_cope_with_the_network_too():
+    # A server's late mean overwrites what was learned meanwhile, so only rules that use the Laplacian survive it.
+    problem = problems.garnet(6, 2, Network.server(5, delay=2))
+    notes = cooplab.run(problem, learners.TrimmedTD(), steps=10, seeds=1)["notes"].item().splitlines()
+    [note] = [note for note in notes if "trimmed mean drops honest values" in note]
+    assert note.endswith("Built-in learners that cope: DistributedTDv1, DistributedTDv2.")

@@ -56,7 +56,7 @@ SCHEDULES = [
     learners.RobbinsMonro(start, offset, power=1)
     for start, offset in itertools.product([0.03, 0.1, 0.3, 1], [30, 100, 300, 1000, 3000, 10_000])
 ]
-KINDS = {name: getattr(learners, name) for name in learners.td.__all__ if name != "ODE"}
+KINDS = {name: getattr(learners, name) for name in learners.td.__all__}
 TD = {name: [kind()] if "LSTD" in name else [kind(step_size=x) for x in SCHEDULES] for name, kind in KINDS.items()}
 
 FLEETS = {

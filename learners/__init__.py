@@ -25,13 +25,13 @@ from learners.td import (
     DistributedTDv1,
     DistributedTDv2,
     IndependentTD,
-    LimitingODE,
     PushSumTD,
     ScaffoldTD,
     TrackingTD,
     TrimmedTD,
 )
 from learners.td.learner import Target, TDLearner
+from learners.td.ode import LimitingODE
 from learners.td.team import TDTeam
 
 __all__ = [

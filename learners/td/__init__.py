@@ -6,7 +6,6 @@ from learners.td.consensus import ConsensusTD
 from learners.td.consensus_gtd import ConsensusGTD
 from learners.td.consensus_lstd import ConsensusLSTD
 from learners.td.distributed import DistributedTDv1, DistributedTDv2
-from learners.td.ode import LimitingODE
 from learners.td.push_sum import PushSumTD
 from learners.td.references import CentralizedTD, IndependentTD
 from learners.td.scaffold import ScaffoldTD
@@ -23,7 +22,6 @@ __all__ = [
     "DistributedTDv1",
     "DistributedTDv2",
     "IndependentTD",
-    "LimitingODE",
     "PushSumTD",
     "ScaffoldTD",
     "TrackingTD",

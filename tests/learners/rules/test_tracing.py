@@ -16,6 +16,7 @@ from learners.rules.rule import Rule
 from learners.rules.tape import FUNCTIONS
 from mamdp_env import Briefing, Problem, problems
 from mamdp_env.sampling import Sampler
+from mamdp_env.streams import UNIFORMS, stream
 
 GRAPH = nx.path_graph(3)
 
@@ -39,7 +40,7 @@ def agrees_with_one_agent_at_a_time(shape, engine, n_features=3):
     for seed, agent, step in np.ndindex(2, 3, 12):
         state, following, row, discount, first = (x[seed, step] for x in samples[2:7])
         phi, next_phi, reward = problem.features[state], problem.features[following], samples.rewards[row, agent]
-        uniform = Briefing(network=GRAPH, n_features=n_features, discount=0).uniforms(seed, step, 1)[0, agent]
+        uniform = stream(seed, UNIFORMS).random((12, 3, n_features))[step, agent]
         sample = learners.Sample(phi, next_phi, reward, discount, np.float64(step), first > 0, 1.0, uniform, None)
         theta = expected[seed, agent]
         theta += 0.01 * shape((reward + discount * next_phi @ theta - phi @ theta) * phi, sample)

@@ -26,7 +26,7 @@ NETWORKS = {
     "server": Network.server(6, period=3),
     "late and lossy": Network(SMALL, delay=2, period=3, message_loss=0.3),
 }
-NETWORKED = [name for name in learners.td.__all__ if not name.startswith(("ODE", "Centralized", "Independent"))]
+NETWORKED = [name for name in learners.td.__all__ if not name.startswith(("Centralized", "Independent"))]
 
 
 def learned(learner, network):

@@ -105,7 +105,7 @@ def test_on_bairds_problem_td_diverges_and_gradient_td_brings_the_mspbe_to_zero(
     assert cooplab.analyze(problem, ConsensusGTD()).bias < 1e-9
 
 
-@pytest.mark.parametrize("name", [name for name in learners.td.__all__ if name not in ("ODE", "IndependentTD")])
+@pytest.mark.parametrize("name", [name for name in learners.td.__all__ if name != "IndependentTD"])
 def test_every_built_in_evaluates_the_policy_and_not_the_behaviour(name):
     # One state. The policy's action pays 1, so its value is 1 / (1 − γ) = 2; the behaviour's value is 1.
     rewards, graph = np.tile([[[1.0, 0.0]]], (4, 1, 1)), nx.complete_graph(4)

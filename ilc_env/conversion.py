@@ -66,7 +66,9 @@ def transfer_function(numerator: ArrayLike, denominator: ArrayLike) -> System:
     if len(bottom) == 1:
         return System.gain(top)
     a, d = linalg.companion(bottom), top[:, :1]
-    return System(a, np.eye(len(a), 1), (top - d * bottom)[:, 1:], d).balanced()
+    b = np.eye(len(a), 1)
+    c = (top - d * bottom)[:, 1:]
+    return System(a, b, c, d).balanced()
 
 
 def _timebase(system: object, default: float | None) -> float | None:
@@ -129,7 +131,8 @@ def _quadratics(roots: np.ndarray) -> list[np.ndarray]:
 
 def _grid(entries: list[list[System]]) -> System:
     """Return the system whose path from input j to output i is `entries[i][j]`."""
-    a, b, c, d = (linalg.block_diag(*(entry[part] for row in entries for entry in row)) for part in range(4))
+    paths = [entry for row in entries for entry in row]
+    a, b, c, d = (linalg.block_diag(*(path[part] for path in paths)) for part in range(4))
     n_outputs, n_inputs = len(entries), len(entries[0])
     spread = np.tile(np.eye(n_inputs), (n_outputs, 1))
     gather = np.repeat(np.eye(n_outputs), n_inputs, axis=1)

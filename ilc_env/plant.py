@@ -60,7 +60,8 @@ class Plant:
         matrix.flags.writeable = False
         self._operator = Convolution(matrix[None], 1)  # a gain on the whole lifted signal
         blocks = matrix.reshape(len(matrix) // n_outputs, n_outputs, -1, n_inputs)
-        self.impulse_response = np.array([blocks.diagonal(-lag, 0, 2).mean(axis=-1) for lag in range(len(blocks))])
+        diagonals = [blocks.diagonal(-lag, 0, 2) for lag in range(len(blocks))]
+        self.impulse_response = np.array([diagonal.mean(axis=-1) for diagonal in diagonals])
         self.shape = matrix.shape
         self.system = None
         self.dt = None if dt is None else per_channel("dt", dt, 1).item()

@@ -52,12 +52,14 @@ class System(NamedTuple):
             return System(2 * inverse - np.eye(n_states), b, c @ inverse, d + c @ b / 2, dt)
         # B enters the matrix exponential beside A, where a huge one would cost accuracy.
         size = np.abs(b).max() * dt or 1.0
-        held = linalg.expm(np.pad(np.hstack([a, b / size]) * dt, [(0, n_inputs), (0, 0)]))[:n_states]
+        augmented = np.pad(np.hstack([a, b / size]), [(0, n_inputs), (0, 0)])
+        held = linalg.expm(augmented * dt)[:n_states]
         return System(held[:, :n_states], held[:, n_states:], c * size, d, dt)
 
     def then(self, other: "System") -> "System":
         """Return this system with its output fed into `other`."""
-        a = np.block([[self.a, np.zeros((len(self.a), len(other.a)))], [other.b @ self.c, other.a]])
+        no_feedback = np.zeros((len(self.a), len(other.a)))
+        a = np.block([[self.a, no_feedback], [other.b @ self.c, other.a]])
         b = np.vstack([self.b, other.b @ self.d])
         c = np.hstack([other.d @ self.c, other.c])
         return System(a, b, c, other.d @ self.d, other.dt)
@@ -101,7 +103,8 @@ class System(NamedTuple):
         states = np.empty((lags, *state.shape))
         for lag in range(lags):
             if lag % 128 == 0:
-                peak = np.maximum(peak, np.abs(states[max(0, lag - 128) : lag]).max(axis=0, initial=0))
+                recent = states[max(0, lag - 128) : lag]
+                peak = np.maximum(peak, np.abs(recent).max(axis=0, initial=0))
                 if np.all(np.abs(state) <= NEGLIGIBLE * peak):
                     return states[:lag]
             states[lag] = state

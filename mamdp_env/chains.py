@@ -74,7 +74,8 @@ class Chain:
     @property
     def meets_endless(self) -> bool:
         """Whether an episode starts in such a state, or the behaviour leads to one."""
-        return bool((self.endless & markov.reachable(self._restarting, np.append(self.start > 0, False))[:-1]).any())
+        reached = markov.reachable(self._restarting, np.append(self.start > 0, False))
+        return bool((self.endless & reached[:-1]).any())
 
     @cached_property
     def outcomes(self) -> Outcomes:

@@ -88,8 +88,9 @@ def _in_turn(graphs: Graph | Sequence[Graph]) -> list[Graph]:
     if not isinstance(graphs, list | tuple) or not graphs:
         return [graphs]
     first = graphs[0]
-    is_matrix = isinstance(first, list | tuple) and any(isinstance(row, list | tuple | np.ndarray) for row in first)
-    return list(graphs) if is_matrix or isinstance(first, nx.Graph) or getattr(first, "ndim", 0) == 2 else [graphs]
+    has_rows = isinstance(first, list | tuple) and any(isinstance(row, list | tuple | np.ndarray) for row in first)
+    is_graph = has_rows or isinstance(first, nx.Graph) or getattr(first, "ndim", 0) == 2
+    return list(graphs) if is_graph else [graphs]
 
 
 def is_connected(matrices: Sequence[sparse.csr_array]) -> bool:

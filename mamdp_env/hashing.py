@@ -39,7 +39,8 @@ def gaussians(keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
 
 def _fill(key: np.ndarray, first: int, uniforms: np.ndarray) -> None:
     for place in range(len(uniforms)):
-        uniforms[place] = np.int64(splitmix(key, np.uint64(first + place)) >> np.uint64(11)) * 2.0**-53
+        bits = splitmix(key, np.uint64(first + place))
+        uniforms[place] = np.int64(bits >> np.uint64(11)) * 2.0**-53  # the 53 that a double holds
 
 
 def toss(

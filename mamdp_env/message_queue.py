@@ -35,7 +35,9 @@ class MessageQueue:
         messages = self._received(keys, steps, moved) if self.outbox.size else nothing.messages
         if not network.is_server:
             return messages, arrived
-        uploads, downloads = np.hsplit(arrived if len(arrived) else np.ones((len(steps), network.n_links), bool), 2)
+        if network.steady:
+            arrived = np.ones((len(steps), network.n_links), bool)
+        uploads, downloads = np.hsplit(arrived, 2)
         n_uploads = uploads.sum(axis=1, keepdims=True)
         if self.outbox.size:
             mean = (uploads / np.maximum(n_uploads, 1))[:, None] @ messages
@@ -48,7 +50,8 @@ class MessageQueue:
         messages = self.outbox
         if self._sent is not None:
             self._sent[steps[moved] % len(self._sent), moved] = messages[moved]
-            messages = self._sent[np.maximum(steps - network.delay, 0) % len(self._sent), np.arange(len(steps))]
+            sent_at = np.maximum(steps - network.delay, 0)
+            messages = self._sent[sent_at % len(self._sent), np.arange(len(steps))]
         if network.byzantine:
             messages = messages.copy()
             attackers = list(network.byzantine)

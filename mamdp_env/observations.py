@@ -132,7 +132,8 @@ class ObservationLayout:
         """Return states `(..., 1 or agents)` in which the behaviour is as in the true ones."""
         seen = self._walkers(observations)
         if self._tells_state:
-            states = np.rint(seen[..., self._state_place].astype(np.float64) * len(self.feature_table)).astype(np.int64)
+            fraction = seen[..., self._state_place].astype(np.float64)
+            states = np.rint(fraction * len(self.feature_table)).astype(np.int64)
         else:
             keys = _keys(np.asarray(seen[..., : self.n_features], self.feature_table.dtype))
             found = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)

@@ -174,7 +174,8 @@ def boyan_chain(network: NetworkLike) -> Definition:
     transitions[:2, 0] = 1
     table = sparse.csr_array(transitions)
     rewards = np.outer(np.where(states == 1, -2, -3), _shares(network))
-    features = np.maximum(0, 1 - np.abs(states[:, None] - np.array([12, 8, 4, 0])) / 4)
+    distances = np.abs(states[:, None] - np.array([12, 8, 4, 0]))
+    features = np.maximum(0, 1 - distances / 4)
     model = Model.from_rows(table, rewards, rows_of(table.indptr))
     return Definition(model=model, features=features, discount=1.0, network=network, start=12, terminal=[0])
 

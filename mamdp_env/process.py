@@ -329,7 +329,8 @@ class Process:
                 raise ValueError(
                     f"{place}: expected shape (states, actions) = ({self.n_states}, {n}), got {table.shape}"
                 )
-            tables.append(np.pad(validation.distributions(place, table[:, :n]), ((0, 0), (0, n_actions.max() - n))))
+            probabilities = validation.distributions(place, table[:, :n])
+            tables.append(np.pad(probabilities, ((0, 0), (0, n_actions.max() - n))))
         policies = np.array(np.broadcast_arrays(*tables))
         return policies[:1].copy() if not self.shared_state and (policies == policies[0]).all() else policies
 

@@ -49,7 +49,8 @@ def with_legend(panels: Sequence[Axes], is_ours: bool = True) -> Figure:
     figure = panels[0].figure.figure  # the user's axes may lie in a subfigure
     lines = [line for axes in panels for line in axes.lines]
     lines.sort(key=lambda line: line.get_color() == GREY)
-    entries = {textwrap.fill(label, 70): line for line in lines if not (label := str(line.get_label())).startswith("_")}
+    by_label = {str(line.get_label()): line for line in lines}
+    entries = {textwrap.fill(label, 70): line for label, line in by_label.items() if not label.startswith("_")}
     if not is_ours:
         panels[-1].legend(entries.values(), entries, frameon=False, fontsize=9)
         return figure

@@ -22,7 +22,8 @@ def tuned(results: xr.Dataset) -> xr.Dataset:
 
 def can_be_paired(results: xr.Dataset) -> bool:
     """Return whether there are several seeds, and learners to compare on them."""
-    return results.sizes.get("seed", 0) > 1 and any(group.sizes["learner"] > 1 for _, group in by_metric(results))
+    several_seeds = results.sizes.get("seed", 0) > 1
+    return several_seeds and any(group.sizes["learner"] > 1 for _, group in by_metric(results))
 
 
 def setting(shown: xr.Dataset) -> str:

@@ -54,7 +54,8 @@ def _stable_step(case: Case, rule: Rule, result: Result) -> str:
     open_ended = rule.update and case.task.reference == "exact"
     steps = TRIAL_STEPS if open_ended else min(result.checkpoints[-1], TRIAL_STEPS)
     engine = choose_engine("auto", rule, steps, 1)
-    largest = min(rule.first_default_step(case.task.briefing), rule.step_sizes(np.arange(1))[0] / 2 or np.inf)
+    [first_step] = rule.step_sizes(np.arange(1))
+    largest = min(rule.first_default_step(case.task.briefing), first_step / 2 or np.inf)
     for cut in range(6):
         step_size = float(f"{0.95 * largest / 4**cut:.2g}")
         try:

@@ -90,7 +90,8 @@ def _in_words(value: Any) -> str:
     if value is None:
         return "default"
     if isinstance(value, Mapping):
-        return ", ".join(_in_words(x) if name == "kind" else f"{name}={_in_words(x)}" for name, x in value.items())
+        parts = (_in_words(x) if name == "kind" else f"{name}={_in_words(x)}" for name, x in value.items())
+        return ", ".join(parts)
     if isinstance(value, nx.Graph):
         degrees = [degree for _, degree in value.degree] or [0]
         span = " to ".join(map(str, sorted({min(degrees), max(degrees)})))

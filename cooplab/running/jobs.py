@@ -1,5 +1,6 @@
 """The unit of work: one learner on one task, for some seeds."""
 
+import math
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -157,6 +158,10 @@ def groups_of(seeds: Sequence[int], steps: int, rule: Rule | None, engine: str, 
     """Split the seeds into jobs: large enough to spread the interpreter's cost, and small enough to fit the cache."""
     size = 1
     if rule and rule.update and engine != "env":
-        most = min(max(16, 2**15 // steps), -(-len(seeds) // workers)) if engine == "compiled" else 256
-        size = max(1, min(most, 2**16 // (rule.size + 32 * seeded_floats(rule))))
+        most = 256
+        if engine == "compiled":
+            per_worker = math.ceil(len(seeds) / workers)
+            most = min(max(16, 2**15 // steps), per_worker)
+        floats_a_seed = rule.size + 32 * seeded_floats(rule)
+        size = max(1, min(most, 2**16 // floats_a_seed))
     return [tuple(seeds[first : first + size]) for first in range(0, len(seeds), size)]

@@ -86,4 +86,5 @@ def _hash_of_arrays(arrays: Mapping[str, np.ndarray]) -> str:
 @functools.cache
 def _software() -> str:
     """Return a digest of the libraries' versions, and of cooplab's own source, which may change within a version."""
-    return _hash(VERSIONS, *(digest_of(file) for package in PACKAGES for file in sorted(package.rglob("*.py"))))
+    files = [file for package in PACKAGES for file in sorted(package.rglob("*.py"))]
+    return _hash(VERSIONS, *map(digest_of, files))

@@ -131,7 +131,8 @@ def _other_reading(links: list[Line], top: Line) -> str | None:
     are_weighted_links = width <= 3 and 0 not in third and len(degrees) >= height
     if 1 < height <= width and not are_weighted_links and all(map(_is_number, links[0].cells)):
         return "this may be an adjacency matrix, or have a link in each column"
-    counts_rows = height > 2 and list(_entries(links, 0)) in (list(range(height)), list(range(1, height + 1)))
+    first = list(_entries(links, 0))
+    counts_rows = height > 2 and first in (list(range(height)), list(range(1, height + 1)))
     if counts_rows and set(map(type, _entries(links, 1, 2))) == {int} and len(third) > 1 and not top.heads_weights:
         return "the first column may hold nodes, or may count the rows"
     if top == (1, ",", list(range(width))) and degrees[0] == 1 and max(degrees.values()) > 2:

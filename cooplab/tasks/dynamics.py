@@ -28,7 +28,8 @@ def ode_estimates(problem: Problem, rule: Rule, checkpoints: Sequence[int], work
         return None  # only the agents' mean follows it
     n_agents = 1 if rule.learner.centralized else problem.n_agents
     coupled = n_agents if problem.unlike_chains else 1  # agents in one linear system
-    if n_agents // coupled * len(checkpoints) * (1e6 + 1e3 * (coupled * problem.n_features) ** 3) > work:
+    exponentials = n_agents // coupled * len(checkpoints)
+    if exponentials * (1e6 + 1e3 * (coupled * problem.n_features) ** 3) > work:
         return None
     gain = feature_gain(problem, declared)
     try:

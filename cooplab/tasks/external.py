@@ -45,8 +45,9 @@ class ExternalTask(EvaluationTask):
         longest = max(np.linalg.norm(samples.features, axis=1).max() for samples, _ in recordings.values())
         # An environment's observations are often float32, whatever type the features are then given in.
         tables = [samples.features for samples, _ in recordings.values()]
-        rounded = all((x == x.astype(np.float32)).all() for x in tables) and any((x % 1).any() for x in tables)
-        precision = float(np.finfo(np.float32 if rounded else np.float64).eps)
+        fit_float32 = all((x == x.astype(np.float32)).all() for x in tables)
+        fractional = any((x % 1).any() for x in tables)
+        precision = float(np.finfo(np.float32 if fit_float32 and fractional else np.float64).eps)
         return cls(env, recordings, dataclasses.replace(briefing, feature_norm=longest), precision)
 
     def __str__(self) -> str:

@@ -107,7 +107,8 @@ class ReplayedSamples:
     floats_a_step = 8
 
     def __init__(self, seeds: Sequence[Samples]) -> None:
-        joined = Samples(*(np.concatenate(parts) for parts in zip(*(samples[:7] for samples in seeds), strict=True)))
+        fields = zip(*(samples[:-1] for samples in seeds), strict=True)  # all but the ratio, which is None
+        joined = Samples(*map(np.concatenate, fields))
         # Each seed's rows of the two tables follow those of the seeds before it.
         earlier = np.arange(len(seeds))[:, None] * joined.state.shape[1]
         self._samples = joined._replace(

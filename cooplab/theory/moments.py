@@ -70,7 +70,9 @@ class Moments(LinearRule):
         """Whether this many steps take at most `work` arithmetic operations."""
 
         def cost(width: int) -> float:
-            a_step = 10 * self.n_units * width**2 * self.size**3 + 10 * (self.n_units + 4) * self.rule.n_features**4
+            covariance = self.n_units * width**2 * self.size**3
+            noise = (self.n_units + 4) * self.rule.n_features**4
+            a_step = 10 * (covariance + noise)
             return 10 * self.n_units**3 + (steps + 100) * (a_step + INTERPRETER)
 
         # Finding the blocks is work too, so the cheapest case is tried first.

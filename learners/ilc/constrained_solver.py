@@ -50,7 +50,8 @@ class ConstrainedSolver:
         # Each sample of the sparse form costs about a cube of its width, and the dense form a cube of its size.
         self._dense = plant.shape[1] <= MAX_MATRIX and plant.shape[1] ** 3 < 100 * plant.horizon * width**3
         paths = plant.impulse_response[0] != 0
-        self._separable = solver.static and paths.sum(axis=1).max() == 1 and np.isinf(limits.rate).all()
+        one_input_an_output = paths.sum(axis=1).max() == 1
+        self._separable = solver.static and one_input_an_output and np.isinf(limits.rate).all()
         if not self._dense and plant.horizon * width**2 > MAX_ENTRIES:
             raise ValueError(
                 f"under limits, horizon × (states + inputs)², dead time included, must be at most {MAX_ENTRIES:,}, "
@@ -93,7 +94,8 @@ class ConstrainedSolver:
         size = len(centre)
         # The solver's tolerances are absolute, so the steps are brought to unit gain and unit size.
         unit = self._model.peak_gains**-0.5
-        scale = max(np.abs((limits.enforce(centre, rest) - centre) / unit).max(), np.abs(gradient * unit).max())
+        violation = (limits.enforce(centre, rest) - centre) / unit
+        scale = max(np.abs(violation).max(), np.abs(gradient * unit).max())
         if scale == 0:
             return centre
         cost, dynamics, inputs, changes = self._program
@@ -157,7 +159,8 @@ def _sparse_form(system: System, horizon: int) -> tuple[sparse.csc_array, sparse
     before = sparse.eye_array(horizon, k=-1)
     lifted = partial(sparse.kron, format="csc")  # the default format would store the zeros within each block
     outputs = sparse.hstack([lifted(now, d), lifted(now, c)])
-    dynamics = sparse.hstack([lifted(before, b), lifted(before, a) - sparse.eye_array(horizon * len(system.a))])
+    states = sparse.eye_array(horizon * len(system.a))
+    dynamics = sparse.hstack([lifted(before, b), lifted(before, a) - states])
     return (outputs.T @ outputs).tocsc(), dynamics.tocsc()
 
 
@@ -182,5 +185,6 @@ def _nearest_in_hull(products: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(products / np.outer(lengths, lengths))
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
     # Scaled to sum to 1, the least-squares solution of these rows is the minimum on the simplex.
-    shares, _ = optimize.nnls(np.vstack([root, lengths.min() / lengths]), np.eye(len(root) + 1)[-1])
+    rows = np.vstack([root, lengths.min() / lengths])
+    shares, _ = optimize.nnls(rows, np.eye(len(rows))[-1])
     return shares / lengths / np.sum(shares / lengths)

@@ -29,7 +29,8 @@ class FilterBank:
         self._slowest_decay = decays.min(initial=np.inf)
         self._denominators = np.column_stack([np.ones(len(poles)), -2 * poles.real, np.abs(poles) ** 2])
         # These give a section's two filters unit energy.
-        self._gains = np.abs(np.column_stack([1 + poles, 1 - poles])) * np.sqrt((1 - self._denominators[:, 2:]) / 2)
+        normalization = np.sqrt((1 - self._denominators[:, 2:]) / 2)
+        self._gains = normalization * np.abs(np.column_stack([1 + poles, 1 - poles]))
         shares = np.minimum(decays, 1) * np.clip(16 * centres / top, 0.3, 1) ** 2
         self.prior = np.r_[0.3**2, np.repeat(shares, 2)]
         self.band_edges = np.r_[0, np.geomspace(np.pi, top / RANGE / 2, 4 * sections + 2)[::-1]]

@@ -144,4 +144,5 @@ def parts_of(state: Mapping[str, ArrayLike], prefix: str) -> dict[str, np.ndarra
 
 def _stacked(by_channel: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
     """Join each of the channels' results along a last axis."""
-    return [np.array(parts).transpose(*range(1, parts[0].ndim + 1), 0) for parts in zip(*by_channel, strict=True)]
+    arrays = [np.array(parts) for parts in zip(*by_channel, strict=True)]
+    return [array.transpose(*range(1, array.ndim), 0) for array in arrays]

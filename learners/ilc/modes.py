@@ -47,7 +47,8 @@ def bridge(signals: np.ndarray, correlation: float) -> tuple[np.ndarray, np.ndar
     times = np.arange(horizon)
     rows, gaps = np.nonzero(~known)
     before = np.maximum.accumulate(np.where(known, times, -1), axis=-1)[rows, gaps]
-    after = np.minimum.accumulate(np.where(known, times, horizon)[:, ::-1], axis=-1)[rows, horizon - 1 - gaps]
+    backwards = np.where(known, times, horizon)[:, ::-1]
+    after = np.minimum.accumulate(backwards, axis=-1)[rows, horizon - 1 - gaps]
     left = correlation ** (gaps - before) * (before >= 0)
     right = correlation ** (after - gaps) * (after < horizon)
     left_weight = left * (1 - right**2) / (1 - (left * right) ** 2)

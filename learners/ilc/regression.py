@@ -115,7 +115,8 @@ def _bandwidths(gains: np.ndarray, widths: np.ndarray) -> np.ndarray:
 
 def _by_output(signals: np.ndarray, correlation: np.ndarray) -> np.ndarray:
     """Return `signals` whitened, as `(agents, outputs, time)`."""
-    return np.array([_whitened(signals[..., output], rho) for output, rho in enumerate(correlation)]).swapaxes(0, 1)
+    outputs = [_whitened(signals[..., output], rho) for output, rho in enumerate(correlation)]
+    return np.array(outputs).swapaxes(0, 1)
 
 
 def _whitened(signals: np.ndarray, correlation: float) -> np.ndarray:

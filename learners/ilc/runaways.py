@@ -46,7 +46,8 @@ def screen_trial(
     noise = fleet_filter.noise
     prior = fleet_filter.prior
     surprising = test.surprising(errors, fleet_filter.own_variance + noise + margin)
-    first = np.isnan(errors).all(axis=(1, 2)) & ~np.isnan(residuals).all(axis=(1, 2))
+    ran = ~np.isnan(residuals).all(axis=(1, 2))
+    first = ran & np.isnan(errors).all(axis=(1, 2))
     if first.any():
         first_noise = noise + trial * fleet_filter.drift + margin
         means = filled(fleet_filter.own_mean, residuals)

@@ -70,8 +70,9 @@ class Solver:
         stiffness = (hessian.gain[:, None] * values + _factors(hessian, relative))[:, None]
 
         def solve(targets: np.ndarray) -> np.ndarray:
-            modes = (targets.reshape(-1, len(values)) @ vectors).reshape(len(targets), -1, len(values))
-            return ((modes / stiffness).reshape(-1, len(values)) @ vectors.T).reshape(targets.shape)
+            modes = targets.reshape(-1, len(values)) @ vectors
+            steps = modes.reshape(len(targets), -1, len(values)) / stiffness
+            return (steps.reshape(-1, len(values)) @ vectors.T).reshape(targets.shape)
 
         return solve
 

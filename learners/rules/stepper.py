@@ -90,7 +90,8 @@ class Stepper:
 
     def variables(self) -> dict[str, np.ndarray]:
         """Return a copy of each variable, as `(seeds, agents, *its own shape)`."""
-        return {name: x.reshape(x.shape[:2] + self.rule.initial[name].shape).copy() for name, x in self._own().items()}
+        initial = self.rule.initial
+        return {name: x.reshape(x.shape[:2] + initial[name].shape).copy() for name, x in self._own().items()}
 
     def estimate(self) -> np.ndarray:
         """Return the estimates, as `(seeds, agents, features)`."""

@@ -81,7 +81,8 @@ class Tape:
                 needed.update(nodes[index].args)
         position = {old: new for new, old in enumerate(sorted(needed))}
         kept = (nodes[old]._replace(args=tuple(position[arg] for arg in nodes[old].args)) for old in position)
-        return cls(tuple(kept), tuple(position[output] for output in outputs), tuple(map(np.atleast_2d, constants)))
+        renumbered = tuple(position[output] for output in outputs)
+        return cls(tuple(kept), renumbered, tuple(map(np.atleast_2d, constants)))
 
     def inputs(self, *sources: str) -> list[Input]:
         """Return the inputs that come from these sources."""

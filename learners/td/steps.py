@@ -12,7 +12,8 @@ def step_margin(network: Network) -> float:
     """Return how far a TD step may lower the eigenvalues of the mixing before one passes −1."""
     margin = network.mixing_margin
     if network.delay and not network.is_server:  # late messages arrive in any phase, and only the own weight damps them
-        own_weight = min(network.matrix("mixed", turn).diagonal().min() for turn in range(network.n_turns))
+        matrices = (network.matrix("mixed", turn) for turn in range(network.n_turns))
+        own_weight = min(matrix.diagonal().min() for matrix in matrices)
         margin = min(margin, 2 * float(own_weight))
     return max(margin, LEAST_MARGIN)
 

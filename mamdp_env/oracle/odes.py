@@ -131,7 +131,8 @@ class ODE:
         poles = self._poles()
         if self._basis.shape[1] < self._shape[1]:
             poles = np.append(poles, _nonzero_eigenvalues(self._couplings))
-        return max(0.0, float(np.min(-2 * poles.real / np.abs(poles) ** 2, initial=np.inf)))
+        limits = -2 * poles.real / np.abs(poles) ** 2
+        return max(0.0, float(limits.min(initial=np.inf)))
 
     def _poles(self) -> np.ndarray:
         if self._modes_a_system > 1:

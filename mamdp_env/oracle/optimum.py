@@ -47,8 +47,11 @@ def best_values(problem: Process) -> np.ndarray:
         shares = honest / honest.sum()
         rewards = _expected(model, model.rewards @ shares) + _best_action_rewards(model, shares)
         return _iterate(problem, model, rewards)[None]
-    own_models = {agent: model.of_agent(agent) for agent in np.flatnonzero(honest).tolist()}
-    return np.array([_iterate(problem, own, _expected(own, own.rewards[:, i])) for i, own in own_models.items()])
+    values = []
+    for agent in np.flatnonzero(honest).tolist():
+        own = model.of_agent(agent)
+        values.append(_iterate(problem, own, _expected(own, own.rewards[:, agent])))
+    return np.array(values)
 
 
 def _iterate(problem: Process, model: Model, rewards: np.ndarray) -> np.ndarray:

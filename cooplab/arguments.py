@@ -41,7 +41,8 @@ def numbered(names: Sequence[str], template: str) -> list[str]:
     >>> numbered(["a", "b", "a"], "{} {}")
     ['a 1', 'b', 'a 2']
     """
-    totals, seen = Counter(names), Counter[str]()
+    totals = Counter(names)
+    seen = Counter[str]()
     distinct = []
     for name in names:
         seen[name] += 1

@@ -62,10 +62,12 @@ def transfer_function(numerator: ArrayLike, denominator: ArrayLike) -> System:
     top = np.pad(top, [(0, 0), (len(bottom), 0)])
     if not len(bottom) or top[:, : -len(bottom)].any():
         raise ValueError("the numerator's degree is above the denominator's; give a derivative term a filter")
-    top, bottom = top[:, -len(bottom) :] / bottom[0], bottom / bottom[0]
+    top = top[:, -len(bottom) :] / bottom[0]
+    bottom = bottom / bottom[0]
     if len(bottom) == 1:
         return System.gain(top)
-    a, d = linalg.companion(bottom), top[:, :1]
+    a = linalg.companion(bottom)
+    d = top[:, :1]
     b = np.eye(len(a), 1)
     c = (top - d * bottom)[:, 1:]
     return System(a, b, c, d).balanced()
@@ -122,7 +124,8 @@ def _quadratics(roots: np.ndarray) -> list[np.ndarray]:
     roots = np.ravel(roots)
     roots = roots[np.argsort(np.abs(roots))]
     is_real = np.abs(roots.imag) <= 1e-14 * np.abs(roots)
-    real, upper = roots[is_real].real, roots[~is_real & (roots.imag > 0)]
+    real = roots[is_real].real
+    upper = roots[~is_real & (roots.imag > 0)]
     if len(real) + 2 * len(upper) != len(roots):
         raise ValueError("complex zeros and poles must come in conjugate pairs")
     pairs = [np.poly([root, root.conjugate()]).real for root in upper]
@@ -133,7 +136,8 @@ def _grid(entries: list[list[System]]) -> System:
     """Return the system whose path from input j to output i is `entries[i][j]`."""
     paths = [entry for row in entries for entry in row]
     a, b, c, d = (linalg.block_diag(*(path[part] for path in paths)) for part in range(4))
-    n_outputs, n_inputs = len(entries), len(entries[0])
+    n_outputs = len(entries)
+    n_inputs = len(entries[0])
     spread = np.tile(np.eye(n_inputs), (n_outputs, 1))
     gather = np.repeat(np.eye(n_outputs), n_inputs, axis=1)
     return System(a, b @ spread, gather @ c, gather @ d @ spread)
@@ -152,9 +156,13 @@ def _merge_unstable_poles(system: System, continuous: bool) -> System:
     if n == len(a):
         return system
     coupling = linalg.solve_sylvester(a[:n, :n], -a[n:, n:], -a[:n, n:])
-    b, c = rotation.T @ system.b, system.c @ rotation
-    stable_b, stable_c = b[:n] - coupling @ b[n:], c[:, :n]
-    unstable_a, unstable_b, unstable_c = a[n:, n:], b[n:], c[:, n:] + c[:, :n] @ coupling
+    b = rotation.T @ system.b
+    c = system.c @ rotation
+    stable_b = b[:n] - coupling @ b[n:]
+    stable_c = c[:, :n]
+    unstable_a = a[n:, n:]
+    unstable_b = b[n:]
+    unstable_c = c[:, n:] + c[:, :n] @ coupling
     for _ in range(2):  # the controllable part, and by transposing, the observable part
         basis = _krylov_basis(unstable_a, unstable_b)
         unstable_a, unstable_b, unstable_c = (

@@ -109,18 +109,24 @@ class FleetEnv(ParallelEnv):
         """
         if seed is not None or self._rng is None:
             self._rng = np.random.default_rng(seed)
-        fleet, briefing, n_agents = self.fleet, self.briefing, self.fleet.n_agents
-        variance, share = np.asarray(fleet.disturbance_variance), np.asarray(fleet.similarity)
+        fleet = self.fleet
+        briefing = self.briefing
+        n_agents = self.fleet.n_agents
+        variance = np.asarray(fleet.disturbance_variance)
+        share = np.asarray(fleet.similarity)
         common = self._draw(1, variance * share, briefing.disturbance_correlation)
         self._repeating = common + self._draw(n_agents, variance * (1 - share), briefing.disturbance_correlation)
-        self.disturbances, self.deviations = self._repeating.copy(), np.zeros_like(self._repeating)
+        self.disturbances = self._repeating.copy()
+        self.deviations = np.zeros_like(self._repeating)
         self.agents = list(self.possible_agents)
         self._errors: list[float] = []
         return self._by_agent(self.deviations), {agent: {} for agent in self.agents}
 
     def step(self, actions: Mapping[str, ArrayLike]) -> tuple[dict, dict, dict, dict, dict]:
         """Run one trial on every agent."""
-        fleet, briefing, agents = self.fleet, self.briefing, self.agents
+        fleet = self.fleet
+        briefing = self.briefing
+        agents = self.agents
         n_agents = fleet.n_agents
         inputs = self._inputs(actions)
         response = fleet.respond(inputs)

@@ -26,10 +26,12 @@ def variance(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | None = None)
     [0.08375 0.05372 0.045  ]
     """
     # The filter splits into one for the fleet's mean and one for an agent's deviation from it, whose errors add up.
-    n, believed = fleet.n_agents, _assumed(fleet, assumed)
+    n = fleet.n_agents
+    believed = _assumed(fleet, assumed)
     total = np.zeros(1)
     for share, slope in ((1 / n, n - 1), (1 - 1 / n, -1)):
-        prior, actual = 1 + slope * believed, 1 + slope * np.asarray(fleet.similarity)
+        prior = 1 + slope * believed
+        actual = 1 + slope * np.asarray(fleet.similarity)
         left = _prior_weight(fleet, trials, prior)
         total = total + share * (left**2 * actual + left * (1 - left) * prior)  # bias and noise
     return np.mean(total * fleet.briefing.disturbance_variance, axis=-1)
@@ -50,7 +52,8 @@ def performance_index(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | Non
     [1.22 0.98]
     """
     process = np.mean(fleet.process_variance)
-    alone, joint = variance(fleet, trials, 0) + process, variance(fleet, trials, assumed) + process
+    alone = variance(fleet, trials, 0) + process
+    joint = variance(fleet, trials, assumed) + process
     # Where both errors vanish, as noise/trials, only a filter for identical agents divides that among them: (50).
     noise = np.asarray(fleet.briefing.noise_variance) * (np.asarray(fleet.disturbance_variance) > 0)
     shared = noise / np.where(_assumed(fleet, assumed) == 1, fleet.n_agents, 1)
@@ -76,7 +79,8 @@ def break_even(fleet: Fleet, trials: ArrayLike, assumed: float) -> np.ndarray:
     per_channel("assumed", assumed, 1, high=1)
     if fleet.briefing.n_outputs > 1:
         raise ValueError("fleet: each channel breaks even on its own, so give a fleet with one channel")
-    n, left = fleet.n_agents, _prior_weight(fleet, trials, 1.0)[..., 0]
+    n = fleet.n_agents
+    left = _prior_weight(fleet, trials, 1.0)[..., 0]
     # (61) with 1/(1 + γj) in the place of γj, so that it holds at infinity too.
     learned = 1 - left
     threshold = assumed * (1 + (n - 1) * (assumed * learned) ** 2) / (2 + (n - 2) * assumed * learned)

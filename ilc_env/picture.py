@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 BLUE, ORANGE = "#0072B2", "#D55E00"
 SIZE = (9.6, 4.0)
-MAX_AGENTS, MAX_CHANNELS = 50, 4
+MAX_AGENTS = 50
+MAX_CHANNELS = 4
 
 
 def as_array(deviations: np.ndarray, errors: Sequence[float]) -> np.ndarray:
@@ -36,7 +37,8 @@ def _draw(figure: Figure, deviations: np.ndarray, errors: Sequence[float]) -> Fi
     channels = range(min(n_channels, MAX_CHANNELS))
     panels = figure.subplot_mosaic([[str(channel), "curve"] for channel in channels], width_ratios=[3, 2])
     for channel in channels:
-        axes, values = panels[str(channel)], deviations[..., channel]
+        axes = panels[str(channel)]
+        values = deviations[..., channel]
         axes.axhline(0, color="0.3", linewidth=0.8)
         if horizon == 1:
             axes.bar(range(min(n_agents, MAX_AGENTS)), values[:MAX_AGENTS, 0], color=BLUE)

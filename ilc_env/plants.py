@@ -30,7 +30,9 @@ def servo(load: float = 1.0, horizon: int = 472, inject: Literal["input", "refer
     >>> servo(load=1.5, horizon=100)
     Plant(horizon=100, n_inputs=1, n_outputs=1, dt=0.02)
     """
-    spring, damper, friction = 100.0, 1.0, 1.0
+    spring = 100.0
+    damper = 1.0
+    friction = 1.0
     per_channel("load", load, 1, low=1e-6)
     a = [
         [0, 1, 0, 0],
@@ -89,8 +91,17 @@ def precision_stage(sensor_height: float = 0.085, horizon: int = 400) -> Plant:
     0.005
     """
     per_channel("sensor_height", sensor_height, 1)
-    carriage, table, inertia, friction, spring, damper, arm, gravity = 7.7, 5.3, 0.015, 24, 1700, 0.2, 0.092, 9.8
-    mass, tilting, stiffness = carriage + table, table * arm**2 + inertia, spring - table * gravity * arm
+    carriage = 7.7
+    table = 5.3
+    inertia = 0.015
+    friction = 24
+    spring = 1700
+    damper = 0.2
+    arm = 0.092
+    gravity = 9.8
+    mass = carriage + table
+    tilting = table * arm**2 + inertia
+    stiffness = spring - table * gravity * arm
     numerator = [tilting - table * arm * sensor_height, damper, stiffness]
     denominator = [
         carriage * table * arm**2 + mass * inertia,

@@ -99,7 +99,8 @@ class System(NamedTuple):
     def state_responses(self, lags: int) -> np.ndarray:
         """Return B, AB, A²B, ... as `(at most lags, states, inputs)`, up to where every state has died away."""
         a = sparse.csr_array(self.a) if len(self.a) > 100 else self.a  # so many states are mostly dead time
-        state, peak = self.b, np.abs(self.b)
+        state = self.b
+        peak = np.abs(self.b)
         states = np.empty((lags, *state.shape))
         for lag in range(lags):
             if lag % 128 == 0:

@@ -44,7 +44,8 @@ def fleet(
         inputs=_columns(inputs),
         reference=_columns(reference),
     )
-    model, settings = None, None
+    model = None
+    settings = None
     if plant:
         model, settings = read_plant_file(plant, len(trials.time))
         check_columns(trials, model, inputs, reference)

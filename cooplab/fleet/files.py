@@ -25,7 +25,8 @@ DIGITS = 12  # of a time or an estimate; an input keeps all of its own
 
 def write_results(analysis: Analysis, folder: Path) -> None:
     """Write the estimates, the report and the next inputs in place of the older ones: all of them, or none."""
-    trials, team = analysis.trials, analysis.learned.team
+    trials = analysis.trials
+    team = analysis.learned.team
     time = _cells(trials.time.round(DIGITS), trials, DIGITS)
     names = [cell for name in trials.agents for cell in [_text_cell(name, trials)] * len(time)]
     estimates = {"agent": names, trials.time_name: time * len(trials.agents)}

@@ -16,7 +16,8 @@ MAX_TRIALS = 3  # of each machine. Pooling pays in the first trials, and later a
 
 def held_out_errors(learned: Replay, noise: PerChannel | None) -> dict[str, np.ndarray]:
     """Predict one sound trial of each machine from those before it, and return the mean squares `(tested, output)`."""
-    trials, briefing = learned.trials, learned.team.briefing
+    trials = learned.trials
+    briefing = learned.team.briefing
     sound = trials.ran & (trials.tasks == 0) & ~learned.runaway
     sound[learned.team.flagged_agents] = False
     so_far = sound.cumsum(axis=1)

@@ -35,12 +35,14 @@ def assess(
     learned: Replay, history: History, holds: Mapping[int, Hold], binding: Mapping[str, np.ndarray], penalized: bool
 ) -> list[LearningProgress]:
     """Return a row for each machine and output. `penalized` tells whether the user set a penalty on the input."""
-    trials, plant = learned.trials, learned.team.briefing.plant
+    trials = learned.trials
+    plant = learned.team.briefing.plant
     dead = trials.faults["dead sensor"]
     inputs = trials.applied()
     rows = []
     for (agent, output), expected in np.ndenumerate(history.expected):
-        errors, noise = history.logged[agent, :, output], history.noise.item(output)
+        errors = history.logged[agent, :, output]
+        noise = history.noise.item(output)
         hold = holds.get(agent)
         predicted = float(errors[hold.trial] if hold else expected)
         runs = np.flatnonzero(~np.isnan(errors))

@@ -36,14 +36,16 @@ def sections(analysis: Analysis, input_files: list[str]) -> list[Section]:
 
 def input_names(analysis: Analysis) -> list[str]:
     """Return the log's names for the plant's inputs, or plain ones."""
-    count, logged = analysis.fleet.briefing.n_inputs, analysis.trials.input_names
+    count = analysis.fleet.briefing.n_inputs
+    logged = analysis.trials.input_names
     if len(logged) == count:
         return logged
     return ["input"] if count == 1 else [f"input_{number + 1}" for number in range(count)]
 
 
 def _output_figures(analysis: Analysis, output: int) -> list[tuple[Figure, str]]:
-    trials, team = analysis.trials, analysis.learned.team
+    trials = analysis.trials
+    team = analysis.learned.team
     plots = [(figures.history(analysis, output), "The logged error of each trial.")]
     if len(trials.time) >= LEAST_FOR_SPECTRUM:
         caption = "The error's spectrum by trial, over all machines. On this scale, white noise lies level at its RMS."
@@ -58,7 +60,8 @@ def _output_figures(analysis: Analysis, output: int) -> list[tuple[Figure, str]]
 
 
 def _fit_table(analysis: Analysis) -> pd.DataFrame:
-    fleet, names = analysis.fleet, analysis.trials.output_names
+    fleet = analysis.fleet
+    names = analysis.trials.output_names
     low, high = np.transpose([similarity_interval(analysis.learned, output) for output in range(len(names))])
     rows = {
         "repeating error, RMS": np.sqrt(fleet.disturbance_variance),
@@ -75,7 +78,8 @@ def _fit_table(analysis: Analysis) -> pd.DataFrame:
 
 
 def _machines_table(analysis: Analysis, input_files: list[str]) -> pd.DataFrame:
-    trials, learned = analysis.trials, analysis.learned
+    trials = analysis.trials
+    learned = analysis.learned
     table = pd.DataFrame({"machine": trials.agents, "trials": summary.logged_runs(trials)})
     table["left out"] = learned.runaway.sum(axis=1)
     table["pooled"] = np.where(table.index.isin(learned.team.flagged_agents), "no", "yes")

@@ -26,7 +26,8 @@ def safe_inputs(
     learned: Replay, history: History, limits: Limits, misfits: Mapping[int, str]
 ) -> tuple[np.ndarray, dict[int, Hold]]:
     """Return the next inputs `(agent, time, input)`, and the machines for which those are not the team's."""
-    trials, briefing = learned.trials, learned.team.briefing
+    trials = learned.trials
+    briefing = learned.team.briefing
     applied = trials.applied(briefing.n_inputs)
     origins = np.nan_to_num(applied[trials.first_runs])
     next_inputs = learned.team.next_inputs().reshape(origins.shape)
@@ -45,7 +46,8 @@ def safe_inputs(
             if agent in misfits:
                 raise ValueError(f"{trials.agents[agent]} has no logged input to return to, and {misfits[agent]}")
             continue
-        best, last = min(allowed, key=errors.item), runs[-1]
+        best = min(allowed, key=errors.item)
+        last = runs[-1]
         least = max(errors[best], noise / chance, 1e-100)  # less than the noise is luck
         # Of the runs that did about as well as the best, the mildest is the one whose input is nearest to the first.
         as_good = max(CLEAR_CHANGE * least, least + (chance - 1) * noise)

@@ -13,7 +13,8 @@ from cooplab.fleet.progress import LearningState
 from ilc_env import Trials
 from ilc_env.logs.dead_sensors import constant_readings
 
-MAX_NAMES, MAX_ROWS = 10, 24
+MAX_NAMES = 10
+MAX_ROWS = 24
 MUCH = 0.2  # of an input's samples
 STATES = get_args(LearningState)  # the worst first
 
@@ -70,7 +71,8 @@ def findings(analysis: Analysis) -> list[str]:
 
 def cautions(analysis: Analysis) -> list[str]:
     """Return the inputs that were held back, the new tasks, and all that was left out."""
-    trials, learned = analysis.trials, analysis.learned
+    trials = analysis.trials
+    learned = analysis.learned
     new_tasks = np.argwhere((trials.tasks == 0) & (np.diff(trials.tasks, prepend=0) > 0))
     unlike = [trials.agents[agent] for agent in learned.team.flagged_agents]
     limited = [

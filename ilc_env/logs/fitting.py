@@ -64,7 +64,8 @@ def fit_variances(trials: Trials, plant: Plant | None, noise_variance: PerChanne
 
 def _from_operating_point(trials: Trials, response: np.ndarray) -> np.ndarray:
     """Count the response from the first inputs if those hold the machines in place, as an oven's steady heat does."""
-    outputs, offset = trials.outputs[trials.first_runs], np.nan_to_num(response[trials.first_runs])
+    outputs = trials.outputs[trials.first_runs]
+    offset = np.nan_to_num(response[trials.first_runs])
     steady = np.nansum(outputs**2, axis=(0, 1)) < np.nansum((outputs - offset) ** 2, axis=(0, 1))
     return response - steady * offset[:, None]
 
@@ -75,7 +76,10 @@ def _fit_channel(residuals: np.ndarray, response: np.ndarray, tasks: np.ndarray,
     ran = ~np.isnan(residuals).all(axis=2)
     agents = np.arange(len(ran))[:, None]
     order = agents, ran.argsort(axis=1, kind="stable")
-    residuals, response, tasks, ran = residuals[order], response[order], tasks[order], ran[order]
+    residuals = residuals[order]
+    response = response[order]
+    tasks = tasks[order]
+    ran = ran[order]
 
     steps = np.diff(residuals, axis=1)
     steps[np.diff(tasks) != 0] = np.nan
@@ -106,7 +110,8 @@ def _fit_channel(residuals: np.ndarray, response: np.ndarray, tasks: np.ndarray,
 
 def _disturbance(runs: np.ndarray, noise: Noise) -> tuple[float, float, float]:
     """Return the disturbances' variance, similarity and correlation, from the mean of each machine's runs."""
-    counts, means = np.sum(~np.isnan(runs), axis=1), mean(runs, axis=1)
+    counts = np.sum(~np.isnan(runs), axis=1)
+    means = mean(runs, axis=1)
     n_means = np.count_nonzero(counts)
     sampling_variance = noise.variance * np.mean(1 / counts[counts > 0])
     # A disturbance too small to see is not known to be 0, and a filter that was told so would never learn.

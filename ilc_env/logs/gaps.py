@@ -15,7 +15,8 @@ def fill_gaps(inputs: np.ndarray) -> np.ndarray:
     missing = np.isnan(inputs)
     # Once learning slows, the change from the run before is far smoother than the input, so that is interpolated.
     changes = np.diff(inputs, axis=1, prepend=np.nan)
-    input_bends, change_bends = _bends(inputs), _bends(changes)
+    input_bends = _bends(inputs)
+    change_bends = _bends(changes)
     relative = mean(change_bends**2, axis=2) < mean(input_bends**2, axis=2) / 2
     relative[:, 1:] &= ~missing[:, :-1, -LAST_SAMPLES:].all(axis=2)
     # Where most runs that have an input bend sharply, as at a pulse, a straight line may be far off.
@@ -25,7 +26,8 @@ def fill_gaps(inputs: np.ndarray) -> np.ndarray:
 
     margins = np.zeros(inputs.shape)
     for agent, trial in np.argwhere(missing.any(axis=2) & ~missing.all(axis=2)):
-        run, before = (agent, trial), (agent, trial - 1)
+        run = (agent, trial)
+        before = (agent, trial - 1)
         gaps = np.flatnonzero(np.trim_zeros(~missing[run], "b") == 0)
         if relative[run]:
             change, margin = _interpolate(changes[run], gaps, usual_change_bends)

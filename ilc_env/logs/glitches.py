@@ -119,7 +119,8 @@ def _cut_off(signal: np.ndarray, readings: np.ndarray | None = None) -> np.ndarr
     if not jumps.any():
         return False
     edges = np.flatnonzero(np.r_[True, jumps, True])
-    starts, ends = edges[:-1], edges[1:]
+    starts = edges[:-1]
+    ends = edges[1:]
     lengths = ends - starts
 
     # A fast move is a row of large steps too. A fault leaves from where the run is quiet, and comes back to it.

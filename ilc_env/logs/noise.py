@@ -67,7 +67,8 @@ def noise_floor(steps: np.ndarray, changes: np.ndarray) -> Noise:
 
     levels = []
     for step, change in zip(*bands, strict=True):
-        power, predicted = np.vecdot(step, step).real, np.vecdot(change, change).real
+        power = np.vecdot(step, step).real
+        predicted = np.vecdot(change, change).real
         # Take out a wrong gain or phase. But a small change echoes the last run's noise, which is half of the step.
         explained = np.abs(np.vecdot(change, step)) ** 2 / np.where(predicted > 0, predicted, np.inf)
         telling = (predicted > 4 * power) | (explained > 0.8 * power)
@@ -92,7 +93,8 @@ def _hann_transform(runs: np.ndarray) -> np.ndarray:
 
 def _drift(steps: np.ndarray, correlation: float) -> float:
     """Return how much more the runs differ when two apart than when successive, or 0 if that may be chance."""
-    earlier, later = steps[:, :-1], steps[:, 1:]
+    earlier = steps[:, :-1]
+    later = steps[:, 1:]
     growth = (earlier + later) ** 2 - (earlier**2 + later**2) / 2
     growth = growth[~np.isnan(growth)]
     if len(growth) < LEAST_PAIRS:

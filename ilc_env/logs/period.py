@@ -48,7 +48,9 @@ def _search(runs: Sequence[np.ndarray], guess: float) -> float:
     The first rows of the runs place it roughly, and each doubling of their number halves the range to search.
     """
     runs = sorted(runs, key=len)[-16:]
-    period, reach, n_rows = guess, 0.2, 100
+    period = guess
+    reach = 0.2
+    n_rows = 100
     while True:
         periods = period * (1 + reach * np.linspace(-1, 1, int(100 * reach * min(n_rows, len(runs[-1]))) + 3))
         free = np.zeros(len(periods))
@@ -58,15 +60,18 @@ def _search(runs: Sequence[np.ndarray], guess: float) -> float:
         period = periods[free.argmax()]
         if n_rows >= len(runs[-1]):
             return period
-        reach, n_rows = 0.15 / n_rows, 2 * n_rows
+        reach = 0.15 / n_rows
+        n_rows = 2 * n_rows
 
 
 def _slope(runs: Sequence[np.ndarray], samples: Sequence[np.ndarray]) -> float:
     """Return the median slope of time against sample number, with no more digits than the times bear out."""
-    slopes, errors = [], []
+    slopes = []
+    errors = []
     for times, numbers in zip(runs, samples, strict=True):
         if numbers[-1] > 0:
-            x, y = numbers - numbers.mean(), times - times[0]
+            x = numbers - numbers.mean()
+            y = times - times[0]
             slopes.append(x @ y / (x @ x))
             errors.append(np.std(y - slopes[-1] * x) / np.sqrt(x @ x))
     slope = np.median(slopes)

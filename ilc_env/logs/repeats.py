@@ -94,7 +94,8 @@ def _unrepeatable(outputs: np.ndarray, size: np.ndarray, paired: np.ndarray) -> 
     """
     n_pairs = paired.sum(axis=1, keepdims=True)
     late = paired & (2 * paired.cumsum(axis=1) > n_pairs) & (n_pairs >= LEAST_FOR_LEVEL)
-    before, after = mean(size[:, :-1][late], axis=0), mean(size[:, 1:][late], axis=0)
+    before = mean(size[:, :-1][late], axis=0)
+    after = mean(size[:, 1:][late], axis=0)
     moved = mean(np.diff(outputs, axis=1)[late] ** 2, axis=(0, 1))
     return late & _within(1.5, before, after) & (moved > 1.5 * after)
 

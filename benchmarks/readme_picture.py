@@ -10,7 +10,7 @@ from cooplab.reporting import figures
 
 td, fleet = (xr.load_dataset(f"results/demo/{name}.nc") for name in ("results", "fleet"))
 panels = []
-for figure in (figures.plot(td), figures.performance_index(fleet, "independent")):
+for figure in (figures.plot(td), figures.pooling_gain(fleet, "independent")):
     figure.set_size_inches(5.6, 4.2)
     figure.get_layout_engine().set(w_pad=0.15)
     figure.savefig(image := io.BytesIO(), dpi=130)

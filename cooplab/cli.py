@@ -105,7 +105,7 @@ def _cluster(scheduler: str | None) -> Iterator[Executor | None]:
         yield None
         return
     with optional("distributed", "dask").Client(scheduler) as client:
-        yield client.get_executor(pure=False)
+        yield client.get_executor()
 
 
 def main() -> None:

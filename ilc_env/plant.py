@@ -106,7 +106,7 @@ class Plant:
         if inject not in ("input", "reference") or (inject == "reference" and controller is None):
             raise ValueError(f"inject must be 'input', or 'reference' if there is a controller, not {inject!r}")
         check_lifted_size(count("horizon", horizon))
-        if count("delay", delay, low=0) > MAX_MATRIX:
+        if count("delay", delay, least=0) > MAX_MATRIX:
             raise ValueError(f"delay is {delay:,} samples, and the limit is {MAX_MATRIX:,}; sample more slowly")
         loop = sampled_loop(system, dt, controller, inject, delay)
         check_lifted_size(horizon * max(loop.d.shape))

@@ -9,10 +9,10 @@ PerChannel = float | Sequence[float] | np.ndarray
 """One number for all channels, or one for each."""
 
 
-def count(name: str, value: object, low: int = 1) -> int:
+def count(name: str, value: object, least: int = 1) -> int:
     """Return a setting that must be a whole number."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < low:
-        raise ValueError(f"{name} must be a whole number of at least {low}, not {value!r}")
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 
 

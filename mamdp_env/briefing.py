@@ -1,5 +1,6 @@
 """What the agents may know about their problem. A learner gets this, and never the model."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -116,9 +117,6 @@ class Briefing:
         agents = env.possible_agents
         spaces = {agent: env.action_space(agent) for agent in agents}
 
-        def checked_features(observations: Observations) -> np.ndarray:
-            return validation.shaped("features", features(observations), vector.shape, "(n_features,)")
-
         def act(observations: Observations, rng: np.random.Generator) -> Mapping[str, object]:
             if policy is not None:
                 return policy(observations)
@@ -131,7 +129,7 @@ class Briefing:
             n_features=len(vector),
             discount=discount,
             agents=agents,
-            features=checked_features,
+            features=functools.partial(_checked_features, features, len(vector)),
             policy=act,
         )
 
@@ -294,6 +292,16 @@ class Briefing:
             raise ValueError(f"rewards: there is none for {error}; a TD team needs every agent in every step") from None
         terminated = bool(terminations[agents[0]])
         return vector, terminated, terminated or bool(truncations[agents[0]])
+
+
+def _checked_features(
+    features: Callable[[Observations], np.ndarray], n_features: int, observations: Observations
+) -> np.ndarray:
+    """Call a user's function, so that an error names it."""
+    vectors = validation.finite("features", features(observations))
+    if vectors.shape[-1:] != (n_features,):
+        raise ValueError(f"features: expected shape (n_features,) = ({n_features},), got {vectors.shape}")
+    return vectors
 
 
 def agent_names(n_agents: int) -> list[str]:

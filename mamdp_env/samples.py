@@ -41,7 +41,8 @@ class Batch(NamedTuple):
         """
         phi = np.asarray(self.phi).tobytes()
         next_phi = np.asarray(self.next_phi).tobytes()
-        if phi == next_phi != last_next_phi and not np.any(first):
+        moved_on = phi == next_phi and phi != last_next_phi
+        if moved_on and not np.any(first):
             raise ValueError(
                 "features: its answer for the earlier observations changed with the step. Let it read only its "
                 "argument, not env.state(), and copy observations whose arrays the environment reuses"

@@ -37,7 +37,7 @@ class Sampler:
         self._uniforms = np.empty((0, self._n_walkers, 2))
 
     @property
-    def floats_a_step(self) -> int:
+    def floats_per_step(self) -> int:
         """The memory that one seed's sample takes."""
         return 2 + (7 if self._episodic else 4) * self._n_walkers + 2 * self._n_choosers
 

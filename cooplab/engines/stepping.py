@@ -16,7 +16,7 @@ def step_rule(
 ) -> Iterator[Snapshot]:
     """Step a rule over all the stepper's seeds at once, and yield it at each checkpoint."""
     rule = stepper.rule
-    block = stepper.most_steps(sampler.floats_a_step)
+    block = stepper.most_steps(sampler.floats_per_step)
     supplied_until = 0
     for checkpoint in checkpoints:
         while stepper.step < checkpoint:

@@ -21,7 +21,7 @@ from learners.ilc.limits import Limits
 
 
 @dataclass(frozen=True, eq=False)
-class Analysis:
+class FleetAnalysis:
     """What `analyse` found.
 
     Attributes
@@ -64,7 +64,7 @@ class Analysis:
     held_out: dict[str, np.ndarray]
 
     def __repr__(self) -> str:
-        return f"Analysis({self.trials}, {len(self.holds)} held back)"
+        return f"FleetAnalysis({self.trials}, {len(self.holds)} held back)"
 
 
 def analyse(
@@ -72,7 +72,7 @@ def analyse(
     plant: Plant | None = None,
     noise: PerChannel | None = None,
     settings: Mapping[str, Any] | None = None,
-) -> Analysis:
+) -> FleetAnalysis:
     """Do all that `cooplab fleet` does, short of writing files.
 
     Parameters
@@ -88,7 +88,7 @@ def analyse(
 
     Returns
     -------
-    Analysis
+    FleetAnalysis
 
     Examples
     --------
@@ -121,4 +121,4 @@ def analyse(
         binding = binding_shares(next_inputs, limits)
     progress = assess(learned, history, holds, binding, penalized=bool(np.any(learner.input_penalty)))
     held_out = held_out_errors(learned, variance)
-    return Analysis(trials, fleet, learned, progress, next_inputs, holds, binding, held_out)
+    return FleetAnalysis(trials, fleet, learned, progress, next_inputs, holds, binding, held_out)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import fft
 
-from cooplab.fleet.analysis import Analysis
+from cooplab.fleet.analysis import FleetAnalysis
 from cooplab.reporting.canvas import COLOURS, literal, log_axes, new_axes
 from ilc_env import Trials
 from ilc_env.logs.roles import ERROR
@@ -28,7 +28,7 @@ def error_label(output: str) -> str:
     return literal(output if ERROR.search(output.casefold()) else f"error in {output}")
 
 
-def history(analysis: Analysis, output: int) -> Figure:
+def history(analysis: FleetAnalysis, output: int) -> Figure:
     """Plot each machine's RMS error by trial, against the noise."""
     trials = analysis.trials
     figure, axes = new_axes("trial", f"{error_label(trials.output_names[output])}, RMS")
@@ -45,7 +45,7 @@ def history(analysis: Analysis, output: int) -> Figure:
     return _with_legend(figure)
 
 
-def spectrum(analysis: Analysis, output: int) -> Figure:
+def spectrum(analysis: FleetAnalysis, output: int) -> Figure:
     """Plot the error's spectrum in some of the trials, averaged over the machines, against the noise's."""
     trials = analysis.trials
     period, label = _period(analysis)
@@ -75,7 +75,7 @@ def spectrum(analysis: Analysis, output: int) -> Figure:
     return _with_legend(figure)
 
 
-def model_error(analysis: Analysis, output: int) -> Figure:
+def model_error(analysis: FleetAnalysis, output: int) -> Figure:
     """Plot by how much each machine's response is learned to differ from the model's."""
     period, label = _period(analysis)
     figure, axes = new_axes(label, "model error, |real / model − 1|")
@@ -96,7 +96,7 @@ def curves(trials: Trials, signals: np.ndarray, label: str, common: np.ndarray |
     return _with_legend(figure)
 
 
-def _period(analysis: Analysis) -> tuple[float, str]:
+def _period(analysis: FleetAnalysis) -> tuple[float, str]:
     plant = analysis.fleet.plant
     return (plant.dt, "frequency (Hz)") if plant and plant.dt else (1.0, "frequency (cycles a sample)")
 

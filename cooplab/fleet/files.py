@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cooplab.fleet.analysis import Analysis
+from cooplab.fleet.analysis import FleetAnalysis
 from cooplab.fleet.history import task_length
 from cooplab.fleet.report import input_names, sections
 from cooplab.fleet.summary import headline
@@ -23,7 +23,7 @@ from ilc_env import Trials
 DIGITS = 12  # of a time or an estimate; an input keeps all of its own
 
 
-def write_results(analysis: Analysis, folder: Path) -> None:
+def write_results(analysis: FleetAnalysis, folder: Path) -> None:
     """Write the estimates, the report and the next inputs in place of the older ones: all of them, or none."""
     trials = analysis.trials
     team = analysis.learned.team

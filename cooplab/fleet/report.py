@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cooplab.fleet import figures, summary
-from cooplab.fleet.analysis import Analysis
+from cooplab.fleet.analysis import FleetAnalysis
 from cooplab.fleet.pooling import similarity_interval
 from cooplab.reporting.canvas import literal
 from cooplab.reporting.page import Section
@@ -15,7 +15,7 @@ MAX_CHANNELS = 8
 LEAST_FOR_SPECTRUM = 8  # samples
 
 
-def sections(analysis: Analysis, input_files: list[str]) -> list[Section]:
+def sections(analysis: FleetAnalysis, input_files: list[str]) -> list[Section]:
     """Return the report's parts. `input_files` names each machine's file, if there are any."""
     trials = analysis.trials
     progress = summary.progress_table(analysis)
@@ -34,7 +34,7 @@ def sections(analysis: Analysis, input_files: list[str]) -> list[Section]:
     return parts
 
 
-def input_names(analysis: Analysis) -> list[str]:
+def input_names(analysis: FleetAnalysis) -> list[str]:
     """Return the log's names for the plant's inputs, or plain ones."""
     count = analysis.fleet.briefing.n_inputs
     logged = analysis.trials.input_names
@@ -43,7 +43,7 @@ def input_names(analysis: Analysis) -> list[str]:
     return ["input"] if count == 1 else [f"input_{number + 1}" for number in range(count)]
 
 
-def _output_figures(analysis: Analysis, output: int) -> list[tuple[Figure, str]]:
+def _output_figures(analysis: FleetAnalysis, output: int) -> list[tuple[Figure, str]]:
     trials = analysis.trials
     team = analysis.learned.team
     plots = [(figures.history(analysis, output), "The logged error of each trial.")]
@@ -59,7 +59,7 @@ def _output_figures(analysis: Analysis, output: int) -> list[tuple[Figure, str]]
     return [*plots, (curves, "Each machine's repeating error, less what the model says that its input did.")]
 
 
-def _fit_table(analysis: Analysis) -> pd.DataFrame:
+def _fit_table(analysis: FleetAnalysis) -> pd.DataFrame:
     fleet = analysis.fleet
     names = analysis.trials.output_names
     low, high = np.transpose([similarity_interval(analysis.learned, output) for output in range(len(names))])
@@ -77,7 +77,7 @@ def _fit_table(analysis: Analysis) -> pd.DataFrame:
     return pd.DataFrame(rows, index=names).T.rename_axis("").reset_index()
 
 
-def _machines_table(analysis: Analysis, input_files: list[str]) -> pd.DataFrame:
+def _machines_table(analysis: FleetAnalysis, input_files: list[str]) -> pd.DataFrame:
     trials = analysis.trials
     learned = analysis.learned
     table = pd.DataFrame({"machine": trials.agents, "trials": summary.logged_runs(trials)})

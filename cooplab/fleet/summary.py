@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from cooplab.fleet.analysis import Analysis
+from cooplab.fleet.analysis import FleetAnalysis
 from cooplab.fleet.pooling import verdict
 from cooplab.fleet.progress import LearningState
 from ilc_env import Trials
@@ -19,7 +19,7 @@ MUCH = 0.2  # of an input's samples
 STATES = get_args(LearningState)  # the worst first
 
 
-def for_terminal(analysis: Analysis) -> str:
+def for_terminal(analysis: FleetAnalysis) -> str:
     """Return the whole summary, which opens with how learning is going."""
     table = progress_table(analysis)
     if len(table) > MAX_ROWS:
@@ -34,21 +34,21 @@ def for_terminal(analysis: Analysis) -> str:
     return "\n".join([headline(analysis), "", *lines, "", *cautions(analysis), *findings(analysis)])
 
 
-def headline(analysis: Analysis) -> str:
+def headline(analysis: FleetAnalysis) -> str:
     """Return one sentence that counts the machines by the state of their worst output."""
     worst = _ranks(analysis).min(axis=1)
     states = ", ".join(f"{count} {STATES[rank]}" for rank, count in enumerate(np.bincount(worst)) if count)
     return f"Of {len(worst)} machine(s): {states}. Errors are RMS, and include the noise."
 
 
-def progress_table(analysis: Analysis) -> pd.DataFrame:
+def progress_table(analysis: FleetAnalysis) -> pd.DataFrame:
     """Return each machine's first, best, last and predicted error beside the noise, and its state."""
     table = pd.DataFrame(analysis.progress)
     table["state"] = [f"{row.state} on {row.cause}" if row.cause else row.state for row in analysis.progress]
     return table.drop(columns=["cause", "output"] if len(analysis.trials.output_names) == 1 else "cause")
 
 
-def findings(analysis: Analysis) -> list[str]:
+def findings(analysis: FleetAnalysis) -> list[str]:
     """Return what was read, and whether pooling helps with each output."""
     trials = analysis.trials
     inputs = _listed(trials.input_names) or "none logged, so taken as zero"
@@ -69,7 +69,7 @@ def findings(analysis: Analysis) -> list[str]:
     return [read, *verdicts]
 
 
-def cautions(analysis: Analysis) -> list[str]:
+def cautions(analysis: FleetAnalysis) -> list[str]:
     """Return the inputs that were held back, the new tasks, and all that was left out."""
     trials = analysis.trials
     learned = analysis.learned
@@ -104,12 +104,12 @@ def logged_runs(trials: Trials) -> np.ndarray:
     return np.sum(~np.isnan(trials.readings).all(axis=(2, 3)), axis=1)
 
 
-def _ranks(analysis: Analysis) -> np.ndarray:
+def _ranks(analysis: FleetAnalysis) -> np.ndarray:
     """Return the index of each state in `STATES`, `(agent, output)`."""
     return np.reshape([STATES.index(row.state) for row in analysis.progress], (analysis.fleet.n_agents, -1))
 
 
-def _held_back(analysis: Analysis) -> list[str]:
+def _held_back(analysis: FleetAnalysis) -> list[str]:
     """Return which machines get their best trial's input again, and why."""
     runs = defaultdict(list)
     for agent, hold in analysis.holds.items():

@@ -106,7 +106,7 @@ def is_drawable(results: xr.Dataset, against: str = "step") -> bool:
     return panels <= MAX_PANELS and by_case(along).sizes["case"] <= panels * MAX_LINES
 
 
-def performance_index(results: xr.Dataset, baseline: str) -> Figure:
+def pooling_gain(results: xr.Dataset, baseline: str) -> Figure:
     """Draw the baseline's error in the disturbance over each other learner's."""
     _, axes = new_axes("trial", "gain from pooling")
     results = results.isel(step=slice(1, None))

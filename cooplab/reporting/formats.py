@@ -38,7 +38,9 @@ def save_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
 
     Examples
     --------
-    >>> save_table(cooplab.table(results), "errors.tex")  # doctest: +SKIP
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_table(pd.DataFrame({"learner": ["my_td"], "error": [0.25]}), f"{folder}/errors.tex")
     """
     suffix = Path(path).suffix.lower()
     if suffix not in FORMATS:

@@ -43,7 +43,11 @@ def report(results: xr.Dataset, path: str | PathLike[str], title: str = "cooplab
 
     Examples
     --------
-    >>> report(results, "report.html", "Rings against stars")  # doctest: +SKIP
+    >>> import tempfile, cooplab, learners
+    >>> from mamdp_env import problems
+    >>> results = cooplab.run(problems.boyan_chain([[0, 1], [1, 0]]), learners.ConsensusLSTD(), steps=100, seeds=2)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     report(results, f"{folder}/report.html", "Boyan's chain")
     """
     with atomic(path) as draft:
         draft.write_text(as_html(title, {"Scores": results}), "utf-8")
@@ -111,7 +115,7 @@ def _learning_curves(part: xr.Dataset) -> Iterator[Captioned]:
                 "Independent estimation's disturbance error over each learner's: without process noise, the "
                 "performance index R. Above 1, pooling pays. Lines through points are closed forms."
             )
-            yield figures.performance_index(part, independent[0]), caption
+            yield figures.pooling_gain(part, independent[0]), caption
 
 
 def communication(results: xr.Dataset) -> str | None:

@@ -1,6 +1,7 @@
 """Runs jobs, on threads or on any executor, and yields each outcome as soon as it is there."""
 
 import threading
+import uuid
 from collections.abc import Callable, Container, Generator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 
@@ -72,7 +73,8 @@ def on_executor(work: Work, failed: Container[str], count: Progress, executor: E
     lost = []
 
     def submit(case: Case, job: Job) -> Future:
-        future = executor.submit(_attempt_pickled, cloudpickle.dumps(job))  # with the user's classes, by value
+        pickled = cloudpickle.dumps(job)  # with the user's classes, by value
+        future = executor.submit(_attempt_pickled, pickled, uuid.uuid4())
         running[future] = case, job
         return future
 
@@ -102,5 +104,6 @@ def on_executor(work: Work, failed: Container[str], count: Progress, executor: E
             future.cancel()
 
 
-def _attempt_pickled(job: bytes) -> Result | JobFailure:
+def _attempt_pickled(job: bytes, _call: uuid.UUID) -> Result | JobFailure:
+    """Each call has an argument of its own, or Dask would answer a second attempt with the first one's error."""
     return cloudpickle.loads(job).attempt()

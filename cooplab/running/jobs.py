@@ -162,6 +162,6 @@ def groups_of(seeds: Sequence[int], steps: int, rule: Rule | None, engine: str, 
         if engine == "compiled":
             per_worker = math.ceil(len(seeds) / workers)
             most = min(max(16, 2**15 // steps), per_worker)
-        floats_a_seed = rule.size + 32 * seeded_floats(rule)
-        size = max(1, min(most, 2**16 // floats_a_seed))
+        floats_per_seed = rule.size + 32 * seeded_floats(rule)
+        size = max(1, min(most, 2**16 // floats_per_seed))
     return [tuple(seeds[first : first + size]) for first in range(0, len(seeds), size)]

@@ -116,10 +116,16 @@ def _without_heading(lines: list[Line]) -> list[Line]:
         if "" in _entries(rest, 0) or len({tuple(line.cells[2:]) for line in rest}) == 1:
             raise top.refusal(f"the first column may hold nodes, or may count the rows; {REMEDY}")
         return [line._replace(cells=line.cells[1:]) for line in rest]
-    # A line of words that has one of the numbered nodes is a mistyped link, and no title.
     nodes = _entries([line for line in lines if line.is_numbered], 0, 1)
-    start = next((place for place, line in enumerate(lines) if nodes.keys() & line.cells[:2]), 0)
-    return lines[start:]
+    if not nodes:
+        return lines
+    return list(itertools.dropwhile(lambda line: _is_title(line, nodes), lines))
+
+
+def _is_title(line: Line, nodes: Counter[Cell]) -> bool:
+    """A line that starts with a number, or has one of the numbered nodes, is a link, however it was mistyped."""
+    starts_with_number = re.match(r"\W*\d", "".join(line.words))
+    return not (starts_with_number or nodes.keys() & line.cells[:2])
 
 
 def _other_reading(links: list[Line], top: Line) -> str | None:
@@ -135,7 +141,8 @@ def _other_reading(links: list[Line], top: Line) -> str | None:
     counts_rows = height > 2 and first in (list(range(height)), list(range(1, height + 1)))
     if counts_rows and set(map(type, _entries(links, 1, 2))) == {int} and len(third) > 1 and not top.heads_weights:
         return "the first column may hold nodes, or may count the rows"
-    if top == (1, ",", list(range(width))) and degrees[0] == 1 and max(degrees.values()) > 2:
+    like_pandas = top == Line(number=1, separator=",", cells=list(range(width)))
+    if like_pandas and degrees[0] == 1 and max(degrees.values()) > 2:
         return "this may be a link, or the heading that pandas writes"
     return None
 

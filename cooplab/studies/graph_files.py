@@ -23,6 +23,8 @@ def read_graph(path: Path, directed: bool = False) -> nx.Graph | np.ndarray | sp
         return reader(path) if reader else parse_edges(read_text(path), directed)
     except (ValueError, KeyError, ParseError, csv.Error, nx.NetworkXException) as error:
         raise ValueError(f"{path}: {error}") from error
+    except (AttributeError, TypeError) as error:  # NetworkX trusts each part of a file to be of the right kind
+        raise ValueError(f"{path}: it is not a well-formed {path.suffix} file ({error})") from error
 
 
 def _read_graphml(path: Path) -> nx.Graph:

@@ -54,7 +54,18 @@ class Study:
 
     Examples
     --------
-    >>> results = Study("examples/studies/my_td.toml").run()  # doctest: +SKIP
+    >>> import tempfile
+    >>> text = '''
+    ... steps = 100
+    ... problem = {kind = "boyan_chain", network = [[0, 1], [1, 0]]}
+    ... learners.lstd = {kind = "ConsensusLSTD"}
+    ... '''
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "study.toml")
+    ...     _ = path.write_text(text)
+    ...     results = Study(path).run()
+    >>> results["learner"].item()
+    'lstd'
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -96,7 +96,9 @@ def _too_short(
 
 def _little_progress(rule: Rule, result: Result, scale: float) -> Iterator[str]:
     first, last = result.error[:, [0, -1]].mean(axis=0)
-    if last > first / 2 > 1e-12 * scale and not rule.learner.target.own_reward:
+    barely_fell = last > first / 2
+    started_at_target = first / 2 <= 1e-12 * scale
+    if barely_fell and not started_at_target and not rule.learner.target.own_reward:
         disagreement, error = (result.metrics[name][:, -1].mean() for name in ("consensus_error", "parameter_error"))
         if disagreement > error / 2:
             cause = "The agents still disagree: let the step size fall further, add links, or try ConsensusLSTD"

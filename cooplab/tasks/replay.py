@@ -104,7 +104,7 @@ def _same(actions: dict, recorded: dict) -> bool:
 class ReplayedSamples:
     """Hands out some seeds' recorded transitions as a sampler would."""
 
-    floats_a_step = 8
+    floats_per_step = 8
 
     def __init__(self, seeds: Sequence[Samples]) -> None:
         fields = zip(*(samples[:-1] for samples in seeds), strict=True)  # all but the ratio, which is None

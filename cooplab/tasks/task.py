@@ -64,7 +64,7 @@ class SampleSource(Protocol):
     """Transitions in bulk, for the engines that bypass the environment."""
 
     @property
-    def floats_a_step(self) -> int:
+    def floats_per_step(self) -> int:
         """The memory that one seed's sample takes."""
 
     def draw(self, steps: int) -> Samples:

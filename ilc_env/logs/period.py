@@ -8,7 +8,7 @@ import numpy as np
 MAX_JITTER = 0.55  # of a sample, either way; the half that is promised, and room for an error in the period
 
 
-class Grid(NamedTuple):
+class SampleGrid(NamedTuple):
     """Runs on an even grid of samples. Times are in periods."""
 
     period: float
@@ -20,7 +20,7 @@ class Grid(NamedTuple):
     """For each run, the distance of each time from the grid. It is infinite where two fall on one sample."""
 
 
-def best_grid(runs: Sequence[np.ndarray]) -> Grid:
+def best_grid(runs: Sequence[np.ndarray]) -> SampleGrid:
     """Return the grid that best fits the runs, each of which holds distinct times in order."""
     gaps = np.concatenate([np.diff(times) for times in runs])
     if not len(gaps):
@@ -79,9 +79,9 @@ def _slope(runs: Sequence[np.ndarray], samples: Sequence[np.ndarray]) -> float:
     return rounded(slope, min(3 * standard_error, 0.02 * slope) + 1e-9 * slope)
 
 
-def _grid(runs: Sequence[np.ndarray], period: float) -> Grid:
+def _grid(runs: Sequence[np.ndarray], period: float) -> SampleGrid:
     samples, starts, misfits = zip(*(_place(times, period) for times in runs), strict=True)
-    return Grid(period, samples, np.array(starts), misfits)
+    return SampleGrid(period, samples, np.array(starts), misfits)
 
 
 def _place(times: np.ndarray, period: float) -> tuple[np.ndarray, float, np.ndarray]:

@@ -47,7 +47,13 @@ def read_trials(
 
     Examples
     --------
-    >>> trials = read_trials("logs/{agent}/run{trial}.csv", time="t", outputs=["pos"])  # doctest: +SKIP
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for name in ("left_1", "left_2", "right_1"):
+    ...         _ = pathlib.Path(folder, f"{name}.csv").write_text("t,pos\\n0,0.1\\n1,0.3\\n2,0.2")
+    ...     trials = read_trials(folder + "/{agent}_{trial}.csv", time="t", outputs=["pos"])
+    >>> trials.outputs.shape
+    (2, 2, 3, 1)
     """
     keys = {"agent": key(agent), "trial": key(trial), "time": key(time)}
     if len({*keys.values()}) < len(keys):

@@ -44,7 +44,10 @@ def sample_feeds(samples: Samples) -> Feeds:
 
 
 def row_feeds(features: Sequence[np.ndarray], scalars: Sequence[np.ndarray], n_rows: int) -> Feeds:
-    """Return one seed's feeds as views of φ and φ′, and of the reward, discount, first, ratio and copy of each row."""
+    """Return one seed's feeds as views of φ and φ′, and of the reward, discount, first, ratio and copy of each row.
+
+    They must stay views, since a `StepBuffer` takes them once and then refills its arrays.
+    """
     phi, next_phi = (x.reshape(1, n_rows, -1, x.shape[-1]) for x in features)
     labels = ("sample.reward", "sample.discount", "sample.first", "sample.ratio", COPY)
     feeds = {label: x.reshape(1, n_rows, -1, 1) for label, x in zip(labels, scalars, strict=True)}
@@ -101,7 +104,7 @@ def seeded_floats(rule: Rule) -> int:
     network = rule.network
     floats = 1 + network.n_agents * rule.n_features * rule.reads("uniform")
     if network.lossy:
-        floats += len(network.senders) // 4
+        floats += len(network.senders) // 4  # a byte a link, and its copy when the seeds are stacked
     return floats + len(network.byzantine) * rule.size // network.n_agents
 
 

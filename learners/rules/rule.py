@@ -138,7 +138,8 @@ class Rule(AgentRule):
             if is_closed_form(schedule):
                 digest.update(repr(schedule).encode())
                 continue
-            count = steps + (Input("schedule", name) in self.readout.inputs("schedule"))
+            in_estimate = Input("schedule", name) in self.readout.inputs("schedule")
+            count = steps + 1 if in_estimate else steps  # the last estimate reads the value after the last step
             for first in range(0, count, HASHED_STEPS):
                 digest.update(values_of(name, schedule, np.arange(first, min(first + HASHED_STEPS, count))).tobytes())
         return digest.hexdigest()
@@ -180,7 +181,8 @@ class Rule(AgentRule):
         self.update, self.obstacle = trace(self.call_update, self.n_features)
         if self.update is None:
             return
-        self.traces = tuple(filter(properties.find_traces(self.update).__contains__, self.names))
+        traces = properties.find_traces(self.update)
+        self.traces = tuple(name for name in self.names if name in traces)
         if self.traces and self.learner.centralized:  # each trajectory keeps its own
             self.update, self.obstacle = trace(self.call_update, self.n_features)
         for wanted in self.update.inputs(*PEERS) if self.update else ():

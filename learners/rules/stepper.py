@@ -47,11 +47,11 @@ class Stepper:
         for name, slots in self.ring.items():
             slots[:] = rule.initial[name]
 
-    def most_steps(self, floats_a_step: int) -> int:
+    def most_steps(self, floats_per_step: int) -> int:
         """Return how many steps to prepare at once, if each takes this much memory for a seed."""
         if self.rule.update is None:
             return 1
-        return max(1, min(BLOCK_FLOATS // floats_a_step, BLOCK_WORK // self.rule.size) // len(self.seeds))
+        return max(1, min(BLOCK_FLOATS // floats_per_step, BLOCK_WORK // self.rule.size) // len(self.seeds))
 
     def supply(self, samples: feeds.Feeds) -> None:
         """Take the samples of the coming steps. They may be the same contiguous arrays as before, filled anew."""

@@ -46,7 +46,7 @@ class ConsensusTD(TDLearner):
 
     @property
     def target(self) -> Target:
-        return Target(trace_decay=self.trace_decay)
+        return Target(trace_decay=float(self.trace_decay))
 
     @property
     def ode(self) -> LimitingODE | None:

@@ -146,6 +146,13 @@ class TDLearner:
             It sets their actions, `sample.uniform`, and the network's faults.
         state : dict, optional
             Starting values of variables, for all agents alike or with a leading axis of agents.
+
+        Examples
+        --------
+        >>> import learners
+        >>> briefing = Briefing(network=[[0, 1], [1, 0]], n_features=1, discount=0.9)
+        >>> learners.ConsensusTD().start(briefing, state={"theta": [[1.0], [3.0]]}).estimate.ravel()
+        array([1., 3.])
         """
         return TDTeam(self, briefing, seed, state)
 

@@ -75,7 +75,8 @@ class OnlineLearning:
             return False
         rows = buffer.fill(arguments, self.first, self.longest * (SLACK - 1e-9))
         if rows:
-            self._check_ratio(ratio=arguments[-1])
+            *_, ratio = arguments
+            self._check_ratio(ratio)
             self._advance(buffer.feeds, rows)
         return rows > 0
 

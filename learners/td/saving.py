@@ -36,13 +36,16 @@ def restore(arrays: Mapping[str, np.ndarray], learning: OnlineLearning, rng: np.
     """Put what `to_arrays` returned into `learning` and `rng`, and return the copies that had ended."""
     rule = learning.rule
     stepper = learning.stepper
-    stepper.step, first, learning.longest, seed, rng.bit_generator.state = json.loads(str(arrays["__progress__"]))
+    step, first, longest, seed, random_state = json.loads(str(arrays["__progress__"]))
+    rng.bit_generator.state = random_state
+    learning.longest = longest
+    stepper.step = step
     stepper.seeds = [seed]
     stepper.refresh()
 
     first = np.array(first, bool, ndmin=2)
-    n_trajectories = learning.first.shape[1]  # the saved team's `shared_state` may have differed
-    learning.first = np.resize(first.T, (n_trajectories, len(first))).T.copy()
+    n_trajectories = learning.first.shape[1]
+    learning.first = first[:, np.arange(n_trajectories) % first.shape[1]].copy()  # `shared_state` may have differed
     if rule.update is None:
         rule.shared.update(map(str, arrays.get("__shared__", ())))
 

@@ -48,11 +48,11 @@ class StepBuffer:
         self._rewards[...] = rewards
         if not np.vdot(self._numbers, self._numbers) < LARGEST:  # NaN fails too
             return 0
-        energy = np.vecdot(self._vectors, self._vectors)
-        if energy[energy.argmax()] > longest * longest:
+        squared_norms = np.vecdot(self._vectors, self._vectors)
+        if squared_norms[squared_norms.argmax()] > longest * longest:  # faster than max() on a few numbers
             return 0
         first = first.reshape(self._transitions)
-        self._discounts[...] = self._discount * (terminated ^ True)
+        self._discounts[...] = self._discount * (terminated ^ True)  # a fast `not`, for a bool or an array
         self._ratios[...] = 1.0 if ratio is None else ratio
         self._first[...] = first
         first[...] = terminated | truncated

@@ -135,6 +135,15 @@ class TDTeam:
             False for rows to leave out, such as those of an automatic reset. They may hold anything.
         ratio : (...), optional
             Off policy, the importance ratio π/μ of the action taken.
+
+        Examples
+        --------
+        >>> import learners
+        >>> team = learners.ConsensusTD().start(Briefing(network=[[0, 1], [1, 0]], n_features=3, discount=0.9))
+        >>> phi = np.ones((50, 8, 3))  # 50 steps of 8 copies
+        >>> team.update(phi, np.ones((50, 8, 2)), phi)
+        >>> team.steps
+        400
         """
         self._learning.learn((phi, rewards, next_phi, terminated, truncated, valid, ratio))
 
@@ -148,6 +157,14 @@ class TDTeam:
         Returns
         -------
         dict by agent, or (envs, agents)
+
+        Examples
+        --------
+        >>> import learners, mamdp_env
+        >>> envs = mamdp_env.vector_env(num_envs=8)
+        >>> observations, _ = envs.reset(seed=0)
+        >>> learners.ConsensusTD().start(envs.briefing).act(observations).shape
+        (8, 4)
         """
         if self.briefing.policy is None:
             raise ValueError("this briefing holds no policy; choose the actions yourself, or use Briefing.for_env")
@@ -169,18 +186,26 @@ class TDTeam:
         observations, next_observations : dict by agent, or (envs, agents, size)
         actions, rewards : dict by agent, or (envs, agents)
         terminations, truncations : dict by agent, or (envs,)
+
+        Examples
+        --------
+        >>> import learners, mamdp_env
+        >>> envs = mamdp_env.vector_env(num_envs=8)
+        >>> team = learners.ConsensusTD().start(envs.briefing)
+        >>> observations, _ = envs.reset(seed=0)
+        >>> actions = team.act(observations)
+        >>> following, rewards, terminations, truncations, _ = envs.step(actions)
+        >>> team.observe(observations, actions, rewards, following, terminations, truncations)
+        >>> team.steps
+        8
         """
         step: tuple = observations, rewards, next_observations, terminations, truncations
-        if type(rewards) is not dict and not isinstance(rewards, Mapping):  # the first test is far faster
-            self._observe_copies(step)
-            return
-        batch = self.briefing.transition(*step)
-        # Observations that the last step did not return come from a reset, or from elsewhere.
-        first = self._learning.first if observations is self._following else True
-        next_phi = batch.check_follows(self._next_phi, first)
-        self._learning.learn(batch)
+        handed_on = observations is self._following  # and so not from a reset, or from elsewhere
+        if type(rewards) is dict or isinstance(rewards, Mapping):  # the first test is far faster
+            self._observe_dicts(step, handed_on)
+        else:
+            self._observe_copies(step, handed_on)
         self._following = next_observations
-        self._next_phi = next_phi
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write all that `load` needs to carry on bit for bit."""
@@ -204,11 +229,16 @@ class TDTeam:
             self._estimate = self.steps, estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
         return self._estimate[1]
 
-    def _observe_copies(self, step: tuple) -> None:
+    def _observe_dicts(self, step: tuple, handed_on: bool) -> None:
+        batch = self.briefing.transition(*step)
+        next_phi = batch.check_follows(self._next_phi, first=self._learning.first if handed_on else True)
+        self._learning.learn(batch)
+        self._next_phi = next_phi
+
+    def _observe_copies(self, step: tuple, handed_on: bool) -> None:
         observations, rewards, following, terminations, truncations = map(np.asarray, step)
-        resetting = self._ended.resetting(observations, rewards, handed_on=step[0] is self._following)
+        resetting = self._ended.resetting(observations, rewards, handed_on)
         batch = self.briefing.transition(observations, rewards, following, terminations, truncations, resetting)
         self._learning.learn_copies(batch, len(observations))
         ended = np.logical_or(terminations, truncations)
         self._ended = EndedCopies(ended, following[ended])
-        self._following = step[2]

@@ -103,7 +103,7 @@ def test_a_job_that_keeps_killing_dask_workers_fails_its_learner_and_the_rest_is
         cluster.get_client() as client,
         pytest.raises(cooplab.LearnerFailed, match=r"^Fatal failed: .*KilledWorker") as caught,
     ):
-        cooplab.run(problem, [Fatal(), *sound], 100, 1, executor=client.get_executor(pure=False))
+        cooplab.run(problem, [Fatal(), *sound], 100, 1, executor=client.get_executor())
     xr.testing.assert_identical(caught.value.results, cooplab.run(problem, sound, 100, 1))
 
 

@@ -21,7 +21,7 @@ class Fragile(Executor):
     def __init__(self, breaks=False):
         self.breaks, self.deaths, self.collateral = breaks, 0, False
 
-    def submit(self, function, job):
+    def submit(self, function, job, *others):
         if self.breaks and self.deaths:
             raise BrokenExecutor("the pool is not usable any more")
         future, fatal = Future(), isinstance(cloudpickle.loads(job).learner, learners.IndependentTD)
@@ -30,7 +30,7 @@ class Fragile(Executor):
             self.collateral = fatal and self.deaths == 1
             future.set_exception(RuntimeError("the worker died"))
         else:
-            future.set_result(function(job))
+            future.set_result(function(job, *others))
         return future
 
 

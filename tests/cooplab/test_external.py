@@ -14,6 +14,7 @@ from pettingzoo.utils import parallel_to_aec
 
 import cooplab
 import learners
+import mamdp_env
 from mamdp_env import Briefing
 
 GRAPH, DISCOUNT = nx.path_graph(3), 0.5
@@ -259,3 +260,17 @@ def test_a_declared_minimiser_of_the_bellman_error_is_the_target():
 def test_a_seeds_score_does_not_depend_on_the_other_seeds():
     together, alone = (run(Wheel(), learners.ConsensusTD(), 50, seeds=seeds) for seeds in ([4, 7, 9], [9]))
     np.testing.assert_allclose(together["value_error"].sel(seed=[9]), alone["value_error"])
+
+
+def test_a_features_function_that_takes_batches_serves_a_vector_environment_too():
+    def first_agents(seen):
+        return seen["agent_0"][:8] if isinstance(seen, dict) else seen[:, 0, :8]
+
+    envs = mamdp_env.vector_env(num_envs=3)
+    briefing = Briefing.for_env(mamdp_env.parallel_env(), envs.problem.network, first_agents, DISCOUNT)
+    team = learners.ConsensusTD().start(briefing)
+    observations, _ = envs.reset(seed=0)
+    actions = np.ones((3, 4), int)
+    following, rewards, terminations, truncations, _ = envs.step(actions)
+    team.observe(observations, actions, rewards, following, terminations, truncations)
+    assert team.steps == 3

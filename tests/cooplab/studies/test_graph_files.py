@@ -48,6 +48,9 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("0 1\n1 2\n2 O\n", "line 3"),
         ("0,2\n#REF!,2", "line 2"),
         ("O 1\n1 2", "line 1"),
+        ("0 - 1\n1 2\n2 3", "line 1"),
+        ("0-1\n1 2\n2 0", "line 1"),
+        ("My ring\n0->1\n1 2\n2 0", "line 2"),
         ("u v\nO 1\n1 2", "line 2"),
         ("a b\nB c", "is 'B' the node 'b'"),
         ("", "no links"),
@@ -108,6 +111,12 @@ def test_a_damaged_graph_file_is_named(tmp_path, name):
     (tmp_path / name).write_text("0 1\n1 2\n")
     with pytest.raises(ValueError, match=name):
         read_graph(tmp_path / name)
+
+
+def test_gml_with_a_part_of_the_wrong_kind_is_named(tmp_path):
+    (tmp_path / "g.gml").write_text("graph [ node 3 ]")
+    with pytest.raises(ValueError, match=r"g\.gml: it is not a well-formed"):
+        read_graph(tmp_path / "g.gml")
 
 
 def test_a_matrix_that_claims_to_be_huge_is_refused_unread(tmp_path):

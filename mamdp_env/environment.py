@@ -113,12 +113,13 @@ class NetworkedMDP(SimulationView, ParallelEnv):
         if not self.agents:
             raise RuntimeError("no episode is running; call reset()")
         agents = self.possible_agents
-        rewards, terminations, truncations = self._simulation.step(self._as_row(actions))
+        simulation = self._simulation
+        rewards, terminations, truncations = simulation.step(self._as_row(actions))
         terminated = terminations.item()
         truncated = truncations.item()
         infos: Infos = {agent: {"TimeLimit.truncated": True} if truncated else {} for agent in agents}
-        if not self.problem.shared_state:
-            for agent, restarted in zip(agents, self._simulation.copies.restarted[0].tolist(), strict=True):
+        if not simulation.problem.shared_state:
+            for agent, restarted in zip(agents, simulation.copies.restarted[0].tolist(), strict=True):
                 infos[agent]["restarted"] = restarted
         if terminated or truncated:
             self.agents = []

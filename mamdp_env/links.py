@@ -29,7 +29,7 @@ class Links:
         """The number of one-way links. A server has each agent's upload, and then each agent's download."""
         return 2 * self.n_agents if self.is_server else len(self.senders)
 
-    @property
+    @cached_property
     def is_server(self) -> bool:
         """Whether this came from `Network.server`."""
         return self.topology.is_server

@@ -149,7 +149,7 @@ class Network(WeightedLinks):
         """Whether links fail or messages are lost, at random."""
         return self.link_failure > 0 or self.message_loss > 0
 
-    @property
+    @cached_property
     def steady(self) -> bool:
         """Whether every link delivers in every step, be it late or forged."""
         return not (self.lossy or self.period > 1 or self.n_turns > 1)

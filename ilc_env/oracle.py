@@ -1,8 +1,4 @@
-"""The exact errors of joint estimation, after Schöllig and D'Andrea (2011), whose equation numbers these are.
-
-`trials` is a number, an array or `inf`, and the result has its shape. `assumed` is the similarity that the filter
-believes: None is the true one, and 0 is independent estimation. With several channels, variances are their mean.
-"""
+"""The exact errors of joint estimation, with the equation numbers of Schöllig and D'Andrea (2011)."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +13,11 @@ def variance(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | None = None)
     Parameters
     ----------
     fleet : Fleet
+        With several channels, the result is their mean.
     trials : float or array
+        It may be `inf`. The result has its shape.
     assumed : float or (channels,), optional
+        The similarity that the filter believes: by default the true one. At 0 the estimation is independent.
 
     Examples
     --------
@@ -42,9 +41,8 @@ def performance_index(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | Non
 
     Parameters
     ----------
-    fleet : Fleet
-    trials : float or array
-    assumed : float or (channels,), optional
+    fleet, trials, assumed
+        As in `variance`.
 
     Examples
     --------
@@ -69,7 +67,9 @@ def break_even(fleet: Fleet, trials: ArrayLike, assumed: float) -> np.ndarray:
     fleet : Fleet
         With one channel.
     trials : float or array
+        As in `variance`.
     assumed : float
+        The similarity that the filter believes.
 
     Examples
     --------

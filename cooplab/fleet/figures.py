@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import fft
 
 from cooplab.fleet.analysis import FleetAnalysis
-from cooplab.reporting.canvas import COLOURS, literal, log_axes, new_axes
+from cooplab.reporting.canvas import COLOURS, literal, new_axes, thin_ticks
 from ilc_env import Trials
 from ilc_env.logs.roles import ERROR
 from ilc_env.statistics import mean
@@ -130,8 +130,5 @@ def _with_legend(figure: Figure) -> Figure:
     figure.set_layout_engine(None)
     rows = math.ceil(len(labels) / columns)
     figure.subplots_adjust(left=0.19, right=0.96, bottom=0.14, top=0.93 - 0.05 * rows)
-    for axis in log_axes(figure):
-        low, high = axis.get_view_interval()
-        if high > 20 * low:  # minor ticks would take most of the time to draw
-            axis.minorticks_off()
+    thin_ticks(figure, span=20)
     return figure

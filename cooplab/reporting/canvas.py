@@ -67,11 +67,11 @@ def log_axes(figure: Figure) -> list[Axis]:
     return [axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"]
 
 
-def thin_ticks(figure: Figure) -> None:
-    """Drop the minor ticks of log scales that have labels enough. They would take half of the time to draw."""
+def thin_ticks(figure: Figure, span: float = 100) -> None:
+    """Drop the minor ticks of log scales that `span` more than this factor. They take half of the time to draw."""
     for axis in log_axes(figure):
         low, high = axis.get_view_interval()
-        if high > 100 * low:
+        if high > span * low:
             axis.minorticks_off()
 
 

@@ -1,10 +1,8 @@
-import gzip
+"""The text of a log: its cells, headings and file names, as people save them."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import io
 
 from ilc_env import read_trials
 
@@ -16,15 +14,6 @@ ROWS = [
     for a, k, t in np.ndindex(2, 2, 3)
 ]
 CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **columns):
-        (tmp_path / "log.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_trials(tmp_path / "log.csv", **columns)
-
-    return read
 
 
 FORMS = {
@@ -194,52 +183,6 @@ def test_names_that_differ_in_case_are_one_machine_unless_both_ran_the_same_tria
     assert trials.outputs[2].ravel().tolist() == [1, 2, 3]
 
 
-VALUES = np.random.default_rng(0).normal(size=(2, 3, 60)).round(4)
-LOG = pd.DataFrame(
-    [(["Süd", "West"][i], j + 1, k / 50, VALUES[i, j, k]) for i, j, k in np.ndindex(VALUES.shape)],
-    columns=["agent", "trial", "time", "error"],
-)
-RUNNING = LOG.time + 47.313 * (LOG.index // 60)
-STAMPS = pd.Timestamp("2026-03-02 09:15") + pd.to_timedelta(RUNNING, "s")
-
-
-def sheet_for_each_machine(path):
-    with pd.ExcelWriter(path) as book:
-        pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="notes")
-        for name, rows in LOG.groupby("agent"):
-            rows.to_excel(book, sheet_name=name, index=False, startrow=2)
-
-
-FILES = {
-    "windows.csv": lambda path: LOG.to_csv(path, index=False, encoding="cp1252"),
-    "packed.csv.gz": lambda path: path.write_bytes(gzip.compress(LOG.to_csv().encode())),
-    "book.xlsx": sheet_for_each_machine,
-    "dates.xlsx": lambda path: LOG.assign(time=STAMPS).to_excel(path, index=False),
-    "table.parquet": lambda path: LOG.assign(time=STAMPS).set_index(["agent", "trial"]).to_parquet(path),
-    "running.csv": lambda path: LOG.assign(time=RUNNING).to_csv(path),
-    "epoch.csv": lambda path: LOG.assign(time=1772442900 + RUNNING).to_csv(path),
-    "nanoseconds.csv": lambda path: LOG.assign(time=STAMPS.dt.as_unit("ns").astype("int64")).to_csv(path),
-    "dates.csv": lambda path: LOG.assign(time=STAMPS.dt.strftime("%Y-%m-%dT%H:%M:%S.%f+01:00")).to_csv(path),
-    "times of day.csv": lambda path: LOG.assign(time=STAMPS.dt.time).to_csv(path),
-}
-
-
-@pytest.mark.parametrize("name", FILES)
-def test_each_format_and_clock(tmp_path, name):
-    FILES[name](tmp_path / name)
-    trials = read_trials(tmp_path / name)
-    assert (trials.agents, trials.numbers) == (["Süd", "West"], [1, 2, 3])
-    assert_allclose(trials.time, np.arange(60) / 50)
-    assert_allclose(trials.outputs[..., 0], VALUES)
-
-
-def test_a_matlab_file_for_each_run(tmp_path):
-    for i, j in np.ndindex(2, 3):
-        columns = {"time": np.arange(60)[:, None] / 50, "error": VALUES[i, j], "Ts": 0.02}
-        io.savemat(tmp_path / f"m{i}_{j}.mat", {"log": columns} if i else columns)
-    assert_allclose(read_trials(tmp_path / "m{agent}_{trial}.mat").outputs, VALUES[..., None])
-
-
 @pytest.mark.parametrize("suffix", [".xlsx", ".parquet", ".mat", ".gz"])
 def test_a_damaged_file_is_named(tmp_path, suffix):
     (tmp_path / f"log{suffix}").write_text(CLEAN)
@@ -254,70 +197,15 @@ def test_an_absent_extra_names_the_command(tmp_path, monkeypatch):
         read_trials(tmp_path / "log.xlsx")
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("clock", [LOG.time, RUNNING], ids=["restarting", "running"])
-@pytest.mark.parametrize(("jitter", "lost"), [(0.5, []), (0.4, [70, 200, 201]), (0.3, range(20, 360, 60))])
-def test_jitter_of_up_to_half_a_sample_moves_no_sample(read, clock, jitter, lost, seed):
-    times = clock + np.random.default_rng(seed).uniform(-jitter, jitter, len(LOG)) / 50
-    trials = read(LOG.assign(time=times).drop(lost).to_csv())
-    assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(lost)))
-    assert_allclose(trials.time, np.arange(60) / 50)
-
-
 @pytest.mark.parametrize(("first", "second"), [("1,200.5", "1,300"), ("1.200,5", "1.300")])
 def test_thousands_are_read_where_a_number_shows_which_mark_is_which(read, first, second):
     assert read(f"agent;trial;time;y\na;1;0;{first}\na;1;1;{second}").outputs.ravel().tolist() == [1200.5, 1300]
-
-
-def test_a_task_ends_where_a_machines_own_reference_changes(read):
-    noise = np.random.default_rng(1).normal(0, 0.01, len(LOG))
-    longer = np.where((LOG.agent == "Süd") & (LOG.trial == 3), 1.2, 1)
-    trials = read(LOG.rename(columns={"error": "y"}).assign(ref=longer * np.sin(3 * LOG.time) + noise).to_csv())
-    assert trials.tasks.tolist() == [[-1, -1, 0], [0, 0, 0]]
-    old, new = trials.by_task()
-    assert (old.numbers, old.ran.tolist()) == ([1, 2], [[True, True], [False, False]])
-    assert new.ran.tolist() == [[False, False, True], [True, True, True]]
 
 
 def test_text_far_down_a_long_column_of_decimal_commas(read):
     rows = [f"a;1;{k};0,25" for k in range(150_000)]
     with pytest.raises(ValueError, match="row 150002, column 'y': 'oops'"):
         read("\n".join(["agent;trial;time;y", *rows, "a;1;150000;oops"]))
-
-
-@pytest.mark.parametrize("lost", [[60], [119], [60, 61, 119], range(60, 65)])
-def test_on_a_running_clock_the_reference_tells_which_end_of_a_run_was_lost(read, lost):
-    log = LOG.rename(columns={"error": "y"}).assign(time=RUNNING, ref=np.sin(LOG.time))
-    trials = read(log.drop(lost).to_csv())
-    assert_allclose(trials.measured.ravel(), log.y.mask(log.index.isin(lost)))
-    assert not trials.tasks.any()
-
-
-def test_on_a_running_clock_a_run_that_was_logged_early_is_cut(read):
-    log = LOG.rename(columns={"error": "y"}).assign(time=RUNNING, ref=np.sin(LOG.time))
-    early = log.loc[[60]].assign(time=log.time[60] - 0.02)
-    assert_allclose(read(pd.concat([log, early]).to_csv()).measured[..., 0], VALUES)
-
-
-def test_two_runs_under_one_number_are_refused(read):
-    with pytest.raises(ValueError, match="a trial number of its own"):
-        read(
-            LOG.assign(time=LOG.time + 2 * LOG.trial, trial=LOG.trial.mask(LOG.index.isin(range(120, 180)), 2)).to_csv()
-        )
-
-
-def test_times_of_day_on_different_days_and_across_midnight(read):
-    starts = pd.to_datetime(LOG.trial.map({1: "23:59:59.5", 2: "09:15:00.0", 3: "08:50:00.0"}), format="%H:%M:%S.%f")
-    times = (starts + pd.to_timedelta(LOG.time, "s")).dt.strftime("%H:%M:%S.%f")
-    assert_allclose(read(LOG.assign(time=times).to_csv()).outputs[..., 0], VALUES)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_jitter_and_lost_rows_at_a_period_that_is_not_round(read, seed):
-    lost = range(20, 360, 23)
-    times = (50 * LOG.time + np.random.default_rng(seed).uniform(-0.4, 0.4, len(LOG))) / 48.3
-    trials = read(LOG.assign(time=times).drop(lost).to_csv())
-    assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(lost)))
 
 
 def test_files_that_were_joined_may_differ_in_their_line_ends(read):
@@ -343,10 +231,3 @@ def test_a_files_name_may_give_the_machine_twice_and_outranks_a_column(tmp_path)
     (tmp_path / "a/b-4.csv").touch()
     with pytest.raises(ValueError, match=r"b-4\.csv nearly fits"):
         read_trials(tmp_path / "{agent}/{agent}-{trial}.csv")
-
-
-def test_a_matlab_matrix_is_a_column_for_each_channel(tmp_path):
-    io.savemat(tmp_path / "log.mat", {"agent": "a", "trial": 1, "time": np.arange(60) / 50, "y": VALUES[0]})
-    trials = read_trials(tmp_path / "log.mat")
-    assert trials.output_names == ["y_1", "y_2", "y_3"]
-    assert_allclose(trials.outputs[0, 0], VALUES[0].T)

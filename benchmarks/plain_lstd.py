@@ -3,7 +3,7 @@
 import numpy as np
 
 from mamdp_env import oracle
-from mamdp_env.sampling import Sampler
+from mamdp_env.environments.sampling import Sampler
 
 
 def plain_lstd_errors(problem, steps, seeds, sampling="iid"):

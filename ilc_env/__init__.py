@@ -8,9 +8,9 @@ from ilc_env.briefing import Briefing
 from ilc_env.environment import FleetEnv, env, parallel_env
 from ilc_env.fleet import Fleet
 from ilc_env.logs.reading import read_trials
-from ilc_env.logs.screening import screen
-from ilc_env.logs.trials import Trials
-from ilc_env.plant import Plant
+from ilc_env.models.plant import Plant
+from ilc_env.screening.screen import screen
+from ilc_env.trials import Trials
 
 __all__ = [
     "Briefing",

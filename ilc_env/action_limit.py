@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ilc_env.convolution import toeplitz_matrix
 from ilc_env.fleet import Fleet
-from ilc_env.plant import Plant
+from ilc_env.models.convolution import toeplitz_matrix
+from ilc_env.models.plant import Plant
 
 MAX_OPENING = 256  # lifted samples
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ilc_env.plant import Plant, check_lifted_size
+from ilc_env.models.plant import Plant, check_lifted_size
 from ilc_env.statistics import MAX_CORRELATION
 from ilc_env.validation import PerChannel, count, per_channel
 

@@ -10,8 +10,8 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import parallel_to_aec
 
 from ilc_env.action_limit import ample_input
-from ilc_env.convolution import recursive_filter
 from ilc_env.fleet import Fleet
+from ilc_env.models.convolution import recursive_filter
 from ilc_env.validation import PerChannel, count, per_channel
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
-from ilc_env.logs.fitting import as_trials, fit_variances
-from ilc_env.logs.trials import Trials
-from ilc_env.plant import Plant
+from ilc_env.fitting.variances import as_trials, fit_variances
+from ilc_env.models.plant import Plant
+from ilc_env.trials import Trials
 from ilc_env.validation import PerChannel, per_channel
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ilc_env.fleet import Fleet
-from ilc_env.plant import Plant
+from ilc_env.models.plant import Plant
 from ilc_env.validation import count, per_channel
 
 SERVO_PERIOD = 0.02

@@ -32,7 +32,7 @@ from learners.td import (
 )
 from learners.td.learner import Target, TDLearner
 from learners.td.ode import LimitingODE
-from learners.td.team import TDTeam
+from learners.td.teams.team import TDTeam
 
 __all__ = [
     "CentralizedLSTD",

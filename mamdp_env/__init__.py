@@ -5,11 +5,11 @@ import pettingzoo
 
 from mamdp_env import oracle, problems
 from mamdp_env.briefing import Briefing
-from mamdp_env.environment import NetworkedMDP, env, parallel_env
+from mamdp_env.environments.parallel import NetworkedMDP, env, parallel_env
+from mamdp_env.environments.vector import VectorMDP, vector_env
 from mamdp_env.network import Network
-from mamdp_env.problem import Problem
-from mamdp_env.specification import Specification
-from mamdp_env.vector import VectorMDP, vector_env
+from mamdp_env.problems.problem import Problem
+from mamdp_env.problems.specification import Specification
 
 __all__ = [
     "Briefing",
@@ -29,4 +29,8 @@ ID = "cooplab/NetworkedMDP-v0"
 
 pettingzoo.register("parallel", ID, entry_point=parallel_env)
 pettingzoo.register("aec", ID, entry_point=env)
-gymnasium.register(ID, entry_point="mamdp_env.views:JointMDP", vector_entry_point="mamdp_env.views:JointVectorMDP")
+gymnasium.register(
+    ID,
+    entry_point="mamdp_env.environments.views:JointMDP",
+    vector_entry_point="mamdp_env.environments.views:JointVectorMDP",
+)

@@ -11,8 +11,7 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from mamdp_env import validation
 from mamdp_env.network import Network, NetworkLike, in_order
-from mamdp_env.rollouts import Rollout, checked_rollout
-from mamdp_env.samples import Batch, Samples, Transition
+from mamdp_env.rollouts import Batch, Rollout, Samples, Transition, checked_rollout
 from mamdp_env.streams import ACTIONS, stream
 
 # Each is a parallel environment's dict by agent, or a vector environment's array.

@@ -17,7 +17,7 @@ _LOADING = threading.Lock()
 
 @functools.cache
 def compiled(loop: Loop, *helpers: Callable[..., object]) -> Loop:
-    """Return `loop` in machine code. Its `helpers` must be in its file, by which Numba dates its cache."""
+    """Return `loop` in machine code. Numba dates its cache by the loop's file, not by those of its `helpers`."""
     with _LOADING:
         import numba.extending
 

@@ -4,9 +4,33 @@ import functools
 
 import numpy as np
 
-from mamdp_env.hashing import HashedUniforms
+from mamdp_env.compiling import compiled
 
 TRANSITIONS, ACTIONS, FAILURES, LOSSES, NOISE, UNIFORMS = range(6)
+
+
+class HashedUniforms:
+    """A stream of uniforms with the `random(out=)` of a NumPy generator, and several times its speed."""
+
+    def __init__(self, key: np.uint64) -> None:
+        self._key = key
+        self._drawn = 0
+
+    def random(self, *, out: np.ndarray) -> None:
+        """Fill a contiguous array with the next uniforms."""
+        compiled(_fill, splitmix)(self._key, self._drawn, out.reshape(-1))
+        self._drawn += out.size
+
+
+def splitmix(key: np.ndarray, counter: np.ndarray | np.uint64) -> np.ndarray:
+    """Return the 64 bits at place `counter` of the SplitMix64 sequence that starts from `key`.
+
+    Any such draw can be made alone, and many at once in SIMD lanes.
+    """
+    bits = key + counter * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
 
 
 def stream(seed: int, purpose: int, skip: int = 0) -> np.random.Generator:
@@ -28,3 +52,9 @@ def network_keys(seed: int) -> np.ndarray:
 
 def _key(seed: int, purpose: int) -> np.uint64:
     return np.random.SeedSequence(seed, spawn_key=(purpose,)).generate_state(1, np.uint64)[0]
+
+
+def _fill(key: np.ndarray, first: int, uniforms: np.ndarray) -> None:
+    for place in range(len(uniforms)):
+        bits = splitmix(key, np.uint64(first + place))
+        uniforms[place] = np.int64(bits >> np.uint64(11)) * 2.0**-53  # the 53 that a double holds

@@ -12,12 +12,11 @@ from cooplab.fleet.history import error_history
 from cooplab.fleet.pooling import held_out_errors
 from cooplab.fleet.progress import LearningProgress, assess
 from cooplab.fleet.replay import Replay, replay
-from cooplab.fleet.safeguard import Hold, safe_inputs
-from cooplab.fleet.slack import binding_shares
+from cooplab.fleet.safeguard import Hold, binding_shares, safe_inputs
 from ilc_env import Fleet, Plant, Trials, screen
 from ilc_env.validation import PerChannel, per_channel
 from learners.ilc import JointKalman
-from learners.ilc.limits import Limits
+from learners.ilc.planner.limits import Limits
 
 
 @dataclass(frozen=True, eq=False)

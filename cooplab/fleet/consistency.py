@@ -6,8 +6,8 @@ from cooplab.fleet.gain import fit_slope, two_digits
 from cooplab.fleet.history import logged_errors
 from ilc_env import Plant, Trials
 from ilc_env.logs.clock import TIME_UNIT
-from ilc_env.logs.trials import LEAST_SAMPLES
 from ilc_env.statistics import mean
+from ilc_env.trials import LEAST_SAMPLES
 
 MAX_SCALE = 30  # of an output over its reference, or the inverse; degrees over radians are 57
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ilc_env import Trials
-from ilc_env.logs.autocorrelation import STANDARD_ERRORS
-from ilc_env.logs.trials import run_lengths
+from ilc_env.fitting.autocorrelation import STANDARD_ERRORS
 from ilc_env.statistics import effective_samples, mean
+from ilc_env.trials import run_lengths
 from learners.ilc import KalmanTeam
 
 NEAR_NOISE = 1.5  # times the noise; what is left to learn is then about as small as the noise itself

@@ -9,7 +9,7 @@ import numpy as np
 
 from cooplab.messages import unknown
 from ilc_env import Plant, plants
-from ilc_env.conversion import transfer_function
+from ilc_env.models.conversion import transfer_function
 
 KINDS = {"servo": ("load", "horizon", "inject"), "precision_stage": ("sensor_height", "horizon")}
 LIFTED = ("matrix", "n_inputs", "n_outputs", "dt")

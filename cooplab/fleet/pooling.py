@@ -5,7 +5,7 @@ from scipy.special import stdtrit
 
 from cooplab.fleet.replay import Replay, replay
 from ilc_env import Fleet, oracle
-from ilc_env.logs.fitting import TooFewTrials
+from ilc_env.fitting.variances import TooFewTrials
 from ilc_env.statistics import mean
 from ilc_env.validation import PerChannel
 from learners.ilc import IndependentKalman, JointKalman

@@ -11,7 +11,7 @@ from cooplab.fleet.analysis import FleetAnalysis
 from cooplab.fleet.pooling import verdict
 from cooplab.fleet.progress import LearningState
 from ilc_env import Trials
-from ilc_env.logs.dead_sensors import constant_readings
+from ilc_env.screening.dead_sensors import constant_readings
 
 MAX_NAMES = 10
 MAX_ROWS = 24

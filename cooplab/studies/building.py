@@ -15,7 +15,7 @@ from cooplab.studies.toml_tables import TomlTable, call, split_kind
 from ilc_env import Fleet
 from learners import Learner
 from mamdp_env import Problem, problems
-from mamdp_env.specification import Specification
+from mamdp_env.problems.specification import Specification
 
 PROBLEM_KINDS = (*problems.__all__, "gymnasium", "arrays", "fleet")
 GYMNASIUM_ARRAYS = ("features", "policy", "behavior")

@@ -16,7 +16,7 @@ from cooplab.tasks.task import Arrays, Scorer, Snapshot
 from learners import Learner, Target
 from mamdp_env import Briefing, validation
 from mamdp_env.oracle.projection import Coordinates, Projection
-from mamdp_env.samples import Samples
+from mamdp_env.rollouts import Samples
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,8 @@ from cooplab.tasks.result import Result
 from cooplab.tasks.scores import TrueValues, ValueErrors
 from cooplab.tasks.task import Arrays, Scorer, Snapshot, Task
 from learners import Learner, Target
-from mamdp_env import Briefing, Problem, oracle, sampling
+from mamdp_env import Briefing, Problem, oracle
+from mamdp_env.environments import sampling
 from mamdp_env.oracle.projection import Projection
 
 

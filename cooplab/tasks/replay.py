@@ -12,7 +12,7 @@ from pettingzoo.utils import BaseParallelWrapper
 
 from learners import LearnerWarning
 from mamdp_env import Briefing
-from mamdp_env.samples import Samples
+from mamdp_env.rollouts import Samples
 
 
 class Recording(NamedTuple):

@@ -11,7 +11,7 @@ from pettingzoo import ParallelEnv
 from cooplab.tasks.result import Result
 from learners import Learner
 from learners.rules.rule import Rule
-from mamdp_env.samples import Samples
+from mamdp_env.rollouts import Samples
 
 Arrays = dict[str, np.ndarray]
 

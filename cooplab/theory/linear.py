@@ -13,8 +13,8 @@ from cooplab.theory.limits import NotExact, linear_tapes, require_small
 from learners import Learner
 from learners.rules.inputs import Input
 from learners.rules.tape import Tape
-from mamdp_env.chains import Outcomes
-from mamdp_env.weights import Mixing
+from mamdp_env.network.weights import Mixing
+from mamdp_env.problems.chains import Outcomes
 
 Labelled = Mapping[str, np.ndarray]  # values of a rule's inputs, by labels such as "sample.phi"
 

@@ -1,1 +1,1 @@
-"""Logs of real machines: reading them, judging their samples, and fitting a fleet's variances."""
+"""From the log files of real machines to arrays."""

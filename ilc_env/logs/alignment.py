@@ -9,8 +9,8 @@ from statistics import median_high
 import numpy as np
 import pandas as pd
 
-from ilc_env.logs.trials import run_lengths
 from ilc_env.statistics import mean
+from ilc_env.trials import run_lengths
 
 MAX_SHIFT = 20  # samples, and a tenth of a run; a move that starts much sooner is another task
 LEAST_IMPROVEMENT = 4  # the factor by which a shift must lower the mean square of the mismatch

@@ -9,8 +9,8 @@ from ilc_env.logs.arrangement import arrange
 from ilc_env.logs.headings import key
 from ilc_env.logs.log import Log
 from ilc_env.logs.roles import assign_roles
-from ilc_env.logs.screening import screen
-from ilc_env.logs.trials import Trials
+from ilc_env.screening.screen import screen
+from ilc_env.trials import Trials
 
 
 def read_trials(

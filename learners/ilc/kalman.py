@@ -7,10 +7,10 @@ import numpy as np
 
 from ilc_env.briefing import Briefing
 from ilc_env.validation import PerChannel, per_channel
-from learners.ilc.fleet_filter import FleetFilter
+from learners.ilc.exact.fleet_filter import FleetFilter
 from learners.ilc.kalman_team import KalmanTeam
 from learners.ilc.learner import ILCLearner
-from learners.ilc.planner import Planner
+from learners.ilc.planner.planner import Planner
 from learners.ilc.robust_team import RobustTeam
 
 

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
 from ilc_env.statistics import filled
-from learners.ilc.fleet_filter import FleetFilter, parts_of
-from learners.ilc.planner import Planner
-from learners.ilc.similarity import GRID
+from learners.ilc.exact.fleet_filter import FleetFilter, parts_of
+from learners.ilc.exact.similarity import GRID
+from learners.ilc.planner.planner import Planner
 from learners.ilc.team import ILCTeam
 
 

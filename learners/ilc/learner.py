@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
-from ilc_env.plant import Plant
+from ilc_env.models.plant import Plant
 from ilc_env.validation import PerChannel, per_channel
-from learners.ilc.hessian import ModelHessian
-from learners.ilc.limits import InputLimits, Limits
-from learners.ilc.planner import Planner
+from learners.ilc.planner.hessian import ModelHessian
+from learners.ilc.planner.limits import InputLimits, Limits
+from learners.ilc.planner.planner import Planner
 from learners.ilc.team import ILCTeam
 from learners.settings import refuse_shadowed
 

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learners.ilc.correlated_filter import CorrelatedFilter
-from learners.ilc.evidence import Evidence
-from learners.ilc.fleet_filter import named_parts, parts_of
+from learners.ilc.adaptive.trust import FRESH_TRUST
+from learners.ilc.exact.correlated_filter import CorrelatedFilter
+from learners.ilc.exact.evidence import Evidence
+from learners.ilc.exact.fleet_filter import named_parts, parts_of
+from learners.ilc.exact.posterior import Prior
 from learners.ilc.modes import to_modes
-from learners.ilc.posterior import Prior
-from learners.ilc.trust import FRESH_TRUST
 
 State = dict[str, ArrayLike]
 

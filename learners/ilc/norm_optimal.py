@@ -7,7 +7,7 @@ import numpy as np
 from ilc_env.briefing import Briefing
 from ilc_env.statistics import filled
 from learners.ilc.learner import ILCLearner
-from learners.ilc.planner import Planner
+from learners.ilc.planner.planner import Planner
 from learners.ilc.team import ILCTeam
 
 

@@ -8,16 +8,16 @@ from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
 from ilc_env.statistics import effective_samples, filled, mean
-from learners.ilc.denoising import noise_correction
-from learners.ilc.filter_bank import FilterBank
-from learners.ilc.fleet_filter import FleetFilter, parts_of
-from learners.ilc.hessian import Hessian, LearnedHessian
+from learners.ilc.adaptive.denoising import noise_correction
+from learners.ilc.adaptive.filter_bank import FilterBank
+from learners.ilc.adaptive.model_error import ModelError
+from learners.ilc.adaptive.regression import regress
+from learners.ilc.adaptive.runaways import screen_trial
+from learners.ilc.adaptive.trust import FRESH_TRUST, updated_trust
+from learners.ilc.exact.fleet_filter import FleetFilter, parts_of
 from learners.ilc.kalman_team import KalmanTeam
-from learners.ilc.model_error import ModelError
-from learners.ilc.planner import Planner
-from learners.ilc.regression import regress
-from learners.ilc.runaways import screen_trial
-from learners.ilc.trust import FRESH_TRUST, updated_trust
+from learners.ilc.planner.hessian import Hessian, LearnedHessian
+from learners.ilc.planner.planner import Planner
 
 FIRST_UNEXPLAINED = 0.05**2  # of the first step, which no trial has tested
 OPENING = 4096  # samples

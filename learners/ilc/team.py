@@ -15,7 +15,7 @@ from ilc_env.statistics import chi2_quantile, effective_samples, filled, mean
 from learners.api import LearnerWarning
 from learners.ilc.checks import checked_signal, checked_variable
 from learners.ilc.migration import upgraded
-from learners.ilc.planner import Planner, Position
+from learners.ilc.planner.planner import Planner, Position
 from learners.storage import load_arrays, save_arrays
 
 

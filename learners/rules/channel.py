@@ -9,8 +9,8 @@ from scipy import sparse
 
 from learners.rules.inputs import Input
 from mamdp_env.network import Network
+from mamdp_env.network.weights import Mixing, Weights
 from mamdp_env.streams import network_keys
-from mamdp_env.weights import Mixing, Weights
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from learners.rules.rule import Rule
-from mamdp_env.rollouts import Rollout
-from mamdp_env.samples import Samples
+from mamdp_env.rollouts import Rollout, Samples
 from mamdp_env.streams import UNIFORMS, network_keys, stream
 
 Feeds = dict[str, np.ndarray]

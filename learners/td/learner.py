@@ -11,7 +11,7 @@ from learners.rules.properties import is_scale_free
 from learners.rules.rule import Rule
 from learners.settings import refuse_shadowed
 from learners.td.ode import LimitingODE
-from learners.td.team import TDTeam
+from learners.td.teams.team import TDTeam
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 

@@ -13,7 +13,7 @@ from scipy.linalg import expm
 
 from mamdp_env import validation
 from mamdp_env.oracle.projection import Projection
-from mamdp_env.process import Process
+from mamdp_env.problems.process import Process
 
 MAX_AGENTS = 5000  # the eigendecomposition is dense
 MAX_COUPLED = 2000  # unknowns in the one system of unlike chains

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from mamdp_env import markov
-from mamdp_env.model import Model
-from mamdp_env.process import Process
+from mamdp_env.problems.model import Model
+from mamdp_env.problems.process import Process
 
 TIE = 64 * np.finfo(float).eps  # a gain this small, against the terms that make it up, is rounding error
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from mamdp_env.markov import AbsorbingChain
-from mamdp_env.process import Process
+from mamdp_env.problems.process import Process
 
 EPSILON = float(np.finfo(np.float64).eps)
 

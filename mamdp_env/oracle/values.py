@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from mamdp_env import validation
-from mamdp_env.chains import Chain
 from mamdp_env.markov import AbsorbingChain
 from mamdp_env.oracle.projection import Coordinates, Projection
-from mamdp_env.process import Process
+from mamdp_env.problems.chains import Chain
+from mamdp_env.problems.process import Process
 
 
 def stationary_distribution(problem: Process, agent: int | None = None) -> np.ndarray:

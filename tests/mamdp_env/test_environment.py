@@ -14,7 +14,7 @@ from pettingzoo import test as zoo
 
 import mamdp_env
 from mamdp_env import Network, Problem, problems
-from mamdp_env.sampling import Sampler
+from mamdp_env.environments.sampling import Sampler
 
 FARM = problems.server_farm(Network(nx.star_graph(3), message_loss=0.3))
 

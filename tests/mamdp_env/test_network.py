@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from mamdp_env import Network
-from mamdp_env.hashing import splitmix
-from mamdp_env.streams import network_keys
+from mamdp_env.streams import network_keys, splitmix
 
 GRAPH = nx.lollipop_graph(4, 3)
 

@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 
 import mamdp_env
 from mamdp_env import Network, Problem, oracle, problems
-from mamdp_env.sampling import Sampler
+from mamdp_env.environments.sampling import Sampler
 
 GRAPH, RNG = nx.path_graph(3), np.random.default_rng(0)
 MDP = {

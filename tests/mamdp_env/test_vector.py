@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mamdp_env
-from mamdp_env import Network, problems, simulation
+from mamdp_env import Network, problems
+from mamdp_env.environments import simulation
 
 GRAPH = nx.lollipop_graph(3, 1)
 HOSTILE = Network([GRAPH, nx.path_graph(4)], link_failure=0.2, message_loss=0.1, delay=2, byzantine=[1], attack="noise")

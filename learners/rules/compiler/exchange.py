@@ -15,7 +15,7 @@ from learners.rules.compiler.layout import MOST_UNROLLED, Indexer, Place
 from learners.rules.feeds import DELIVERED, FORGED
 from learners.rules.inputs import MIXINGS, Input
 from mamdp_env.network import Network
-from mamdp_env.weights import Mixing
+from mamdp_env.network.weights import Mixing
 
 MOST_UNROLLED_LINKS = 6
 AHEAD = 8  # links

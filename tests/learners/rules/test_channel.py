@@ -12,7 +12,7 @@ import cooplab
 import learners
 from learners import dot, outer, quantize, td_error, top_k
 from mamdp_env import Briefing, Network, Problem, problems
-from mamdp_env.sampling import Sampler
+from mamdp_env.environments.sampling import Sampler
 from mamdp_env.streams import network_keys
 
 pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")

@@ -15,7 +15,7 @@ from learners import dot, outer, td_error
 from learners.rules.rule import Rule
 from learners.rules.tape import FUNCTIONS
 from mamdp_env import Briefing, Problem, problems
-from mamdp_env.sampling import Sampler
+from mamdp_env.environments.sampling import Sampler
 from mamdp_env.streams import UNIFORMS, stream
 
 GRAPH = nx.path_graph(3)

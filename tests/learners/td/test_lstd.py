@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import cooplab
 from learners import CentralizedLSTD, ConsensusLSTD
 from mamdp_env import Briefing, Network, Problem, oracle, problems
-from mamdp_env.sampling import Sampler
+from mamdp_env.environments.sampling import Sampler
 
 LARGE = {"ring": nx.cycle_graph(100), "star": nx.star_graph(99), "regular": nx.random_regular_graph(4, 100, seed=0)}
 RNG = np.random.default_rng(0)

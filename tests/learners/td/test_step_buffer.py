@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from learners.rules.feeds import rollout_feeds
-from learners.td.step_buffer import StepBuffer
+from learners.td.teams.step_buffer import StepBuffer
 from mamdp_env import Briefing
-from mamdp_env.rollouts import checked_rollout
-from mamdp_env.samples import Batch
+from mamdp_env.rollouts import Batch, checked_rollout
 
 
 @pytest.mark.parametrize("terminated", [False, True])

@@ -1,0 +1,1 @@
+"""A fleet's variances, fitted to its trials."""

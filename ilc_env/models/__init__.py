@@ -1,0 +1,1 @@
+"""Linear models of a machine over one trial."""

@@ -1,0 +1,183 @@
+"""Other libraries' linear systems, brought into state space."""
+
+from functools import reduce
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+
+from ilc_env.models.systems import System
+from ilc_env.validation import per_channel
+
+RANK_TOLERANCE = 1e-8  # the square root of the precision, to which a double pole is known
+
+
+def sampled_loop(system: object, dt: float | None, controller: object, inject: str, delay: int) -> System:
+    """Return the discrete system from the learned signal to the output. See `Plant.from_system`."""
+    if dt is not None:
+        dt = per_channel("dt", dt, 1, low=1e-300).item()
+    plant = state_space("system", system, 0.0 if dt else None)
+    feedback = None
+    if controller is not None:
+        continuous_tuple = dt and isinstance(controller, tuple | list)
+        feedback = state_space("controller", controller, 0.0 if continuous_tuple else plant.dt)
+    periods = [period for period in (dt, plant.dt, feedback and feedback.dt) if period]
+    if not np.allclose(periods, periods[:1], rtol=1e-9, atol=0):
+        raise ValueError(f"dt, the system and the controller must share one sampling period, but have {periods}")
+    dt = periods[0] if periods else None
+    if feedback and plant.dt == feedback.dt == 0 and not delay:
+        return plant.closed(feedback, inject).sampled(dt, "zoh")
+    plant = plant.sampled(dt, "zoh")
+    if delay:
+        plant = System.delay(delay, plant.d.shape[1]).then(plant)
+    return plant.closed(feedback.sampled(dt, "tustin"), inject) if feedback else plant
+
+
+def state_space(name: str, system: object, default_dt: float | None) -> System:
+    """Return any supported system in state space. One that states no timebase gets `default_dt`."""
+    dt = _timebase(system, default_dt)
+    try:
+        converted = _realization(system, continuous=dt == 0)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{name}: {error}") from None
+    if converted is None:
+        raise ValueError(
+            f"{name} must be a python-control or scipy.signal system, (A, B, C, D) or (numerator, denominator)"
+        )
+    return converted._replace(dt=dt).balanced()
+
+
+def transfer_function(numerator: ArrayLike, denominator: ArrayLike) -> System:
+    """Return the companion form, with an output for each row of `numerator`.
+
+    SciPy's would drop small coefficients, which are real in small units.
+    """
+    top = np.atleast_2d(np.asarray_chkfinite(numerator, dtype=float))
+    bottom = np.atleast_1d(np.asarray_chkfinite(denominator, dtype=float).squeeze())
+    if top.ndim > 2 or bottom.ndim > 1:
+        raise ValueError("give one denominator, and one numerator or a row for each output")
+    bottom = np.trim_zeros(bottom, "f")
+    top = np.pad(top, [(0, 0), (len(bottom), 0)])
+    if not len(bottom) or top[:, : -len(bottom)].any():
+        raise ValueError("the numerator's degree is above the denominator's; give a derivative term a filter")
+    top = top[:, -len(bottom) :] / bottom[0]
+    bottom = bottom / bottom[0]
+    if len(bottom) == 1:
+        return System.gain(top)
+    a = linalg.companion(bottom)
+    d = top[:, :1]
+    b = np.eye(len(a), 1)
+    c = (top - d * bottom)[:, 1:]
+    return System(a, b, c, d).balanced()
+
+
+def _timebase(system: object, default: float | None) -> float | None:
+    """Return `System.dt`. To SciPy, None means continuous; to python-control, whatever the rest of the loop is."""
+    if hasattr(system, "to_discrete"):  # a continuous system of SciPy's
+        return 0.0
+    dt = system[4] if isinstance(system, tuple | list) and len(system) == 5 else getattr(system, "dt", None)
+    if dt is None:
+        return default
+    return None if dt is True else dt
+
+
+def _realization(system: Any, continuous: bool) -> System | None:
+    """Return the matrices. A library's systems are known by their attributes, so it need not be imported."""
+    match system:
+        case [numerator, denominator] | object(num=numerator, den=np.ndarray(ndim=1) as denominator):
+            return transfer_function(numerator, denominator)
+        case [a, b, c, d] | [a, b, c, d, _] | object(A=a, B=b, C=c, D=d):
+            return _matrices(a, b, c, d)
+        case object(gain=gain, zeros=zeros, poles=poles):
+            return _sections(zeros, poles, gain)
+        case object(num=numerators, den=denominators):  # python-control's, with an entry for each path
+            rows = zip(numerators, denominators, strict=True)
+            grid = _grid([list(map(transfer_function, *row)) for row in rows])
+            return grid if grid.d.size == 1 else _merge_unstable_poles(grid, continuous)
+    return None
+
+
+def _matrices(*matrices: ArrayLike) -> System:
+    a, b, c, d = (np.atleast_2d(np.asarray_chkfinite(matrix, dtype=float)) for matrix in matrices)
+    if np.ndim(matrices[1]) == 1:
+        b = b.T
+    if d.size == 1 and not d.any():
+        d = np.zeros((len(c), b.shape[1]))
+    if not len(a) == a.shape[1] == len(b) == c.shape[1] or d.shape != (len(c), b.shape[1]):
+        raise ValueError(f"the shapes of A {a.shape}, B {b.shape}, C {c.shape} and D {d.shape} do not fit together")
+    return System(a, b, c, d)
+
+
+def _sections(zeros: np.ndarray, poles: np.ndarray, gain: float) -> System:
+    """Return a chain of second-order sections, since one long polynomial would lose its roots.
+
+    SciPy's `zpk2sos` fails on some mixes of real and complex roots.
+    """
+    pairs = zip_longest(_quadratics(zeros), _quadratics(poles), fillvalue=np.ones(1))
+    return reduce(System.then, (transfer_function(*pair) for pair in pairs), transfer_function(gain, 1))
+
+
+def _quadratics(roots: np.ndarray) -> list[np.ndarray]:
+    """Return real polynomials with these roots, from slow to fast. Only the last may be of first degree."""
+    roots = np.ravel(roots)
+    roots = roots[np.argsort(np.abs(roots))]
+    is_real = np.abs(roots.imag) <= 1e-14 * np.abs(roots)
+    real = roots[is_real].real
+    upper = roots[~is_real & (roots.imag > 0)]
+    if len(real) + 2 * len(upper) != len(roots):
+        raise ValueError("complex zeros and poles must come in conjugate pairs")
+    pairs = [np.poly([root, root.conjugate()]).real for root in upper]
+    return pairs + [np.poly(real[start : start + 2]) for start in range(0, len(real), 2)]
+
+
+def _grid(entries: list[list[System]]) -> System:
+    """Return the system whose path from input j to output i is `entries[i][j]`."""
+    paths = [entry for row in entries for entry in row]
+    a, b, c, d = (linalg.block_diag(*(path[part] for path in paths)) for part in range(4))
+    n_outputs = len(entries)
+    n_inputs = len(entries[0])
+    spread = np.tile(np.eye(n_inputs), (n_outputs, 1))
+    gather = np.repeat(np.eye(n_outputs), n_inputs, axis=1)
+    return System(a, b @ spread, gather @ c, gather @ d @ spread)
+
+
+def _merge_unstable_poles(system: System, continuous: bool) -> System:
+    """Keep one copy of an unstable pole that several entries share: no controller could move the other copies."""
+    if not len(system.a):
+        return system
+    margin = RANK_TOLERANCE * np.abs(system.a).max()
+
+    def is_stable(real: float, imaginary: float) -> bool:
+        return real <= margin if continuous else np.hypot(real, imaginary) <= 1 + margin
+
+    a, rotation, n = linalg.schur(system.a, sort=is_stable)
+    if n == len(a):
+        return system
+    coupling = linalg.solve_sylvester(a[:n, :n], -a[n:, n:], -a[:n, n:])
+    b = rotation.T @ system.b
+    c = system.c @ rotation
+    stable_b = b[:n] - coupling @ b[n:]
+    stable_c = c[:, :n]
+    unstable_a = a[n:, n:]
+    unstable_b = b[n:]
+    unstable_c = c[:, n:] + c[:, :n] @ coupling
+    for _ in range(2):  # the controllable part, and by transposing, the observable part
+        basis = _krylov_basis(unstable_a, unstable_b)
+        unstable_a, unstable_b, unstable_c = (
+            basis.T @ unstable_a.T @ basis,
+            basis.T @ unstable_c.T,
+            unstable_b.T @ basis,
+        )
+    a = linalg.block_diag(a[:n, :n], unstable_a)
+    return System(a, np.vstack([stable_b, unstable_b]), np.hstack([stable_c, unstable_c]), system.d)
+
+
+def _krylov_basis(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of the states that B, AB, A²B, ... reach."""
+    sizes = np.linalg.norm(b, axis=0)
+    basis = linalg.orth(b / np.where(sizes > 0, sizes, 1), RANK_TOLERANCE)
+    for _ in a:
+        basis = linalg.orth(np.hstack([basis, a @ basis / np.abs(a).max()]), RANK_TOLERANCE)
+    return basis

@@ -1,0 +1,222 @@
+"""A linear plant over one trial, as an operator from the whole input to the whole output."""
+
+from collections.abc import Callable
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ilc_env.models.conversion import sampled_loop
+from ilc_env.models.convolution import Convolution, toeplitz_matrix
+from ilc_env.models.systems import System
+from ilc_env.validation import count, per_channel
+
+MAX_LIFTED = 1_000_000
+MAX_MATRIX = 5_000  # rows or columns
+MAX_STATE_SAMPLES = 100_000_000
+
+
+class Plant:
+    """The lifted plant F, which takes a whole trial's input to its output.
+
+    `Plant.from_system` holds a time-invariant plant as state space, at a cost that is linear in the samples.
+    `Plant(matrix)` holds any linear plant, such as a time-varying one, with up to 5,000 rows and columns.
+
+    Parameters
+    ----------
+    matrix : (lifted outputs, lifted inputs)
+        Time-major: with the impulse response h, block `(k, m)` is `h[k - m]`, and `h[0]` is the feedthrough D.
+    n_inputs, n_outputs : int
+        The numbers of channels.
+    dt : float, optional
+        The sampling period, where it is known.
+
+    Examples
+    --------
+    >>> Plant([[1, 0], [2, 3]])([1, 1])
+    array([1., 5.])
+    """
+
+    shape: tuple[int, int]
+    """`(lifted outputs, lifted inputs)`."""
+    impulse_response: np.ndarray
+    """`(lags, outputs, inputs)`, up to where it has died away. For a matrix, the mean along each block diagonal."""
+    system: System | None
+    """The discrete state space, or None for a matrix."""
+
+    def __init__(self, matrix: ArrayLike, n_inputs: int = 1, n_outputs: int = 1, dt: float | None = None) -> None:
+        matrix = np.asarray(matrix)
+        if matrix.ndim != 2 or matrix.dtype.kind not in "iuf":
+            raise ValueError(f"matrix must be a 2-D array of real numbers, not {matrix.dtype} of shape {matrix.shape}")
+        _check_matrix_size(matrix.shape)
+        if not np.isfinite(matrix).all():
+            raise ValueError(f"matrix: row {np.argwhere(~np.isfinite(matrix))[0, 0]} holds NaN or infinity")
+        if not matrix.any():
+            raise ValueError("matrix is all zero: no input reaches the output within the horizon")
+        for name, channels, size in zip(("n_outputs", "n_inputs"), (n_outputs, n_inputs), matrix.shape, strict=True):
+            if size % count(name, channels):
+                raise ValueError(f"{name} is {channels}, which does not divide the matrix {matrix.shape}")
+        matrix = matrix.astype(float)
+        matrix.flags.writeable = False
+        self._operator = Convolution(matrix[None], 1)  # a gain on the whole lifted signal
+        blocks = matrix.reshape(len(matrix) // n_outputs, n_outputs, -1, n_inputs)
+        diagonals = [blocks.diagonal(-lag, 0, 2) for lag in range(len(blocks))]
+        self.impulse_response = np.array([diagonal.mean(axis=-1) for diagonal in diagonals])
+        self.shape = matrix.shape
+        self.system = None
+        self.dt = None if dt is None else per_channel("dt", dt, 1).item()
+
+    @classmethod
+    def from_system(
+        cls,
+        system: object,
+        horizon: int,
+        dt: float | None = None,
+        controller: object = None,
+        inject: Literal["input", "reference"] = "input",
+        delay: int = 0,
+    ) -> Self:
+        """Lift a linear system over one trial.
+
+        Parameters
+        ----------
+        system
+            From python-control or `scipy.signal`, or a tuple `(A, B, C, D)` or `(numerator, denominator)`, with a row
+            of the numerator for each output. A tuple is continuous if `dt` is given and discrete if not;
+            `(A, B, C, D, dt)` is discrete.
+        horizon : int
+            The number of samples in a trial.
+        dt : float, optional
+            The sampling period, for which a continuous system's input is held.
+        controller : optional
+            Feedback on reference minus output, in any of the same forms. The loop is closed in continuous time if all
+            its parts are continuous; if not, a continuous controller is sampled by Tustin's rule.
+        inject : "input" or "reference"
+            What the learned signal adds to.
+        delay : int
+            Samples of dead time before the system.
+
+        Examples
+        --------
+        >>> Plant.from_system(([[0.5]], [[1.0]], [[1.0]], [[0.0]]), horizon=3).matrix
+        array([[0. , 0. , 0. ],
+               [1. , 0. , 0. ],
+               [0.5, 1. , 0. ]])
+        """
+        if inject not in ("input", "reference") or (inject == "reference" and controller is None):
+            raise ValueError(f"inject must be 'input', or 'reference' if there is a controller, not {inject!r}")
+        check_lifted_size(count("horizon", horizon))
+        if count("delay", delay, least=0) > MAX_MATRIX:
+            raise ValueError(f"delay is {delay:,} samples, and the limit is {MAX_MATRIX:,}; sample more slowly")
+        loop = sampled_loop(system, dt, controller, inject, delay)
+        check_lifted_size(horizon * max(loop.d.shape))
+        if horizon * loop.b.size > MAX_STATE_SAMPLES:
+            raise ValueError(
+                f"horizon × inputs × states, dead time included, is {horizon * loop.b.size:,}, "
+                f"and the limit is {MAX_STATE_SAMPLES:,}; sample more slowly, or reduce the model"
+            )
+        loop.check_growth(horizon, closed=controller is not None)
+        return cls._from_discrete(loop, horizon)
+
+    @classmethod
+    def identity(cls, horizon: int, channels: int = 1) -> Self:
+        """Return the plant whose output is its input, which a fleet without a plant has.
+
+        Parameters
+        ----------
+        horizon, channels : int
+            The numbers of samples in a trial, and of signals.
+
+        Examples
+        --------
+        >>> Plant.identity(horizon=3, channels=2).shape
+        (6, 6)
+        """
+        return cls._from_discrete(System.gain(np.eye(channels)), horizon)
+
+    @classmethod
+    def _from_discrete(cls, system: System, horizon: int) -> Self:
+        plant = cls.__new__(cls)
+        plant.impulse_response = system.impulse_response(horizon)
+        if not plant.impulse_response.any():
+            raise ValueError("system: no input reaches the output within the horizon")
+        plant._operator = Convolution(plant.impulse_response, horizon)
+        plant.shape = (horizon * plant.n_outputs, horizon * plant.n_inputs)
+        plant.system = system
+        plant.dt = system.dt or None
+        return plant
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of output channels."""
+        return self.impulse_response.shape[1]
+
+    @property
+    def n_inputs(self) -> int:
+        """The number of input channels."""
+        return self.impulse_response.shape[2]
+
+    @property
+    def horizon(self) -> int:
+        """The number of samples in a trial."""
+        return self.shape[0] // self.n_outputs
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """F as an array of this `shape`. A state space forms it at each call, for up to 5,000 rows and columns."""
+        if self.system is None:
+            return self._operator.taps[0]
+        _check_matrix_size(self.shape)
+        return toeplitz_matrix(self.impulse_response, self.horizon)
+
+    def __call__(self, inputs: ArrayLike) -> np.ndarray:
+        """Return the outputs `(..., lifted outputs)` for `inputs` `(..., lifted inputs)`, NaN where a NaN reaches."""
+        inputs = _signal("inputs", inputs, self.shape[1])
+        unknown = np.isnan(inputs)
+        if not unknown.any():
+            return self._apply(self._operator, inputs)
+        pattern = Convolution(1.0 * (self._operator.taps != 0), self.horizon)
+        outputs = self._apply(self._operator, np.where(unknown, 0.0, inputs))
+        outputs[self._apply(pattern, 1.0 * unknown) > 0.5] = np.nan
+        return outputs
+
+    def adjoint(self, outputs: ArrayLike) -> np.ndarray:
+        """Return Fᵀ times `outputs` `(..., lifted outputs)`, as `(..., lifted inputs)`.
+
+        Examples
+        --------
+        >>> Plant([[1, 0], [2, 3]]).adjoint([1, 1])
+        array([3., 3.])
+        """
+        return self._apply(self._operator.adjoint, _signal("outputs", outputs, self.shape[0]))
+
+    def __repr__(self) -> str:
+        return f"Plant(horizon={self.horizon}, n_inputs={self.n_inputs}, n_outputs={self.n_outputs}, dt={self.dt})"
+
+    def _apply(self, operator: Callable[[np.ndarray], np.ndarray], signals: np.ndarray) -> np.ndarray:
+        if self.system is None:
+            return operator(signals)
+        *leading, lifted = signals.shape
+        samples = operator(signals.reshape(*leading, self.horizon, lifted // self.horizon))
+        return samples.reshape(*leading, self.horizon * samples.shape[-1])
+
+
+def check_lifted_size(lifted: int) -> None:
+    """Refuse a trial that is too long."""
+    if lifted > MAX_LIFTED:
+        raise ValueError(f"horizon × channels is {lifted:,}, and the limit is {MAX_LIFTED:,}; sample more slowly")
+
+
+def _check_matrix_size(shape: tuple[int, ...]) -> None:
+    if max(shape) > MAX_MATRIX:
+        raise ValueError(
+            f"a plant's matrix would have the shape {shape}, and the limit is {MAX_MATRIX:,} rows and columns; "
+            "Plant.from_system needs none, and is applied as plant(inputs)"
+        )
+
+
+def _signal(name: str, value: ArrayLike, lifted: int) -> np.ndarray:
+    signal = np.asarray(value, dtype=float)
+    if signal.shape[-1:] != (lifted,):
+        raise ValueError(f"{name} has the shape {signal.shape}, and the plant needs (..., {lifted})")
+    return signal

@@ -1,0 +1,1 @@
+"""Which logged samples would mislead the fit and the filters."""

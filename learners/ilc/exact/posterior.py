@@ -1,0 +1,38 @@
+"""The Gaussian posterior of a fleet's disturbances, at a cost that is linear in the number of agents.
+
+Given the common part, the agents are independent. So each sends a message about it, the messages add up, and each
+agent then combines the result with its own evidence. No prior is ever inverted, so a similarity of 0 or 1 is exact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.ilc.exact.evidence import Evidence
+
+
+class Prior(NamedTuple):
+    """The variances of the two parts of a disturbance, and the agents whose trials count towards the common one."""
+
+    individual: np.ndarray  # (agents, 1 or entries)
+    common: np.ndarray  # () or (entries,)
+    pooled: np.ndarray  # (agents,)
+
+
+def posterior_mean(evidence: Evidence, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of each agent's disturbance `(agents, entries)`, and of the common part `(entries,)`."""
+    kept = 1 / (1 + prior.individual * evidence.precision)
+    precision = prior.pooled @ (kept * evidence.precision)
+    information = prior.pooled @ (kept * evidence.information)
+    common = prior.common * information / (1 + prior.common * precision)
+    first = kept * (common + prior.individual * evidence.information)
+    return evidence.transition * first + evidence.offset, common
+
+
+def posterior_variance(evidence: Evidence, prior: Prior) -> np.ndarray:
+    """Return the variance of each agent's disturbance `(agents, entries)`."""
+    kept = 1 / (1 + prior.individual * evidence.precision)
+    precision = prior.pooled @ (kept * evidence.precision)
+    common = prior.common / (1 + prior.common * precision)
+    first = kept * prior.individual + kept**2 * common
+    return evidence.transition**2 * first + evidence.process_variance

@@ -1,0 +1,129 @@
+"""Linear equations in a Hessian plus a diagonal penalty, for many agents at once."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import fft, linalg
+
+from ilc_env.models.convolution import small_matvec
+from learners.ilc.blocks import block_slices
+from learners.ilc.planner.hessian import Hessian, ModelHessian
+
+MAX_DIRECT = 512  # lifted inputs
+MAX_ITERATIONS = 500
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+
+class Solver:
+    """Conjugate gradients, preconditioned by the frequency response of a state space or the eigenvectors of a matrix.
+
+    For the model's own Hessian the eigenvectors give the answer at once, so a short trial uses them too.
+    The penalty is `fixed` `(lifted inputs,)`, plus a `relative` one: that share of the peak gain.
+    """
+
+    def __init__(self, model: ModelHessian, fixed: np.ndarray) -> None:
+        self.model = model
+        self.fixed = fixed
+        self.plant = plant = model.plant
+        self.static = plant.system is not None and not len(plant.system.a)  # one small problem for each sample
+        self._decomposable = self.static or plant.system is None or plant.shape[1] <= MAX_DIRECT
+
+    def penalty(self, hessian: Hessian, relative: float) -> np.ndarray:
+        """Return the penalty `(agents or 1, lifted inputs)`."""
+        return self.fixed + _factors(hessian, relative) * self.model.peak_gains
+
+    def solve(self, hessian: Hessian, relative: float, targets: np.ndarray) -> np.ndarray:
+        """Return the steps for which (Hessian + penalty) step = target, both `(agents, lifted inputs)`."""
+        if self._decomposable and hessian is self.model:
+            return self._by_mode(hessian, relative)(targets)
+        preconditioner = self._by_frequency if self.plant.system else self._by_mode
+        steps = np.empty_like(targets)
+        for agents in block_slices(len(targets), 32 * self.plant.shape[0]):
+            block = hessian[agents]
+            penalty = self.penalty(block, relative)
+            steps[agents] = _conjugate_gradients(block, penalty, preconditioner(block, relative), targets[agents])
+        return steps
+
+    def is_singular(self) -> bool:
+        """Tell whether some input has no cost at all, with the fixed penalty alone."""
+        if self.fixed.all():
+            return False
+        if self.plant.system is None:
+            return bool(self._modes[0].min() <= 1e-15)
+        feedthrough = self.plant.system.d[:, self.fixed[: self.plant.n_inputs] == 0]
+        return bool(np.linalg.matrix_rank(feedthrough) < feedthrough.shape[1])
+
+    @cached_property
+    def _modes(self) -> tuple[np.ndarray, np.ndarray]:
+        """One eigendecomposition, in units of the peak gains, serves every relative penalty."""
+        feedthrough = self.plant.impulse_response[0]
+        matrix = feedthrough.T * self.model.output_weights @ feedthrough if self.static else self.model.matrix
+        scale = self.model.peak_gains[: len(matrix)] ** -0.5
+        matrix = matrix + np.diag(self.fixed[: len(matrix)])
+        values, vectors = linalg.eigh(matrix * np.outer(scale, scale), driver="evd")
+        return np.maximum(values, 0), scale[:, None] * vectors
+
+    def _by_mode(self, hessian: Hessian, relative: float) -> Operator:
+        values, vectors = self._modes
+        stiffness = (hessian.gain[:, None] * values + _factors(hessian, relative))[:, None]
+
+        def solve(targets: np.ndarray) -> np.ndarray:
+            modes = targets.reshape(-1, len(values)) @ vectors
+            steps = modes.reshape(len(targets), -1, len(values)) / stiffness
+            return (steps.reshape(-1, len(values)) @ vectors.T).reshape(targets.shape)
+
+        return solve
+
+    def _by_frequency(self, hessian: Hessian, relative: float) -> Operator:
+        horizon = self.plant.horizon
+        n_inputs = self.plant.n_inputs
+        size = fft.next_fast_len(2 * horizon, real=True)
+        # A zero on the unit circle is no zero of the trial's matrix.
+        penalty = self.penalty(hessian, relative + 1e-14)[:, None, :n_inputs]
+        spectrum = hessian.spectrum(size) + penalty[..., None] * np.eye(n_inputs)
+        inverse = 1 / spectrum.real if n_inputs == 1 else np.linalg.inv(spectrum)
+
+        # The last inputs, by their dead time, reach no output within the trial and feel only the penalty.
+        dead_time = self.plant.impulse_response.any(axis=1).argmax(axis=0)
+        late = np.arange(horizon)[:, None] >= horizon - dead_time
+
+        def solve(targets: np.ndarray) -> np.ndarray:
+            samples = targets.reshape(-1, horizon, n_inputs)
+            spectra = fft.rfft(samples * ~late, size, axis=1)
+            filtered = fft.irfft(small_matvec(inverse, spectra), size, axis=1)[:, :horizon]
+            return np.where(late, samples / penalty, filtered).reshape(targets.shape)
+
+        return solve
+
+
+def _factors(hessian: Hessian, relative: float) -> np.ndarray:
+    """Return the penalty over the model's peak gain, `(agents or 1, 1)`. A stronger machine gets a larger one."""
+    return relative * np.maximum(1, hessian.gain[:, None])
+
+
+def _conjugate_gradients(
+    hessian: Hessian, penalty: np.ndarray, precondition: Operator, targets: np.ndarray
+) -> np.ndarray:
+    """Iterate on all agents together. SciPy's `cg` would take them one by one."""
+    steps = np.zeros_like(targets)
+    residual = targets.copy()
+    direction = precondition(residual)
+    energy = np.vecdot(residual, direction)
+    decrease = np.zeros_like(energy)
+    for _ in range(MAX_ITERATIONS):
+        active = energy > hessian.tolerance**2 * decrease
+        if not active.any():
+            break
+        product = hessian(direction) + penalty * direction
+        length = energy / np.where(active, np.vecdot(direction, product), np.inf)
+        steps += length[:, None] * direction
+        residual -= length[:, None] * product
+        decrease += length * energy
+        preconditioned = precondition(residual)
+        previous = energy
+        energy = np.vecdot(residual, preconditioned)
+        ratio = energy / np.where(active, previous, np.inf)
+        direction = preconditioned + ratio[:, None] * direction
+    return steps

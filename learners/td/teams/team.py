@@ -1,0 +1,244 @@
+"""A team of TD agents, for use in any loop."""
+
+import warnings
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from learners.api import LearnerWarning
+from learners.rules.assumptions import caveat, refuse_graph
+from learners.rules.rule import Rule
+from learners.storage import load_arrays, save_arrays
+from learners.td.teams import saving
+from learners.td.teams.online import OnlineLearning
+from learners.td.teams.resets import EndedCopies
+from mamdp_env.briefing import Briefing, Observations
+
+
+class TDTeam:
+    """What a TD learner's agents have learned. Get one from the learner's `start`.
+
+    `act` and `observe` take an environment's dicts or a vector environment's arrays, and `update` takes rollouts. A
+    rule that traces runs as machine code, which is compiled at the first update.
+
+    Parameters
+    ----------
+    learner : TDLearner
+    briefing, seed, state
+        As in `TDLearner.start`.
+
+    Examples
+    --------
+    >>> import learners
+    >>> team = learners.ConsensusTD().start(Briefing(network=[[0, 1], [1, 0]], n_features=1, discount=0.5))
+    >>> phi = np.ones((5000, 1))
+    >>> team.update(phi, np.tile([1.0, 1.0], (5000, 1)), phi)
+    >>> team.values([1.0]).round(3)
+    array([2., 2.])
+    """
+
+    def __init__(self, learner: object, briefing: Briefing, seed: int, state: Mapping[str, ArrayLike] | None) -> None:
+        self.learner = learner
+        self.briefing = briefing
+        self._rule = rule = Rule(learner, briefing)
+        refuse_graph(rule)
+        if note := caveat(rule):
+            warnings.warn(note, LearnerWarning, stacklevel=3)
+        self._rng = briefing.action_stream(seed)
+        self._learning = OnlineLearning(rule, int(seed), state or {})
+        self._ended = EndedCopies()
+        # The last step's next observations and φ′, and the last estimate with its step.
+        self._following: Observations | None = None
+        self._next_phi = b""
+        self._estimate: tuple[int, np.ndarray] | None = None
+
+    def __repr__(self) -> str:
+        sizes = f"{self.briefing.n_agents} agents, {self.briefing.n_features} features, {self.steps:,} steps"
+        return f"TDTeam({self._rule.name}, {sizes})"
+
+    def __reduce__(self) -> tuple:
+        """A copy needs machine code and memory of its own."""
+        return TDTeam, (self.learner, self.briefing, 0, None), self._arrays()
+
+    def __setstate__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._ended = saving.restore(arrays, self._learning, self._rng)
+        self._following = self._estimate = None
+
+    @property
+    def steps(self) -> int:
+        """How many transitions the team has learned from."""
+        return self._learning.stepper.step
+
+    @property
+    def estimate(self) -> np.ndarray:
+        """Each agent's estimate of θ*, as `(agents, features)`."""
+        return self._current_estimate().copy()
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of each variable, as `(agents, ...)`. A centralised learner has one agent."""
+        return {name: value[0] for name, value in self._learning.stepper.variables().items()}
+
+    @property
+    def floats_sent(self) -> float:
+        """How many numbers an average agent has sent so far."""
+        return self._rule.floats_sent(self.steps)
+
+    @property
+    def bits_sent(self) -> float:
+        """How many bits they took: 64 a number, unless the rule compresses them."""
+        return self._rule.bits_sent(self.steps)
+
+    def values(self, phi: ArrayLike) -> np.ndarray:
+        """Return each agent's value of the same features.
+
+        Parameters
+        ----------
+        phi : (..., features)
+
+        Returns
+        -------
+        (..., agents)
+        """
+        phi = np.asarray(phi)
+        if phi.shape[-1:] != (self.briefing.n_features,):
+            raise ValueError(f"phi: expected shape (..., {self.briefing.n_features}), got {phi.shape}")
+        return phi @ self._current_estimate().T
+
+    def update(
+        self,
+        phi: ArrayLike,
+        rewards: ArrayLike,
+        next_phi: ArrayLike,
+        terminated: ArrayLike = False,
+        truncated: ArrayLike = False,
+        valid: ArrayLike | None = None,
+        ratio: ArrayLike | None = None,
+    ) -> None:
+        """Learn from one transition, or from a rollout. Bad input leaves the team as it was.
+
+        The leading axes, `...`, are none, `(steps,)` or `(steps, envs)`, and `rewards` tells which. Each valid row is
+        one step of the rule, and each copy of the environment has traces of its own. If the briefing has
+        `shared_state=False`, every argument but `valid` has an axis of agents after the leading ones.
+
+        Parameters
+        ----------
+        phi, next_phi : (..., features)
+            The features of the state and of the next state.
+        rewards : (..., agents)
+        terminated, truncated : bool or (...)
+            Whether the episode ended there. A truncation bootstraps; a termination does not.
+        valid : (...), optional
+            False for rows to leave out, such as those of an automatic reset. They may hold anything.
+        ratio : (...), optional
+            Off policy, the importance ratio π/μ of the action taken.
+
+        Examples
+        --------
+        >>> import learners
+        >>> team = learners.ConsensusTD().start(Briefing(network=[[0, 1], [1, 0]], n_features=3, discount=0.9))
+        >>> phi = np.ones((50, 8, 3))  # 50 steps of 8 copies
+        >>> team.update(phi, np.ones((50, 8, 2)), phi)
+        >>> team.steps
+        400
+        """
+        self._learning.learn((phi, rewards, next_phi, terminated, truncated, valid, ratio))
+
+    def act(self, observations: Observations | np.ndarray) -> Any:
+        """Draw every agent's action from the briefing's policy.
+
+        Parameters
+        ----------
+        observations : dict by agent, or (envs, agents, size)
+
+        Returns
+        -------
+        dict by agent, or (envs, agents)
+
+        Examples
+        --------
+        >>> import learners, mamdp_env
+        >>> envs = mamdp_env.vector_env(num_envs=8)
+        >>> observations, _ = envs.reset(seed=0)
+        >>> learners.ConsensusTD().start(envs.briefing).act(observations).shape
+        (8, 4)
+        """
+        if self.briefing.policy is None:
+            raise ValueError("this briefing holds no policy; choose the actions yourself, or use Briefing.for_env")
+        return self.briefing.policy(observations, self._rng)
+
+    def observe(
+        self,
+        observations: Observations | np.ndarray,
+        actions: Mapping[str, ArrayLike] | np.ndarray,
+        rewards: Mapping[str, float] | np.ndarray,
+        next_observations: Observations | np.ndarray,
+        terminations: Mapping[str, bool] | np.ndarray,
+        truncations: Mapping[str, bool] | np.ndarray,
+    ) -> None:
+        """Learn from one step of an environment. The automatic resets of a vector environment are left out.
+
+        Parameters
+        ----------
+        observations, next_observations : dict by agent, or (envs, agents, size)
+        actions, rewards : dict by agent, or (envs, agents)
+        terminations, truncations : dict by agent, or (envs,)
+
+        Examples
+        --------
+        >>> import learners, mamdp_env
+        >>> envs = mamdp_env.vector_env(num_envs=8)
+        >>> team = learners.ConsensusTD().start(envs.briefing)
+        >>> observations, _ = envs.reset(seed=0)
+        >>> actions = team.act(observations)
+        >>> following, rewards, terminations, truncations, _ = envs.step(actions)
+        >>> team.observe(observations, actions, rewards, following, terminations, truncations)
+        >>> team.steps
+        8
+        """
+        step: tuple = observations, rewards, next_observations, terminations, truncations
+        handed_on = observations is self._following  # and so not from a reset, or from elsewhere
+        if type(rewards) is dict or isinstance(rewards, Mapping):  # the first test is far faster
+            self._observe_dicts(step, handed_on)
+        else:
+            self._observe_copies(step, handed_on)
+        self._following = next_observations
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write all that `load` needs to carry on bit for bit."""
+        save_arrays(path, f"{self._rule.name} team", self._arrays())
+
+    def load(self, path: str | PathLike[str]) -> None:
+        """Take over the variables, the step count and the random state of a saved team. The settings stay."""
+        saved = load_arrays(path, f"{self._rule.name} team")
+        found = saving.variable_shapes(saved)
+        expected = saving.variable_shapes(self._arrays())
+        if found != expected:
+            raise ValueError(f"{path} holds variables of shapes {found}, but this team's are {expected}")
+        self.__setstate__(saved)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return saving.to_arrays(self._learning, self._rng, self._ended)
+
+    def _current_estimate(self) -> np.ndarray:
+        if self._estimate is None or self._estimate[0] != self.steps:
+            [estimate] = self._learning.stepper.estimate()
+            self._estimate = self.steps, estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
+        return self._estimate[1]
+
+    def _observe_dicts(self, step: tuple, handed_on: bool) -> None:
+        batch = self.briefing.transition(*step)
+        next_phi = batch.check_follows(self._next_phi, first=self._learning.first if handed_on else True)
+        self._learning.learn(batch)
+        self._next_phi = next_phi
+
+    def _observe_copies(self, step: tuple, handed_on: bool) -> None:
+        observations, rewards, following, terminations, truncations = map(np.asarray, step)
+        resetting = self._ended.resetting(observations, rewards, handed_on)
+        batch = self.briefing.transition(observations, rewards, following, terminations, truncations, resetting)
+        self._learning.learn_copies(batch, len(observations))
+        ended = np.logical_or(terminations, truncations)
+        self._ended = EndedCopies(ended, following[ended])

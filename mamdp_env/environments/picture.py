@@ -1,0 +1,166 @@
+"""The picture that the environment renders."""
+
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from scipy.sparse import csgraph
+
+from mamdp_env.oracle import value_function
+from mamdp_env.problems.process import Process
+
+BLUE = "#0072B2"
+ORANGE = "#D55E00"
+PALE = "#C6DBEC"
+GREY = "#999999"
+ARROW = {"arrowstyle": "-|>", "color": GREY, "linewidth": 0, "mutation_scale": 20}
+SIZE = (9.6, 4.8)
+MAX_BARS = 60
+MAX_NUMBERED = 40
+MAX_LAID_OUT = 150
+MAX_LINKS = 4000
+
+
+class Frame(NamedTuple):
+    """What changes from frame to frame."""
+
+    step: int
+    states: np.ndarray  # (1,) where the state is shared, and else (agents,)
+    actions: np.ndarray | None  # (agents,); None before the first step
+    delivered: np.ndarray | None  # (links,); None where everything arrived
+
+
+class Picture:
+    """The network with the last actions and lost messages, beside the states' values and the agents' rewards."""
+
+    def __init__(self, problem: Process) -> None:
+        self._problem = problem
+        self._values = value_function(problem)
+        self._places = _places(problem)
+        self._window: Figure | None = None
+
+    def as_array(self, frame: Frame) -> np.ndarray:
+        """Return the picture as bytes `(height, width, 3)`."""
+        canvas = FigureCanvasAgg(self._draw(Figure(SIZE, dpi=100), frame))
+        canvas.draw()
+        return np.array(canvas.buffer_rgba())[..., :3].copy()
+
+    def show(self, frame: Frame, seconds: float) -> None:
+        """Show the picture in a window."""
+        from matplotlib import pyplot
+
+        self._window = self._draw(self._window or pyplot.figure(figsize=SIZE), frame)
+        if self._window.canvas.required_interactive_framework:
+            pyplot.pause(seconds)
+
+    def close(self) -> None:
+        """Close the window, if there is one."""
+        if self._window is not None:
+            from matplotlib import pyplot
+
+            pyplot.close(self._window)
+            self._window = None
+
+    def _draw(self, figure: Figure, frame: Frame) -> Figure:
+        figure.clear()
+        # The panels and their limits are fixed, so that nothing jumps about in a film.
+        team = figure.add_axes((0.02, 0.09, 0.44, 0.82))
+        states = figure.add_axes((0.55, 0.61, 0.43, 0.3))
+        agents = figure.add_axes((0.55, 0.11, 0.43, 0.3))
+        legend = self._draw_agents(team, frame.actions) + self._draw_links(team, frame.delivered)
+        team.legend(handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, frameon=False, fontsize=9)
+        team.set(xlim=(-1.15, 1.15), ylim=(-1.12, 1.12))
+        team.set_axis_off()
+        team.set_title(f"Step {frame.step}", loc="left")
+
+        _profile(states, self._values, "state", "Exact value of the problem's policy")
+        states.plot(frame.states, self._values[frame.states], "o", color=ORANGE, clip_on=False, zorder=3)
+        where = "its own state"
+        if self._problem.shared_state:
+            where = f"state {frame.states[0]}"
+            states.axvline(frame.states[0], color=ORANGE, linewidth=1.2)
+
+        rewards = self._problem.rewards
+        current = rewards[np.arange(len(rewards)), frame.states]
+        _profile(agents, current, "agent", f"Expected reward in {where}")
+        agents.axhline(current[self._problem.network.honest].mean(), color=ORANGE, linewidth=1.2, label="mean")
+        agents.update_datalim([(0, rewards.min()), (0, rewards.max())])
+        agents.autoscale_view()
+        agents.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0, fontsize=9)
+        return figure
+
+    def _draw_agents(self, axes: Axes, actions: np.ndarray | None) -> list[Line2D]:
+        """Shade each agent by its last action, and return the entries for the legend."""
+        n_agents = self._problem.n_agents
+        n_actions = int(self._problem.model.n_actions.max())
+        shades = colormaps["Blues"](np.linspace(0.2, 0.85, n_actions))
+        colours = np.ones((n_agents, 4)) if actions is None else shades[actions]
+        size = np.clip(6000 / n_agents, 14, 600)
+        x, y = self._places.T
+        edges = np.where(self._problem.network.honest, BLUE, ORANGE).tolist()
+        widths = np.where(self._problem.network.honest, min(1, 60 / n_agents), 3).tolist()
+        axes.scatter(x, y, s=size, c=colours, edgecolors=edges, linewidths=widths, zorder=3)
+        for agent in range(n_agents if n_agents <= MAX_NUMBERED else 0):
+            ink = "white" if colours[agent, 0] < 0.4 else "black"
+            axes.annotate(str(agent), self._places[agent], color=ink, ha="center", va="center_baseline", fontsize=9)
+        named = sorted({0, n_actions // 2, n_actions - 1}) if n_actions > 1 else []
+        legend = [Line2D([], [], ls="", marker="o", ms=9, mfc=shades[a], mec=BLUE, label=f"action {a}") for a in named]
+        if self._problem.network.byzantine:
+            legend.append(Line2D([], [], ls="", marker="o", ms=9, mfc="white", mec=ORANGE, mew=2, label="attacker"))
+        return legend
+
+    def _draw_links(self, axes: Axes, delivered: np.ndarray | None) -> list[Line2D]:
+        """Mark a lost message on the receiver's half of its link, and return the entries for the legend."""
+        network = self._problem.network
+        n_links = len(network.senders)
+        shown = np.random.default_rng(0).permutation(n_links)[:MAX_LINKS]
+        starts = self._places[network.senders[shown]]
+        ends = self._places[network.receivers[shown]]
+        if network.is_server:  # it stands in the middle
+            starts = np.zeros_like(ends)
+            axes.scatter(0, 0, s=300, c=GREY, marker="s", zorder=3)
+        middles = (starts + ends) / 2
+        width = np.clip(12 / np.sqrt(1 + n_links), 0.1, 1.5)
+        lines = list(np.stack([starts, ends], 1))
+        ink = min(1, 800 / (1 + len(shown)))
+        axes.add_collection(LineCollection(lines, colors=GREY, linewidths=width, alpha=ink, zorder=1))
+        if "directed" in network.flaws and network.n_agents <= MAX_NUMBERED:
+            for start, tip in zip(starts, (starts + 2 * ends) / 3, strict=True):
+                axes.annotate("", tip, start, arrowprops=ARROW, zorder=1)
+        if delivered is not None:
+            halves = np.stack([middles, ends], 1)[~delivered[shown]]
+            axes.add_collection(
+                LineCollection(list(halves), colors=ORANGE, linewidths=1.6 * width, alpha=ink, zorder=2)
+            )
+        legend = [] if network.steady else [Line2D([], [], color=ORANGE, label="nothing heard")]
+        return legend + [Line2D([], [], color=GREY, label="some of the links")] * (n_links > MAX_LINKS)
+
+
+def _places(problem: Process) -> np.ndarray:
+    """Return each agent's place in the unit square about 0, `(agents, 2)`. A large team stands in a circle."""
+    agents = nx.empty_graph(problem.n_agents)
+    if problem.n_agents > MAX_LAID_OUT or problem.network.is_server:
+        return np.array(list(nx.circular_layout(agents).values()))
+    hops = csgraph.shortest_path(problem.network.incoming, directed=False, unweighted=True)
+    hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1  # keeps separate parts side by side
+    distances = {agent: dict(enumerate(row)) for agent, row in enumerate(hops**0.7)}  # leaves room around hubs
+    return np.array(list(nx.kamada_kawai_layout(agents, distances).values()))
+
+
+def _profile(axes: Axes, heights: np.ndarray, across: str, title: str) -> None:
+    """Draw one height for each state or agent: as bars, or as dots where those would be too thin."""
+    if len(heights) <= MAX_BARS:
+        axes.bar(range(len(heights)), heights, color=PALE, edgecolor=BLUE, linewidth=0.6)
+    else:
+        axes.plot(heights, ".", color=BLUE, markersize=3)
+    axes.set_xlabel(across, labelpad=1)
+    axes.set_title(title, loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -1,0 +1,5 @@
+"""Built-in problems. Each takes a NetworkX graph, an adjacency matrix or a `Network`, with an agent at each node."""
+
+from mamdp_env.problems.built_in import baird, boyan_chain, garnet, random_walk, server_farm
+
+__all__ = ["baird", "boyan_chain", "garnet", "random_walk", "server_farm"]

@@ -1,0 +1,217 @@
+"""The layout of an observation: `[ features | for each neighbour: last action, message | link mask ]`."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import DTypeLike
+
+from mamdp_env import validation
+from mamdp_env.briefing import Observations, agent_names
+from mamdp_env.compiling import compiled
+from mamdp_env.problems.process import Process
+
+NO_ACTION = -1.0
+MAX_MESSAGE = 1e30  # trainers need a finite Box
+MAX_TEMPLATES = 2**17  # numbers, which must stay in the cache
+
+
+class Parts(NamedTuple):
+    """An observation's parts. There is a slot for each neighbour, in the graph's order, and then unused ones."""
+
+    features: np.ndarray  # (..., features)
+    actions: np.ndarray  # (..., slots), -1 where none arrived
+    messages: np.ndarray  # (..., slots, message_size), 0 where none arrived
+    mask: np.ndarray  # (..., slots), true where something arrived
+
+
+class Received(NamedTuple):
+    """What the last step brought, in each copy. An empty part leaves the observation as it is after a reset."""
+
+    actions: np.ndarray = np.empty((0, 0), np.int64)  # (copies, senders)
+    messages: np.ndarray = np.empty((0, 0, 0))  # (copies, senders, message_size)
+    arrived: np.ndarray = np.empty((0, 0), bool)  # (copies, links)
+    episodes: np.ndarray = np.empty((0, 0, 0))  # (copies, agents, 2), on own trajectories
+    cycles: np.ndarray = np.empty(0, np.int64)  # (copies,), 0 where a copy was just reset and has heard nothing
+
+
+class ObservationLayout:
+    """Writes and reads all agents' observations.
+
+    Where states with the same features call for different actions, one more entry tells the state, as its number over
+    the number of states. On own trajectories two entries follow: whether the agent's episode has just ended, so that
+    the features are those of a new start, and the importance ratio of its last action.
+    """
+
+    def __init__(self, problem: Process, message_size: int, dtype: DTypeLike) -> None:
+        if np.dtype(dtype) not in (np.float32, np.float64):
+            raise ValueError(f"dtype: expected float32 or float64, got {dtype}")
+        network = problem.network
+        self.n_features = problem.n_features
+        sizes = np.abs(problem.features).max(axis=0)
+        single = np.finfo(np.float32)
+        unfit = (sizes > single.max) | ((sizes > 0) & (sizes < single.tiny))
+        if np.dtype(dtype) == np.float32 and unfit.any():
+            raise ValueError(f"dtype: feature {unfit.argmax()} is outside float32's range; pass dtype=np.float64")
+        self.feature_table = problem.features.astype(dtype)
+        self._shared_state = problem.shared_state
+        self._agents = agent_names(problem.n_agents)
+        self._n_slots = int(network.degrees.max())
+        self._slot_size = 1 + message_size
+        self._mask_start = self.n_features + self._n_slots * self._slot_size
+        self._state_place = self._mask_start + self._n_slots
+
+        self._tells_state = False
+        if problem.behavior.shape[1] > 1:
+            keys = _keys(self.feature_table)
+            self._keys, self._state_of_key, twin = np.unique(keys, return_index=True, return_inverse=True)
+            self._tells_state = not np.array_equal(problem.behavior[:, self._state_of_key[twin]], problem.behavior)
+        size = self._state_place + self._tells_state + 2 * (not problem.shared_state)
+        validation.refuse_huge(
+            "observations", (problem.n_agents, size), "use a graph without hubs, or shorter messages"
+        )
+
+        slot = np.arange(len(network.senders)) - network.incoming.indptr[network.receivers]
+        slot_places = network.receivers * size + self.n_features + slot * self._slot_size
+        mask_places = network.receivers * size + self._mask_start + slot
+        self._links = np.array([network.senders, slot_places, mask_places], np.uintp)
+        self._blank = np.zeros((problem.n_agents, size), dtype)
+        self._blank[:, self.n_features : self._mask_start : self._slot_size] = NO_ACTION
+        self._blank.flat[mask_places] = 1
+
+        largest = np.abs(self.feature_table).max() or 1.0
+        low = np.zeros_like(self._blank[0])
+        high = np.ones_like(self._blank[0])
+        for bound, sign, action in ((low, -1, NO_ACTION), (high, 1, problem.model.n_actions.max() - 1)):
+            features, actions, messages, _ = self.unpack(bound)
+            features[:] = sign * largest
+            actions[:] = action
+            messages[:] = sign * MAX_MESSAGE
+        if not problem.shared_state:
+            self._blank[:, -1] = 1
+            high[-1] = problem.briefing.max_ratio
+        self.space = Box(low, high, dtype=low.dtype.type)
+
+    def write(self, states: np.ndarray, received: Received) -> np.ndarray:
+        """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
+        observations = np.empty((len(states), *self._blank.shape), self._blank.dtype)
+        entries = observations.reshape(len(states), -1)
+        compiled(_write)(entries, *self._templates, len(self._blank), states, self._links, *received)
+        if self._tells_state:
+            observations[..., self._state_place] = states / len(self.feature_table)
+        return observations
+
+    def unpack(self, observation: np.ndarray) -> Parts:
+        """Name the parts of observations `(..., size)`."""
+        if np.shape(observation)[-1:] != self._blank.shape[1:]:
+            raise ValueError(f"observation: expected shape (..., {self._blank.shape[1]}), got {np.shape(observation)}")
+        slots = observation[..., self.n_features : self._mask_start]
+        slots = slots.reshape(*slots.shape[:-1], self._n_slots, self._slot_size)
+        mask = observation[..., self._mask_start : self._state_place] > 0
+        return Parts(observation[..., : self.n_features], slots[..., 0], slots[..., 1:], mask)
+
+    def features(self, observations: Observations) -> np.ndarray:
+        """Return the features `(..., features)` of a shared state, and else each agent's `(..., agents, features)`."""
+        return self._walkers(observations)[..., : self.n_features]
+
+    def episodes(self, observations: Observations) -> np.ndarray:
+        """Return whether each agent's own episode ended, and the ratio of its last action, as `(..., agents, 2)`."""
+        return self._walkers(observations)[..., -2:]
+
+    @cached_property
+    def _templates(self) -> tuple[np.ndarray, np.ndarray]:
+        """All agents' blank observations end to end, for each state if that is small, and the features to add."""
+        if not self._shared_state or len(self.feature_table) * self._blank.size > MAX_TEMPLATES:
+            return self._blank.reshape(1, -1), self.feature_table
+        templates = np.tile(self._blank, (len(self.feature_table), 1, 1))
+        templates[..., : self.n_features] = self.feature_table[:, None]
+        return templates.reshape(len(templates), -1), self.feature_table[:0]
+
+    def states(self, observations: Observations) -> np.ndarray:
+        """Return states `(..., 1 or agents)` in which the behaviour is as in the true ones."""
+        seen = self._walkers(observations)
+        if self._tells_state:
+            fraction = seen[..., self._state_place].astype(np.float64)
+            states = np.rint(fraction * len(self.feature_table)).astype(np.int64)
+        else:
+            keys = _keys(np.asarray(seen[..., : self.n_features], self.feature_table.dtype))
+            found = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+            if np.any(self._keys[found] != keys):
+                raise ValueError("observations: their features are no state's; pass them as the environment gave them")
+            states = self._state_of_key[found]
+        return np.expand_dims(states, -1) if self._shared_state else states
+
+    def _walkers(self, observations: Observations) -> np.ndarray:
+        """Return one agent's observation of a shared state, and else all agents'."""
+        if isinstance(observations, np.ndarray):
+            return self.checked(observations)[..., 0, :] if self._shared_state else self.checked(observations)
+        if not hasattr(observations, "values") or hasattr(observations, "shape"):  # a list, or a tensor
+            return self._walkers(np.asarray(observations))
+        if self._shared_state:
+            return next(iter(observations.values()))
+        return np.array([observations[agent] for agent in self._agents])
+
+    def checked(self, observations: np.ndarray) -> np.ndarray:
+        """Refuse an array that is not `(..., agents, size)`."""
+        if observations.shape[-2:] != self._blank.shape:
+            raise ValueError(
+                f"observations: expected a dict by agent, or shape (envs, agents, size) = (envs, {len(self._blank)}, "
+                f"{self._blank.shape[1]}); got {observations.shape}"
+            )
+        return observations
+
+
+def _keys(features: np.ndarray) -> np.ndarray:
+    """Return each feature vector as one item that can be sorted and searched for."""
+    return np.ascontiguousarray(features).view(f"V{features.shape[-1] * features.itemsize}")[..., 0]
+
+
+def _write(
+    observations: np.ndarray,
+    templates: np.ndarray,
+    features: np.ndarray,
+    n_agents: int,
+    states: np.ndarray,
+    links: np.ndarray,
+    actions: np.ndarray,
+    messages: np.ndarray,
+    arrived: np.ndarray,
+    episodes: np.ndarray,
+    cycles: np.ndarray,
+) -> None:
+    """Fill in `observations` `(copies, agents * size)`. `links` has each link's sender, slot and place in the mask."""
+    size = observations.shape[1] // n_agents
+    senders = links[0]
+    slots = links[1]
+    masks = links[2]
+    for copy in range(len(observations)):
+        entries = observations[copy]
+        template = templates[min(states[copy, 0], len(templates) - 1)]
+        for place in range(len(template)):
+            entries[place] = template[place]
+        for agent in range(n_agents if len(features) else 0):
+            state = np.uintp(states[copy, min(agent, states.shape[1] - 1)])
+            for feature in range(features.shape[1]):
+                entries[np.uintp(agent * size + feature)] = features[state, feature]
+        if len(cycles) and cycles[copy] == 0:
+            continue
+        if len(actions):
+            chosen = actions[copy]
+            for link in range(len(senders)):
+                entries[slots[link]] = chosen[senders[link]]
+        if len(messages):
+            for link in range(len(senders)):
+                for entry in range(messages.shape[2]):
+                    entries[slots[link] + np.uintp(1 + entry)] = messages[copy, senders[link], entry]
+        if len(arrived):
+            for link in range(len(senders)):
+                if not arrived[copy, link]:
+                    entries[slots[link]] = NO_ACTION
+                    entries[masks[link]] = 0
+                    for entry in range(messages.shape[2]):
+                        entries[slots[link] + np.uintp(1 + entry)] = 0
+        if len(episodes):
+            for agent in range(n_agents):
+                entries[(agent + 1) * size - 2] = episodes[copy, agent, 0]
+                entries[(agent + 1) * size - 1] = episodes[copy, agent, 1]

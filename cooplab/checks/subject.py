@@ -67,7 +67,8 @@ class Subject:
     def answer(self, team: Any) -> np.ndarray:
         """Return what a team is scored by, with a row for each agent: its policy, its estimate or its values."""
         if isinstance(self.task, ControlTask):
-            return self.task.problem.with_policy(team.policy, show_actions=False, dtype=np.float64).policies
+            played: Any = self.task.problem.with_policy(team.policy, show_actions=False, dtype=np.float64)
+            return played.policies
         if isinstance(self.task, ProblemTask) and "estimate" not in dir(team):
             return np.atleast_2d(np.array(team.values(self.task.problem.features.copy())).T)
         return np.array(team.estimate)

@@ -3,12 +3,13 @@
 import math
 import warnings
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 from pettingzoo.utils import BaseParallelWrapper
 
 from learners import LearnerWarning
-from mamdp_env import NetworkedMDP
+from mamdp_env import NetworkedMDP, Problem
 
 FALSE_ALARM = 1e-6  # for each of the two tests, over a run of any length
 MAX_CELLS = 256  # further states share their counts, which costs power but never gives a false alarm
@@ -28,7 +29,7 @@ class ActionAudit(BaseParallelWrapper):
 
     def __init__(self, env: NetworkedMDP) -> None:
         super().__init__(env)
-        problem = env.problem
+        problem = cast(Problem, env.problem)
         n_actions = problem.behavior.shape[-1]
         self._policies = np.broadcast_to(problem.behavior, (problem.n_agents, problem.n_states, n_actions))
         self._agents = np.arange(problem.n_agents)

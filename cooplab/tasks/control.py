@@ -10,9 +10,9 @@ from pettingzoo import ParallelEnv
 import mamdp_env
 from cooplab.tasks.task import Arrays, Scorer, Snapshot, Task
 from learners import Learner
-from mamdp_env import Briefing, Problem
-from mamdp_env.oracle.optimum import best_values
-from mamdp_env.oracle.values import chain_values
+from mamdp_env import Briefing
+from mamdp_env.oracle.control import best_start_value, start_value
+from mamdp_env.problems.protocol import AnyProblem
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class ControlTask(Task):
 
     family = "control"
 
-    problem: Problem
+    problem: AnyProblem
 
     def __post_init__(self) -> None:
         _ = self.optimum  # a problem without choices is bad input, and no failure of a learner
@@ -37,7 +37,7 @@ class ControlTask(Task):
     @cached_property
     def optimum(self) -> float:
         """The value of the best joint policy, from the start distribution."""
-        return self._from_start(best_values(self.problem))
+        return best_start_value(self.problem)
 
     def environment(self, steps: int) -> ParallelEnv:
         # Only a policy that ignores the neighbours' last actions has an exact value.
@@ -50,14 +50,6 @@ class ControlTask(Task):
         if "policy" not in dir(snapshot.team):
             raise ValueError("policy: a control learner's team needs one, in any form that Problem.with_policy takes")
         played = self.problem.with_policy(snapshot.team.policy, show_actions=False, dtype=np.float64)
-        value = np.array([self._from_start(chain_values(played))])
+        value = np.array([start_value(played)])
         gap = np.maximum(self.optimum - value, 0)  # rounding could take it below 0
         return {"optimality_gap": gap, "policy_value": value}
-
-    def _from_start(self, values: np.ndarray) -> float:
-        """Return the mean over rows of values, one for the team or for each honest agent, each from its own start."""
-        start = self.problem.start
-        if start.ndim > 1:
-            start = start[self.problem.network.honest]
-        values = np.where(start > 0, values, 0)  # elsewhere an undiscounted value may not exist
-        return float(np.vecdot(start, values).mean())

@@ -4,14 +4,14 @@ import numpy as np
 
 from mamdp_env.briefing import Observations
 from mamdp_env.environments.transitions import running_totals
-from mamdp_env.problems.observations import ObservationLayout
+from mamdp_env.problems.observations import TabularLayout
 from mamdp_env.problems.process import Process
 
 
 class Actor:
     """Draws every agent's action: as a dict for a dict of observations, and else as an array `(..., agents)`."""
 
-    def __init__(self, problem: Process, layout: ObservationLayout) -> None:
+    def __init__(self, problem: Process, layout: TabularLayout) -> None:
         self._layout = layout
         self._agents = problem.briefing.agents
         self._cumulative = running_totals(problem.behavior)  # (agents or 1, states or 1, actions)

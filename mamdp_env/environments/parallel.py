@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import parallel_to_aec
 
+from mamdp_env.environments.kinds import simulate
 from mamdp_env.environments.message_queue import checked_messages
-from mamdp_env.environments.simulation import RENDER_FPS, RENDER_MODES, Reward, Simulation, SimulationView
-from mamdp_env.problems.problem import Problem
+from mamdp_env.environments.simulation import RENDER_FPS, RENDER_MODES, Reward, SimulationView
+from mamdp_env.problems.protocol import AnyProblem
 
 ObservationDict = dict[str, np.ndarray]
 Infos = dict[str, dict[str, bool]]
@@ -57,7 +58,7 @@ class NetworkedMDP(SimulationView, ParallelEnv):
 
     def __init__(
         self,
-        problem: Problem | None = None,
+        problem: AnyProblem | None = None,
         max_cycles: int = 1000,
         message_size: int = 0,
         show_actions: bool = True,
@@ -65,7 +66,7 @@ class NetworkedMDP(SimulationView, ParallelEnv):
         render_mode: str | None = None,
         reward: Reward = "own",
     ) -> None:
-        self._simulation = Simulation(problem, 1, max_cycles, message_size, show_actions, dtype, render_mode, reward)
+        self._simulation = simulate(problem, 1, max_cycles, message_size, show_actions, dtype, render_mode, reward)
         self.render_mode = render_mode
         self.possible_agents = list(self.briefing.agents)
         self.agents: list[str] = []
@@ -74,8 +75,7 @@ class NetworkedMDP(SimulationView, ParallelEnv):
         self.action_spaces: dict[str, Discrete] = {
             agent: Discrete(self.briefing.n_actions[i]) for agent, i in self._numbers.items()
         }
-        n_walkers = self._simulation.copies.states.size
-        self.state_space = Box(0, 1, (n_walkers * self.problem.n_states,), self.layout.feature_table.dtype.type)
+        self.state_space = Box(0, 1, self.state().shape, self.layout.space.low.dtype.type)
 
     def __repr__(self) -> str:
         return f"NetworkedMDP({self.problem!r}, {self.problem.network!r}, max_cycles={self.max_cycles})"
@@ -118,9 +118,9 @@ class NetworkedMDP(SimulationView, ParallelEnv):
         terminated = terminations.item()
         truncated = truncations.item()
         infos: Infos = {agent: {"TimeLimit.truncated": True} if truncated else {} for agent in agents}
-        if not simulation.problem.shared_state:
-            for agent, restarted in zip(agents, simulation.copies.restarted[0].tolist(), strict=True):
-                infos[agent]["restarted"] = restarted
+        for name, values in simulation.info().items():
+            for agent, value in zip(agents, values[0].tolist(), strict=True):
+                infos[agent][name] = value
         if terminated or truncated:
             self.agents = []
         if self.render_mode == "human":
@@ -143,12 +143,11 @@ class NetworkedMDP(SimulationView, ParallelEnv):
     @property
     def states(self) -> np.ndarray:
         """The number of each agent's true state, `(agents,)`."""
-        return np.full(self.problem.n_agents, self._simulation.copies.states[0])
+        return np.full(len(self.possible_agents), self._simulation.states[0])
 
     def state(self) -> np.ndarray:
         """Return the true state, one-hot. On own trajectories, each agent's follows the last."""
-        one_hot = np.arange(self.problem.n_states) == self._simulation.copies.states.T
-        return one_hot.ravel().astype(self.state_space.dtype)
+        return self._simulation.state()[0]
 
     def render(self) -> np.ndarray | None:
         """Draw the team and the state: in a window, or as an array `(height, width, 3)`."""

@@ -10,9 +10,10 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, DTypeLike
 
 from mamdp_env import validation
+from mamdp_env.environments.kinds import simulate
 from mamdp_env.environments.message_queue import checked_messages
-from mamdp_env.environments.simulation import RENDER_FPS, RENDER_MODES, Reward, Simulation, SimulationView
-from mamdp_env.problems.problem import Problem
+from mamdp_env.environments.simulation import RENDER_FPS, RENDER_MODES, Reward, SimulationView
+from mamdp_env.problems.protocol import AnyProblem
 
 Info = dict[str, np.ndarray]
 
@@ -45,7 +46,7 @@ class VectorMDP(SimulationView, VectorEnv):
 
     def __init__(
         self,
-        problem: Problem | None = None,
+        problem: AnyProblem | None = None,
         num_envs: int = 1,
         max_cycles: int = 1000,
         message_size: int = 0,
@@ -54,7 +55,7 @@ class VectorMDP(SimulationView, VectorEnv):
         render_mode: str | None = None,
         reward: Reward = "own",
     ) -> None:
-        self._simulation = Simulation(
+        self._simulation = simulate(
             problem, num_envs, max_cycles, message_size, show_actions, dtype, render_mode, reward
         )
         self.metadata = {
@@ -65,7 +66,7 @@ class VectorMDP(SimulationView, VectorEnv):
         self.num_envs = self._simulation.n_copies
         self.render_mode = render_mode
         self.single_observation_space = self._single_space()
-        self.single_action_space = MultiDiscrete(self.problem.model.n_actions)
+        self.single_action_space = MultiDiscrete(np.array(self.briefing.n_actions))
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.closed = False
@@ -101,10 +102,9 @@ class VectorMDP(SimulationView, VectorEnv):
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         """Apply `actions` `(envs, agents)`. On own trajectories the info has `"restarted"`, `(envs, agents)`."""
         rewards, terminations, truncations = self._simulation.step(actions)
-        copies = self._simulation.copies
-        info = (
-            {} if self.problem.shared_state else {"restarted": copies.restarted.copy(), "_restarted": copies.cycles > 0}
-        )
+        info = self._simulation.info()
+        for name in list(info):
+            info[f"_{name}"] = self._simulation.cycles > 0
         if self.render_mode == "human":
             self.render()
         return self._observe(), rewards, terminations, truncations, info
@@ -117,7 +117,7 @@ class VectorMDP(SimulationView, VectorEnv):
     @property
     def states(self) -> np.ndarray:
         """The number of each agent's true state, `(envs, agents)`."""
-        return np.full((self.num_envs, self.problem.n_agents), self._simulation.copies.states)
+        return np.full((self.num_envs, self.problem.network.n_agents), self._simulation.states)
 
     def render(self) -> tuple | None:
         """Return a picture `(height, width, 3)` of each copy, or show the first copy in a window."""
@@ -131,7 +131,7 @@ class VectorMDP(SimulationView, VectorEnv):
         self._simulation.close()
 
     def _single_space(self) -> Space:
-        return batch_space(self.layout.space, self.problem.n_agents)
+        return batch_space(self.layout.space, self.problem.network.n_agents)
 
     def _observe(self) -> np.ndarray:
         return self._simulation.observe()

@@ -27,18 +27,14 @@ class JointVectorMDP(VectorMDP):
         """Apply `actions` `(envs, agents)`. The info has the agents' own `"rewards"`, `(envs, agents)`."""
         observations, rewards, terminations, truncations, info = super().step(actions)
         info["rewards"] = rewards
-        info["_rewards"] = self._simulation.copies.cycles > 0
+        info["_rewards"] = self._simulation.cycles > 0
         return observations, self._simulation.team_reward(rewards), terminations, truncations, info
 
     def _single_space(self) -> Box:
-        space = self.layout.space
-        n_features = self.problem.n_features
-        shape = (n_features,) if self.problem.shared_state else (self.problem.n_agents, n_features)
-        return Box(space.low[0], space.high[0], shape, space.low.dtype.type)
+        return self._simulation.joint_space()
 
     def _observe(self) -> np.ndarray:
-        states = self._simulation.copies.states
-        return self.layout.feature_table.take(states[:, 0] if self.problem.shared_state else states, axis=0)
+        return self._simulation.observe_jointly()
 
 
 class JointMDP(gymnasium.Env):

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from numpy.typing import DTypeLike
 
 from mamdp_env import validation
-from mamdp_env.briefing import Observations, agent_names
+from mamdp_env.briefing import Briefing, Observations
 from mamdp_env.compiling import compiled
 from mamdp_env.problems.process import Process
 
@@ -37,70 +37,42 @@ class Received(NamedTuple):
 
 
 class ObservationLayout:
-    """Writes and reads all agents' observations.
+    """Where each part of an observation stands, for any kind of problem. `n_extras` entries follow the mask."""
 
-    Where states with the same features call for different actions, one more entry tells the state, as its number over
-    the number of states. On own trajectories two entries follow: whether the agent's episode has just ended, so that
-    the features are those of a new start, and the importance ratio of its last action.
-    """
-
-    def __init__(self, problem: Process, message_size: int, dtype: DTypeLike) -> None:
+    def __init__(
+        self, briefing: Briefing, n_features: int, largest: float, n_extras: int, message_size: int, dtype: DTypeLike
+    ) -> None:
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise ValueError(f"dtype: expected float32 or float64, got {dtype}")
-        network = problem.network
-        self.n_features = problem.n_features
-        sizes = np.abs(problem.features).max(axis=0)
-        single = np.finfo(np.float32)
-        unfit = (sizes > single.max) | ((sizes > 0) & (sizes < single.tiny))
-        if np.dtype(dtype) == np.float32 and unfit.any():
-            raise ValueError(f"dtype: feature {unfit.argmax()} is outside float32's range; pass dtype=np.float64")
-        self.feature_table = problem.features.astype(dtype)
-        self._shared_state = problem.shared_state
-        self._agents = agent_names(problem.n_agents)
+        network = briefing.network
+        self.n_features = n_features
+        self.message_size = message_size
         self._n_slots = int(network.degrees.max())
         self._slot_size = 1 + message_size
         self._mask_start = self.n_features + self._n_slots * self._slot_size
         self._state_place = self._mask_start + self._n_slots
 
-        self._tells_state = False
-        if problem.behavior.shape[1] > 1:
-            keys = _keys(self.feature_table)
-            self._keys, self._state_of_key, twin = np.unique(keys, return_index=True, return_inverse=True)
-            self._tells_state = not np.array_equal(problem.behavior[:, self._state_of_key[twin]], problem.behavior)
-        size = self._state_place + self._tells_state + 2 * (not problem.shared_state)
+        size = self._state_place + n_extras
         validation.refuse_huge(
-            "observations", (problem.n_agents, size), "use a graph without hubs, or shorter messages"
+            "observations", (network.n_agents, size), "use a graph without hubs, or shorter messages"
         )
 
         slot = np.arange(len(network.senders)) - network.incoming.indptr[network.receivers]
         slot_places = network.receivers * size + self.n_features + slot * self._slot_size
         mask_places = network.receivers * size + self._mask_start + slot
         self._links = np.array([network.senders, slot_places, mask_places], np.uintp)
-        self._blank = np.zeros((problem.n_agents, size), dtype)
+        self._blank = np.zeros((network.n_agents, size), dtype)
         self._blank[:, self.n_features : self._mask_start : self._slot_size] = NO_ACTION
         self._blank.flat[mask_places] = 1
 
-        largest = np.abs(self.feature_table).max() or 1.0
         low = np.zeros_like(self._blank[0])
         high = np.ones_like(self._blank[0])
-        for bound, sign, action in ((low, -1, NO_ACTION), (high, 1, problem.model.n_actions.max() - 1)):
+        for bound, sign, action in ((low, -1, NO_ACTION), (high, 1, max(briefing.n_actions) - 1)):
             features, actions, messages, _ = self.unpack(bound)
             features[:] = sign * largest
             actions[:] = action
             messages[:] = sign * MAX_MESSAGE
-        if not problem.shared_state:
-            self._blank[:, -1] = 1
-            high[-1] = problem.briefing.max_ratio
         self.space = Box(low, high, dtype=low.dtype.type)
-
-    def write(self, states: np.ndarray, received: Received) -> np.ndarray:
-        """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
-        observations = np.empty((len(states), *self._blank.shape), self._blank.dtype)
-        entries = observations.reshape(len(states), -1)
-        compiled(_write)(entries, *self._templates, len(self._blank), states, self._links, *received)
-        if self._tells_state:
-            observations[..., self._state_place] = states / len(self.feature_table)
-        return observations
 
     def unpack(self, observation: np.ndarray) -> Parts:
         """Name the parts of observations `(..., size)`."""
@@ -110,6 +82,54 @@ class ObservationLayout:
         slots = slots.reshape(*slots.shape[:-1], self._n_slots, self._slot_size)
         mask = observation[..., self._mask_start : self._state_place] > 0
         return Parts(observation[..., : self.n_features], slots[..., 0], slots[..., 1:], mask)
+
+    def checked(self, observations: np.ndarray) -> np.ndarray:
+        """Refuse an array that is not `(..., agents, size)`."""
+        if observations.shape[-2:] != self._blank.shape:
+            raise ValueError(
+                f"observations: expected a dict by agent, or shape (envs, agents, size) = (envs, {len(self._blank)}, "
+                f"{self._blank.shape[1]}); got {observations.shape}"
+            )
+        return observations
+
+
+class TabularLayout(ObservationLayout):
+    """Writes and reads all agents' observations of a `Problem`.
+
+    Where states with the same features call for different actions, one more entry tells the state, as its number over
+    the number of states. On own trajectories two entries follow: whether the agent's episode has just ended, so that
+    the features are those of a new start, and the importance ratio of its last action.
+    """
+
+    def __init__(self, problem: Process, message_size: int, dtype: DTypeLike) -> None:
+        sizes = np.abs(problem.features).max(axis=0)
+        single = np.finfo(np.float32)
+        unfit = (sizes > single.max) | ((sizes > 0) & (sizes < single.tiny))
+        if np.dtype(dtype) == np.float32 and unfit.any():
+            raise ValueError(f"dtype: feature {unfit.argmax()} is outside float32's range; pass dtype=np.float64")
+        self.feature_table = problem.features.astype(dtype)
+        self._shared_state = problem.shared_state
+        self._agents = problem.briefing.agents
+        self._tells_state = False
+        if problem.behavior.shape[1] > 1:
+            keys = _keys(self.feature_table)
+            self._keys, self._state_of_key, twin = np.unique(keys, return_index=True, return_inverse=True)
+            self._tells_state = not np.array_equal(problem.behavior[:, self._state_of_key[twin]], problem.behavior)
+        n_extras = self._tells_state + 2 * (not problem.shared_state)
+        largest = np.abs(self.feature_table).max() or 1.0
+        super().__init__(problem.briefing, problem.n_features, largest, n_extras, message_size, dtype)
+        if not problem.shared_state:
+            self._blank[:, -1] = 1
+            self.space.high[-1] = problem.briefing.max_ratio
+
+    def write(self, states: np.ndarray, received: Received) -> np.ndarray:
+        """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
+        observations = np.empty((len(states), *self._blank.shape), self._blank.dtype)
+        entries = observations.reshape(len(states), -1)
+        compiled(_write)(entries, *self._templates, len(self._blank), states, self._links, *received)
+        if self._tells_state:
+            observations[..., self._state_place] = states / len(self.feature_table)
+        return observations
 
     def features(self, observations: Observations) -> np.ndarray:
         """Return the features `(..., features)` of a shared state, and else each agent's `(..., agents, features)`."""
@@ -151,15 +171,6 @@ class ObservationLayout:
         if self._shared_state:
             return next(iter(observations.values()))
         return np.array([observations[agent] for agent in self._agents])
-
-    def checked(self, observations: np.ndarray) -> np.ndarray:
-        """Refuse an array that is not `(..., agents, size)`."""
-        if observations.shape[-2:] != self._blank.shape:
-            raise ValueError(
-                f"observations: expected a dict by agent, or shape (envs, agents, size) = (envs, {len(self._blank)}, "
-                f"{self._blank.shape[1]}); got {observations.shape}"
-            )
-        return observations
 
 
 def _keys(features: np.ndarray) -> np.ndarray:

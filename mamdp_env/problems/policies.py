@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from mamdp_env import validation
 from mamdp_env.briefing import agent_names
 from mamdp_env.labels import Labels, arranged
-from mamdp_env.problems.observations import ObservationLayout, Received
+from mamdp_env.problems.observations import Received, TabularLayout
 from mamdp_env.problems.process import Process
 
 PolicyFunction = Callable[[np.ndarray], ArrayLike]
@@ -38,7 +38,7 @@ def tabulate(
     policies = _one_each(policy, problem)
     functions = [policy for policy in policies if callable(policy)]
     if len(functions) == len(policies):
-        layout = ObservationLayout(problem, validation.count("message_size", message_size, least=0), dtype)
+        layout = TabularLayout(problem, validation.count("message_size", message_size, least=0), dtype)
         return _ask(problem, functions, layout, functools.partial(_probes, problem, show_actions, message_size))
     if functions:
         raise ValueError("policy: give every agent a table, or every agent a function")
@@ -75,7 +75,7 @@ def _as_array(table: object, problem: Process) -> np.ndarray:
 def _ask(
     problem: Process,
     functions: Sequence[PolicyFunction],
-    layout: ObservationLayout,
+    layout: TabularLayout,
     probes: Callable[[np.random.Generator], Iterator[tuple[str, Received]]],
 ) -> list[np.ndarray]:
     """Call each agent's function on every state, and refuse it if anything but the state changes its answer."""

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mamdp_env
 from mamdp_env import Network, problems
-from mamdp_env.environments import simulation
+from mamdp_env.environments import tabular
 
 GRAPH = nx.lollipop_graph(3, 1)
 HOSTILE = Network([GRAPH, nx.path_graph(4)], link_failure=0.2, message_loss=0.1, delay=2, byzantine=[1], attack="noise")
@@ -25,7 +25,7 @@ PROBLEMS = {
 def test_a_copy_plays_what_a_parallel_environment_with_its_seed_would(name, monkeypatch):
     settings, rng = {"max_cycles": 9, "message_size": 2}, np.random.default_rng(0)
     singles = [mamdp_env.parallel_env(PROBLEMS[name], **settings) for _ in range(3)]
-    monkeypatch.setattr(simulation, "MOST_ROWS_AHEAD", 7)  # so that the copies draw their uniforms in many blocks
+    monkeypatch.setattr(tabular, "MOST_ROWS_AHEAD", 7)  # so that the copies draw their uniforms in many blocks
     envs = mamdp_env.vector_env(PROBLEMS[name], 3, **settings)
     observations, _ = envs.reset(seed=10)
     assert_array_equal(observations, [list(env.reset(seed=10 + k)[0].values()) for k, env in enumerate(singles)])

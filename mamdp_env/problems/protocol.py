@@ -1,0 +1,22 @@
+"""What the environments and the control task ask of a problem, whatever its kind."""
+
+from typing import Protocol, Self
+
+from numpy.typing import DTypeLike
+
+from mamdp_env.briefing import Briefing
+from mamdp_env.network import Network
+from mamdp_env.problems.policies import PolicyLike
+
+
+class AnyProblem(Protocol):
+    """A kind of problem also has a `Simulation`, and registers its values in `oracle.control`."""
+
+    network: Network
+
+    @property
+    def briefing(self) -> Briefing:
+        """What a team may know of the problem."""
+
+    def with_policy(self, policy: PolicyLike, *, show_actions: bool, dtype: DTypeLike) -> Self:
+        """Return the problem under another policy."""

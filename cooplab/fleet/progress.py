@@ -9,11 +9,8 @@ from scipy import fft
 from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, STALL_TRIALS, History
 from cooplab.fleet.replay import Replay
 from cooplab.fleet.safeguard import Hold
-from ilc_env import Plant
 
 LearningState = Literal["getting worse", "stalled", "converging", "at the noise", "no data"]
-WEAK_GAIN = 0.02  # of the plant's largest
-MAX_HIDDEN_DELAY = 10  # samples of dead time that a machine may have and its model not
 
 
 class LearningProgress(NamedTuple):
@@ -32,9 +29,9 @@ class LearningProgress(NamedTuple):
 
 
 def assess(
-    learned: Replay, history: History, holds: Mapping[int, Hold], binding: Mapping[str, np.ndarray], penalized: bool
+    learned: Replay, history: History, holds: Mapping[int, Hold], binding: Mapping[str, np.ndarray]
 ) -> list[LearningProgress]:
-    """Return a row for each machine and output. `penalized` tells whether the user set a penalty on the input."""
+    """Return a row for each machine and output."""
     trials = learned.trials
     plant = learned.team.briefing.plant
     dead = trials.faults["dead sensor"]
@@ -63,8 +60,8 @@ def assess(
         elif bound:
             cause = " and ".join(f"the limit {name} ({share:.0%} of samples)" for name, share in bound.items())
         else:
-            foreseen = not hold and CLEAR_CHANGE * predicted > sizes[-1]
-            cause = _obstacle(trials.outputs[agent, runs[-1], :, output], output, plant, foreseen, penalized)
+            frequency = _strongest_frequency(trials.outputs[agent, runs[-1], :, output], plant.dt)
+            cause = f"an error that is strongest near {frequency}"
         names = trials.agents[agent], trials.output_names[output]
         rows.append(LearningProgress(*names, sizes[0], min(sizes), sizes[-1], predicted, noise, state, cause))
     return rows
@@ -90,29 +87,8 @@ def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) ->
     return "converging" if converging else "stalled"
 
 
-def _obstacle(errors: np.ndarray, output: int, plant: Plant, foreseen: bool, penalized: bool) -> str:
-    """Return what keeps this error `(time,)` from falling. It is `foreseen` if no fall is predicted either."""
-    if foreseen and plant.n_inputs < plant.n_outputs:
-        return "having fewer inputs than outputs; output_weights says which output matters most"
-    errors = np.nan_to_num(errors)
+def _strongest_frequency(errors: np.ndarray, dt: float | None) -> str:
+    """Return, in words, where the spectrum of an error `(time,)` peaks."""
     horizon = len(errors)
-    impulse_response = plant.impulse_response[:, output]
-    dead_time = int(_answers(impulse_response).argmax())
-    energy = np.cumsum(errors**2)
-    opening = int(np.argmax(energy > energy[-1] / 2)) + 1
-    if opening <= max(dead_time, min(horizon // 10, MAX_HIDDEN_DELAY)):
-        return f"the first {max(opening, dead_time)} sample(s), which no input reaches in time"
-
-    peak = np.abs(fft.rfft(errors * np.hanning(horizon + 2)[1:-1])).argmax()
-    where = f"{peak / horizon / (plant.dt or 1):.3g} {'Hz' if plant.dt else 'cycles a sample'}"
-    if not _answers(fft.rfft(impulse_response, horizon, axis=0))[peak]:
-        return f"an error near {where}, a frequency that the plant does not answer"
-    if foreseen and penalized:
-        return "the input_penalty; lower it, or leave it out"
-    return f"an error near {where} that the input does not move as predicted; look for saturation, friction or drift"
-
-
-def _answers(response: np.ndarray) -> np.ndarray:
-    """Return the lags or frequencies at which a response `(lag or frequency, input)` is not weak."""
-    gains = np.abs(response).max(axis=1)
-    return gains > WEAK_GAIN * gains.max()
+    peak = np.abs(fft.rfft(np.nan_to_num(errors) * np.hanning(horizon + 2)[1:-1])).argmax()
+    return f"{peak / horizon / (dt or 1):.3g} {'Hz' if dt else 'cycles a sample'}"

@@ -16,7 +16,6 @@ from learners.storage import atomic
 
 MAX_PROBLEMS = 4  # of a sweep, that get figures of their own
 MAX_AGREEMENTS = 3  # learners whose agents are drawn one by one
-MAX_DRAWN_AGENTS = 300  # in the picture of the network
 ABOUT_BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
 OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes follow the noiseless ODE."}
 # Beside each main metric, the one that is drawn with it.
@@ -130,9 +129,6 @@ def _agents(shown: xr.Dataset) -> Iterator[Captioned]:
         for case in itertools.islice(talking, MAX_AGREEMENTS):
             name = case["learner"].item()
             yield agent_figures.agreement(case), f"{name}: each line is one agent's estimate, in the first seed."
-    if "links" in shown and shown["links"].size and shown["links"].max() < MAX_DRAWN_AGENTS:
-        attackers = " The agents in orange are Byzantine." if "byzantine" in shown else ""
-        yield agent_figures.network(shown), f"The network.{attackers}"
 
 
 def _sweeps(results: xr.Dataset, owner: str) -> Iterator[Captioned]:

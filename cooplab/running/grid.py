@@ -62,8 +62,7 @@ def _check_key(key: str, sweep: Sweep, names: Sequence[str]) -> None:
     owners = [*(f"learners.{name}." for name in names), "learners.*.", "problem."]
     matches = [owner for owner in owners if key.startswith(owner)]
     if not matches:
-        options = " or ".join(owner + key.rpartition(".")[2] for owner in owners)
-        raise ValueError(f"sweep: the key {key!r} must say whose setting it is, as in {options}")
+        raise ValueError(f"sweep: the key {key!r} must say whose setting it is, by starting with one of {owners}")
     if "/" in key or len(matches) > 1:
         raise ValueError(f"sweep: the key {key!r} is ambiguous or has a slash; give that learner a plainer name")
     if matches[0] in owners[:-2] and "learners.*." + key.removeprefix(matches[0]) in sweep:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from learners.rules.assumptions import advice
+from learners.rules.assumptions import SEE_TABLE
 from learners.rules.rule import Rule
 from mamdp_env import Problem
 
@@ -18,32 +18,29 @@ CONSEQUENCES = {
 
 
 def broken_assumptions(problem: Problem, rule: Rule, unstable: bool) -> Iterator[str]:
-    """Yield a note for each, which names built-in learners that cope. `unstable` is true where TD's mean is."""
+    """Yield a note for each. `unstable` is true where TD's mean is."""
     conditions = {
         "off_policy": unstable,
         "own_trajectories": not problem.shared_state,
         "unlike_chains": problem.unlike_chains,
         "client_drift": problem.unlike_chains and problem.network.period > 1,
     }
-    present = {name for name, holds in conditions.items() if holds}
-    harmful = present - set(rule.learner.tolerates)
+    harmful = {name for name, holds in conditions.items() if holds} - set(rule.learner.tolerates)
     if not rule.mixings or rule.learner.centralized:
         harmful &= {"off_policy"}  # the others concern what is exchanged
     if rule.update and not rule.local_statistics:
         harmful.discard("own_trajectories")
     if _trims_unequal_samples(problem, rule):
         harmful &= {"off_policy"}
-        remedy = "" if problem.network.byzantine else f" {advice(rule, present)}"
         yield (
             "The honest agents' samples differ, so the trimmed mean drops honest values and is biased, badly so under "
-            f"attack. It is exact where they share a trajectory and a reward.{remedy}"
+            "attack. It is exact where they share a trajectory and a reward."
         )
     for name, consequence in CONSEQUENCES.items():
         if name in harmful:
-            yield f"{consequence} ({name!r} is not in its `tolerates`). {advice(rule, present)}"
+            yield f"{consequence} ({name!r} is not in its `tolerates`). {SEE_TABLE}"
     if problem.off_policy and not rule.reads("ratio"):
-        remedy = advice(rule, present)
-        yield f"It never reads sample.ratio, so it learns the behaviour's values and not the policy's. {remedy}"
+        yield f"It never reads sample.ratio, so it learns the behaviour's values and not the policy's. {SEE_TABLE}"
     elif problem.off_policy and rule.update is None:
         yield "Off policy a rule must weigh its update by sample.ratio. This one does not trace, so that is unchecked."
 

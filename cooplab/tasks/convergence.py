@@ -1,4 +1,4 @@
-"""Why a run that did not diverge may still be far from its target."""
+"""Notes on a run that did not diverge, but may still be far from its target."""
 
 import functools
 import warnings
@@ -19,7 +19,7 @@ DENSE_AGENTS = 300  # up to here, λ₂ is found exactly
 
 
 def convergence_notes(problem: Problem, projection: Projection, rule: Rule, result: Result) -> list[str]:
-    """Return the causes that the rule's ODE shows, or else a note if the error has hardly fallen."""
+    """Return what the rule's ODE shows, or else a note if the error has hardly fallen."""
     notes: list[str] = []
     if declared := declared_ode(rule):
         notes += _small_box(problem, declared)
@@ -67,7 +67,7 @@ def _too_short(
     network = problem.network
     gain = feature_gain(problem, declared)
     poles = gain**2 * td_poles(projection)
-    rate = central_rate = np.min(-poles.real, initial=np.inf)
+    rate = np.min(-poles.real, initial=np.inf)
     if declared.name in NETWORKED_ODES and network.n_agents > 1 and not problem.unlike_chains:
         coupling = declared.coupling(steps) if callable(declared.coupling) else declared.coupling
         connectivity = _connectivity(network) * _delivery_rate(network)
@@ -75,23 +75,8 @@ def _too_short(
         couplings = np.array([COUPLINGS[declared.name](eigenvalue) for eigenvalue in (0, coupling * connectivity)])
         rate = np.min(-coupled_poles(couplings, poles).real, initial=np.inf)
     time_constants = rate * ode_times(rule, [steps])[0]
-    if not 0 <= time_constants < 1:
-        return
-    first_step = rule.step_sizes(np.arange(1))[0]
-    longest = gain * problem.feature_norm
-    mixing_is_slowest = rate < central_rate / 2
-    if mixing_is_slowest and longest > 2:
-        cause = f"The features are large (up to {longest:.2g} long), so the agents mix slowly: scale them to about 1"
-    elif mixing_is_slowest and rate < 0.1:
-        cause = f"The network is the bottleneck (λ₂ is about {connectivity:.2g}): add links, or try ConsensusLSTD"
-    elif first_step * longest**2 > 0.02:
-        cause = "Take more steps, or try ConsensusLSTD, which a high discount and rare states slow down far less"
-    elif rule.learner.step_size is not None:
-        cause = "The step size is small: raise it, or leave it at its default"
-    else:
-        cause = f"Agents with up to {network.degrees.max()} neighbours force a small step: use a sparser graph"
-    measure = f"it lasted {time_constants:.2g} time constants of its slowest mode"
-    yield f"The run was too short to converge: {measure}. {cause}."
+    if 0 <= time_constants < 1:
+        yield f"The run was too short to converge: it lasted {time_constants:.2g} time constants of its slowest mode."
 
 
 def _little_progress(rule: Rule, result: Result, scale: float) -> Iterator[str]:
@@ -99,12 +84,7 @@ def _little_progress(rule: Rule, result: Result, scale: float) -> Iterator[str]:
     barely_fell = last > first / 2
     started_at_target = first / 2 <= 1e-12 * scale
     if barely_fell and not started_at_target and not rule.learner.target.own_reward:
-        disagreement, error = (result.metrics[name][:, -1].mean() for name in ("consensus_error", "parameter_error"))
-        if disagreement > error / 2:
-            cause = "The agents still disagree: let the step size fall further, add links, or try ConsensusLSTD"
-        else:
-            cause = "Check the step size, and that the rule aims at its declared target"
-        yield f"Its error went from {first:.3g} to {last:.3g}, so the run may be too short. {cause}."
+        yield f"Its error went from {first:.3g} to {last:.3g}, so the run may be too short."
 
 
 def _delivery_rate(network: Network) -> float:

@@ -11,6 +11,7 @@ from cooplab.theory.limits import MAX_WORK, NotExact
 from cooplab.theory.linear import Labelled, LinearRule
 from cooplab.theory.subspaces import LEAST_POLE, moving_directions, ranks_of_powers
 from learners import Learner
+from learners.rules.schedules import values_of
 from mamdp_env import Problem, validation
 
 ROUNDING = 1e-14  # of the entries of E[H] − I, in which the variables' own weights are of order 1
@@ -161,7 +162,7 @@ class MeanDynamics(LinearRule):
             return blocks[_grows(self._poles(alpha, blocks)).any(axis=1)]
 
         distinct = np.unique(self.blocks.couplings.round(12), axis=1, return_index=True)[1]
-        default = self.rule.first_default_step(self.problem.briefing)
+        default = values_of("step_size", self.rule.learner.default_step(self.problem.briefing), np.arange(1)).item()
         low = 0.0
         high = default
         while not len(suspects := unstable(high, distinct)):

@@ -165,15 +165,6 @@ class ILCTeam(ABC):
         self._has_doubled[:] = False
         self._forget(-self.briefing.response(self._baseline))
 
-    def on_limits(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the mask `(agents, lifted inputs)` of the samples that sit on `input_limits`.
-
-        Parameters
-        ----------
-        inputs : (agents, lifted inputs)
-        """
-        return self._planner.limits.reached(inputs)
-
     def act(self, observations: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """Return `next_inputs` by agent, as a dict of `(lifted inputs,)`.
 

@@ -69,9 +69,6 @@ class Rule(AgentRule):
             self._trace()
             self.check_traces(n_agents if self.learner.centralized else 1)
 
-    def __repr__(self) -> str:
-        return f"Rule({self.learner!r}, {self.network.n_agents} agents, {self.n_features} features)"
-
     @property
     def mixings(self) -> list[str]:
         """The ways in which the rule may combine its neighbours."""
@@ -112,10 +109,6 @@ class Rule(AgentRule):
     def step_sizes(self, steps: np.ndarray) -> np.ndarray:
         """Return α at these steps."""
         return values_of("step_size", self.schedules["step_size"], steps)
-
-    def first_default_step(self, briefing: Briefing) -> float:
-        """Return the first step size that the learner would choose by itself."""
-        return float(values_of("step_size", self.learner.default_step(briefing), np.arange(1))[0])
 
     def set_feature_norm(self, feature_norm: float) -> None:
         """Let the default step size respect another bound on ‖φ‖."""

@@ -1,11 +1,8 @@
 """Settings that change with the step, or from agent to agent."""
 
-import collections.abc
 import copy
 import dataclasses
-import sys
-import types
-import typing
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -96,7 +93,7 @@ def varying_settings(learner: Any, prefix: str = "") -> dict[str, Schedule | Per
         value = getattr(learner, field.name)
         if dataclasses.is_dataclass(value) and hasattr(value, "update"):
             found.update(varying_settings(value, f"{prefix}{field.name}."))
-        elif isinstance(value, PerAgent | RobbinsMonro) or (callable(value) and not _is_helper(learner, field)):
+        elif isinstance(value, PerAgent | RobbinsMonro) or (callable(value) and not _is_helper(field)):
             found[prefix + field.name] = value
     return found
 
@@ -109,27 +106,7 @@ def with_setting(learner: Settings, name: str, value: object) -> Settings:
     return changed
 
 
-def _is_helper(learner: object, field: dataclasses.Field) -> bool:
-    """Whether a setting's type is `Callable` or that or None, unlike `Schedule`, which admits numbers too."""
-    hint = field.type
-    if isinstance(hint, str):
-        module = sys.modules.get(type(learner).__module__, typing)
-        names = {"typing": typing, "collections": collections, "callable": callable, **vars(typing), **vars(module)}
-        hint = eval(hint, {}, collections.defaultdict(_Unresolved, names))
-    options = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
-    kinds = [typing.get_origin(option) or option for option in options if option is not type(None)]
-    return all(kind in (collections.abc.Callable, callable) for kind in kinds)
-
-
-class _Unresolved:
-    """Stands for a name in an annotation that only a type checker imports."""
-
-    def __getattr__(self, name: str) -> "_Unresolved":
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self
-
-    def __getitem__(self, _: object) -> "_Unresolved":
-        return self
-
-    __or__ = __ror__ = __getitem__
+def _is_helper(field: dataclasses.Field) -> bool:
+    """Whether a setting's annotation says `Callable` and, unlike `Schedule`, admits no number. It is read as text."""
+    kinds = re.sub(r"Callable\[.*\]", "Callable", str(field.type))
+    return "callable" in kinds.lower() and not re.search(r"\b(float|int|Schedule)\b", kinds)

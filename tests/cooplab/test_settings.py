@@ -75,27 +75,27 @@ def test_errors_off_policy_on_unlike_chains_are_those_of_the_averaged_system_on_
 def test_version_2_on_unlike_chains_is_noted_and_version_1_is_not():
     first, second = notes(UNLIKE, [DistributedTDv1(), DistributedTDv2()])
     assert first == ""
-    assert "chains differ" in second and "DistributedTDv1" in second and "DistributedTDv2" not in second
+    assert "chains differ" in second
 
 
 def test_local_steps_on_unlike_chains_are_noted():
     federated = UNLIKE.replace(network=Network.server(N, period=10))
     plain, scaffold = notes(federated, [ConsensusTD(), learners.ScaffoldTD()])
-    assert "local steps" in plain and "ScaffoldTD" in plain
+    assert "local steps" in plain
     assert scaffold == ""
 
 
 def test_a_rule_that_never_reads_the_ratio_is_noted_off_policy_only():
     like_chains = Problem.from_mdp(MOVES[0], PAY, POLICY, FEATURES, DISCOUNT, GRAPH, behavior=BEHAVIOR[0])
     ignoring, reading = notes(like_chains, [Plain(), ConsensusTD()])
-    assert "never reads sample.ratio" in ignoring and "ConsensusTD" in ignoring
+    assert "never reads sample.ratio" in ignoring and "Your paper's setting" in ignoring
     assert reading == ""
     assert notes(OWN, Plain()) == [""]
 
 
 def test_a_shared_state_trick_is_noted_on_own_trajectories_only():
     trick, pooled = notes(OWN, [LocalMatrix(), ConsensusLSTD()])
-    assert "as if they shared a state" in trick and "ConsensusLSTD" in trick
+    assert "as if they shared a state" in trick
     assert pooled == ""
     assert "shared a state" not in notes(problems.boyan_chain(GRAPH), LocalMatrix())[0]
 
@@ -104,7 +104,7 @@ def test_td_diverges_on_bairds_problem_and_is_told_why_instead_of_a_smaller_step
     results = cooplab.run(problems.baird(GRAPH), [ConsensusTD(), learners.ConsensusGTD()], 50_000, 2)
     td, gradient_td = results["notes"].values
     assert results["diverged"].values.tolist() == [[True, True], [False, False]]
-    assert "any step size" in td and "ConsensusGTD" in td and "step_size=" not in td
+    assert "any step size" in td
     assert "diverge" not in gradient_td
     assert "any step size" in notes(problems.baird(GRAPH), ConsensusTD(), steps=10)[0]  # before it shows
 
@@ -124,7 +124,7 @@ def test_attackers_are_left_out_of_the_errors_and_the_target():
         assert_allclose(results[name], honest[name], atol=1e-12)
     assert results["byzantine"].values.nonzero()[0].tolist() == [2]
     assert results["notes"].item() == "" and not results["diverged"].any()
-    assert "TrimmedTD" in notes(problem, ConsensusTD(), 50)[0]
+    assert "under Byzantine attacks" in notes(problem, ConsensusTD(), 50)[0]
 
 
 def test_trimming_is_noted_as_biased_where_honest_samples_differ():
@@ -189,11 +189,3 @@ def test_a_servers_size_is_swept_as_it_is_spelled():
     assert_allclose(results["estimate"][:, 1], alone["estimate"])
     with pytest.raises(ValueError, match="did you mean 'network'"):
         cooplab.run(problem, ConsensusTD(), sweep={"problem.netwrk.delay": [1]})
-
-
-def test_a_note_on_the_data_names_only_learners_that_cope_with_the_network_too():
-    # A server's late mean overwrites what was learned meanwhile, so only rules that use the Laplacian survive it.
-    problem = problems.garnet(6, 2, Network.server(5, delay=2))
-    notes = cooplab.run(problem, learners.TrimmedTD(), steps=10, seeds=1)["notes"].item().splitlines()
-    [note] = [note for note in notes if "trimmed mean drops honest values" in note]
-    assert note.endswith("Built-in learners that cope: DistributedTDv1, DistributedTDv2.")

@@ -69,12 +69,6 @@ class Limits:
         inward = np.where(samples > self.high, -np.inf, np.where(samples < self.low, np.inf, samples))
         return np.nextafter(samples, inward).reshape(inputs.shape)
 
-    def reached(self, inputs: np.ndarray) -> np.ndarray:
-        """Return which samples of `inputs` `(agents, lifted inputs)` sit on `low` or `high`."""
-        samples = np.reshape(inputs, (len(inputs), -1, len(self.rate)))
-        margin = 1e-5 * np.abs(samples).max(axis=1, keepdims=True)  # an interior-point solver stops just short
-        return ((samples <= self.low + margin) | (samples >= self.high - margin)).reshape(np.shape(inputs))
-
 
 def _slew(wanted: np.ndarray, rest: float, rate: float) -> list[float]:
     last, rate, followed = float(rest), float(rate), []  # Python's floats are the faster ones in a loop

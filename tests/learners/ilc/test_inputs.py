@@ -115,7 +115,7 @@ def test_the_sparse_program_finds_the_bounded_least_squares_solution(delay):
     found = team.next_inputs()[0]
     assert np.sum((stacked @ found + np.r_[disturbance, np.zeros(200)]) ** 2) / 2 == pytest.approx(best.cost, rel=1e-7)
     assert -1 == found.min() < found.max() == 0.7
-    assert np.mean(team.on_limits(found[None])[0] == (best.active_mask != 0)) > 0.98
+    assert np.mean(((found < -1 + 1e-5) | (found > 0.7 - 1e-5)) == (best.active_mask != 0)) > 0.98
 
 
 def test_a_huge_limit_is_as_good_as_none():

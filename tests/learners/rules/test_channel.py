@@ -228,15 +228,15 @@ def test_uniforms_differ_by_seed_agent_and_step_but_not_by_engine():
 
 
 @pytest.mark.parametrize(
-    ("network", "advice"),
+    ("network", "flaws"),
     [
-        (Network(COMPLETE, byzantine=[0]), "cope: TrimmedTD, but only where the honest agents' samples are equal."),
-        (Network.server(N, delay=2), "cope: DistributedTDv1, DistributedTDv2."),
-        (Network(ONE_WAY, delay=2, message_loss=0.1), "all of these conditions; for delay alone, see "),
+        (Network(COMPLETE, byzantine=[0]), "Byzantine attacks"),
+        (Network.server(N, delay=2), "delay"),
+        (Network(ONE_WAY, delay=2, message_loss=0.1), "delay"),
     ],
 )
-def test_a_caveat_names_the_learners_that_cope_with_the_whole_network(network, advice):
-    with pytest.warns(learners.LearnerWarning, match=advice):
+def test_a_caveat_names_the_flaws_and_points_to_the_manual(network, flaws):
+    with pytest.warns(learners.LearnerWarning, match=f"under {flaws}.*Your paper's setting"):
         learners.PushSumTD().start(Briefing(network=network, n_features=2, discount=0.9))
 
 

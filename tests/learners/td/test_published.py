@@ -81,7 +81,7 @@ def test_version_2_is_biased_on_unlike_chains_and_the_run_says_so():
     assert cooplab.analyze(problem, learners.DistributedTDv1()).bias < 1e-15
     first, second = cooplab.run(problem, [learners.DistributedTDv1(), learners.DistributedTDv2()], 5000, 1)["notes"]
     assert first == ""
-    assert "ConsensusLSTD" in second.item()
+    assert "chains differ" in second.item()
 
 
 def test_on_bairds_problem_td_diverges_and_gradient_td_brings_the_mspbe_to_zero():
@@ -97,7 +97,7 @@ def test_on_bairds_problem_td_diverges_and_gradient_td_brings_the_mspbe_to_zero(
 
     results = cooplab.run(problem, [ConsensusTD(), ConsensusGTD()], 200_000, seeds=2)
     assert results["diverged"].values.tolist() == [[True, True], [False, False]]
-    assert "ConsensusGTD" in results["notes"][0].item()
+    assert "any step size" in results["notes"][0].item()
     final = [mspbe(theta) for theta in results["estimate"][1, 0].values]
     assert_allclose(results["mspbe"][1, 0, -1], np.mean(final), rtol=1e-6)
     assert max(final) < 1e-5 * mspbe(np.zeros(8))

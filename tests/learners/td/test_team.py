@@ -94,7 +94,7 @@ def test_files_that_do_not_fit_are_refused(tmp_path, monkeypatch):
 
 def test_a_team_warns_when_its_assumptions_do_not_hold():
     lossy = Briefing(network=Network(nx.path_graph(3), message_loss=0.1), n_features=2, discount=0.5)
-    with pytest.warns(learners.LearnerWarning, match="under message_loss.*cope: .*ConsensusLSTD.*PushSumTD"):
+    with pytest.warns(learners.LearnerWarning, match="under message_loss"):
         learners.TrackingTD().start(lossy)
 
 

@@ -142,7 +142,7 @@ def terminal_mask(terminal: ArrayLike, n_states: int) -> np.ndarray:
 
 def counted(number: int, noun: str) -> str:
     """Return "1 agent" or "2 agents"."""
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+    return f"{number} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _as_number(value: object) -> float:

@@ -56,7 +56,7 @@ def test_the_demo(command):
     assert td["ode_error"].drop_sel(learner="independent").notnull().all()
     assert fleet["predicted_error"].drop_sel(learner="joint, learning it").notnull().all()
     page = Path("demo/report.html").read_text("utf-8")
-    assert page.count('<img src="data:') == page.count("src=") == 8
+    assert page.count('<img src="data:') == page.count("src=") == 5
 
 
 def anchors(page):

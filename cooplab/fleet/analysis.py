@@ -118,6 +118,6 @@ def analyse(
         limits = Limits.of(learner.input_limits, learner.rate_limit, plant.n_inputs)
         next_inputs, holds = safe_inputs(learned, history, limits, misfits)
         binding = binding_shares(next_inputs, limits)
-    progress = assess(learned, history, holds, binding)
+    progress = assess(learned, history, holds)
     held_out = held_out_errors(learned, variance)
     return FleetAnalysis(trials, fleet, learned, progress, next_inputs, holds, binding, held_out)

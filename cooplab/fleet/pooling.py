@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from cooplab.fleet.replay import Replay, replay
-from ilc_env import Fleet, oracle
+from ilc_env import Fleet
 from ilc_env.fitting.variances import TooFewTrials
 from ilc_env.statistics import mean
 from ilc_env.validation import PerChannel
@@ -45,18 +45,12 @@ def held_out_errors(learned: Replay, noise: PerChannel | None) -> dict[str, np.n
 
 def verdict(held_out: dict[str, np.ndarray], learned: Replay, output: int) -> str:
     """Return, for one output, how alike the machines are and whether pooling them helps."""
-    briefing = learned.team.briefing
     similarity = learned.team.similarity[output]
     low, high = similarity_interval(learned, output)
     share = f"the machines share {similarity:.0%} of their repeating error (95% interval: {low:.0%} to {high:.0%})."
     squares = {name: errors[~np.isnan(errors[:, output]), output] for name, errors in held_out.items()}
     if len(squares.get("pooled", ())) < 2:
-        signal = np.take(briefing.disturbance_variance, output)
-        noise = np.take(briefing.noise_variance, output)
-        gain = 1 - oracle.performance_index(Fleet(briefing.n_agents, signal, similarity, 0, noise), 1) ** -0.5
-        return (
-            f"{share} There are no trials to hold out; in theory, pooling cuts a first estimate's error by {gain:.1%}."
-        )
+        return f"{share} There are no trials to hold out yet."
 
     untrained, alone, pooled = (np.sqrt(squares[name].mean()) for name in ("no learning", "each alone", "pooled"))
     if alone <= LEAST_DIFFERENCE * untrained:

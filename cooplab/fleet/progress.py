@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import fft
 
 from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, STALL_TRIALS, History
 from cooplab.fleet.replay import Replay
@@ -24,16 +23,11 @@ class LearningProgress(NamedTuple):
     predicted: float
     noise: float
     state: LearningState
-    cause: str
-    """What a stalled machine is stalled on."""
 
 
-def assess(
-    learned: Replay, history: History, holds: Mapping[int, Hold], binding: Mapping[str, np.ndarray]
-) -> list[LearningProgress]:
+def assess(learned: Replay, history: History, holds: Mapping[int, Hold]) -> list[LearningProgress]:
     """Return a row for each machine and output."""
     trials = learned.trials
-    plant = learned.team.briefing.plant
     dead = trials.faults["dead sensor"]
     inputs = trials.applied()
     rows = []
@@ -50,20 +44,8 @@ def assess(
             learning = _learning_runs(runs, inputs[agent], learned.restarts.get(agent, 0))
             state = _state(errors[learning], predicted, noise, max(CLEAR_CHANGE, history.chance[output]))
 
-        bound = {name: shares[agent] for name, shares in binding.items() if shares[agent]}
-        if state != "stalled":
-            cause = ""
-        elif not plant:
-            cause = "its repeating error, since no plant was given"
-        elif hold and hold.misfit:
-            cause = "a wrong sign or unit"
-        elif bound:
-            cause = " and ".join(f"the limit {name} ({share:.0%} of samples)" for name, share in bound.items())
-        else:
-            frequency = _strongest_frequency(trials.outputs[agent, runs[-1], :, output], plant.dt)
-            cause = f"an error that is strongest near {frequency}"
         names = trials.agents[agent], trials.output_names[output]
-        rows.append(LearningProgress(*names, sizes[0], min(sizes), sizes[-1], predicted, noise, state, cause))
+        rows.append(LearningProgress(*names, sizes[0], min(sizes), sizes[-1], predicted, noise, state))
     return rows
 
 
@@ -85,10 +67,3 @@ def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) ->
         creeping = errors[-2] > 1.02 * last and last > predicted
         converging = (converging or creeping) and errors[-STALL_TRIALS] > CLEAR_CHANGE * last
     return "converging" if converging else "stalled"
-
-
-def _strongest_frequency(errors: np.ndarray, dt: float | None) -> str:
-    """Return, in words, where the spectrum of an error `(time,)` peaks."""
-    horizon = len(errors)
-    peak = np.abs(fft.rfft(np.nan_to_num(errors) * np.hanning(horizon + 2)[1:-1])).argmax()
-    return f"{peak / horizon / (dt or 1):.3g} {'Hz' if dt else 'cycles a sample'}"

@@ -44,8 +44,7 @@ def headline(analysis: FleetAnalysis) -> str:
 def progress_table(analysis: FleetAnalysis) -> pd.DataFrame:
     """Return each machine's first, best, last and predicted error beside the noise, and its state."""
     table = pd.DataFrame(analysis.progress)
-    table["state"] = [f"{row.state} on {row.cause}" if row.cause else row.state for row in analysis.progress]
-    return table.drop(columns=["cause", "output"] if len(analysis.trials.output_names) == 1 else "cause")
+    return table.drop(columns="output") if len(analysis.trials.output_names) == 1 else table
 
 
 def findings(analysis: FleetAnalysis) -> list[str]:

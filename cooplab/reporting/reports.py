@@ -1,26 +1,22 @@
 """The HTML report, from results alone."""
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 
-import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from cooplab.reporting import agent_figures, compare, figures, summary
-from cooplab.reporting.metrics import COSTS, MEANINGS, by_metric, in_words, metrics_in
+from cooplab.reporting import compare, figures, summary
+from cooplab.reporting.metrics import COSTS, MEANINGS, by_metric, in_words
 from cooplab.reporting.page import Section, render
-from cooplab.reporting.selection import by_case, cases, keeping, last_step, problems, swept
+from cooplab.reporting.selection import problems, swept
 from learners.storage import atomic
 
 MAX_PROBLEMS = 4  # of a sweep, that get figures of their own
-MAX_AGREEMENTS = 3  # learners whose agents are drawn one by one
 ABOUT_BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
 OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes follow the noiseless ODE."}
 # Beside each main metric, the one that is drawn with it.
 COMPANIONS = {
-    "optimality_gap": "policy_value",
     "tracking_error": "disturbance_error",
     "disturbance_error": "tracking_error",
 }
@@ -64,13 +60,12 @@ def _sections(results: xr.Dataset, title: str) -> Iterator[Section]:
     shown = summary.tuned(results)
     text = [summary.setting(shown), *(_meaning(shown, metric) for metric, _ in by_metric(shown))]
     warnings = [*results.attrs.get("failures", "").splitlines(), *summary.all_notes(results)]
-    drawn = [*_sweeps(shown, "problem."), *_on_some_problems(shown, _learning_curves), *_agents(shown)]
+    drawn = [*_sweeps(shown, "problem."), *_on_some_problems(shown, _learning_curves)]
     yield Section(title, text, warnings, [summary.for_reading(compare.table(shown))], drawn)
 
     if summary.can_be_paired(shown):
         text = ["Each learner against the best one, seed by seed. The ratio is a geometric mean."]
         yield Section(f"{title}: paired differences", text, (), [summary.for_reading(compare.differences(shown))])
-    yield Section(f"{title}: every metric", ["Means over the seeds, at the end."], (), [_all_means(shown)])
     if swept(results, "learners."):
         drawn = list(_on_some_problems(results, lambda part: _sweeps(part, "learners.")))
         tables = [summary.for_reading(compare.table(results))]
@@ -82,12 +77,6 @@ def _meaning(results: xr.Dataset, metric: str) -> str:
     if results.attrs.get("reference") == "estimate":
         meaning = "measured from an estimate, centralised LSTD on all transitions, since there is no exact answer"
     return f"The {in_words(metric)} is {meaning}. The table gives its mean over the seeds, at the end."
-
-
-def _all_means(shown: xr.Dataset) -> pd.DataFrame:
-    last = keeping(last_step(shown[metrics_in(shown)]), "seed")
-    flat = by_case(last.mean("seed", skipna=False))
-    return summary.for_reading(pd.DataFrame({"learner": flat["label"], **flat.data_vars}))
 
 
 def _on_some_problems(results: xr.Dataset, draw: Callable[[xr.Dataset], Iterator[Captioned]]) -> Iterator[Captioned]:
@@ -121,14 +110,6 @@ def communication(results: xr.Dataset) -> str | None:
     """Return the finest measure of communication that the results hold, or None if nothing was sent."""
     counted = [cost for cost in COSTS if cost in results and (results[cost] > 0).any()]
     return counted[-1] if counted else None
-
-
-def _agents(shown: xr.Dataset) -> Iterator[Captioned]:
-    if "trajectory" in shown and "target" in shown and "seed" in shown.dims:
-        talking = (case for case in cases(shown) if case["floats_sent"].any() and not case["diverged"][0])
-        for case in itertools.islice(talking, MAX_AGREEMENTS):
-            name = case["learner"].item()
-            yield agent_figures.agreement(case), f"{name}: each line is one agent's estimate, in the first seed."
 
 
 def _sweeps(results: xr.Dataset, owner: str) -> Iterator[Captioned]:

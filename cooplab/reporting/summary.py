@@ -1,15 +1,14 @@
 """What the terminal and the page both say about some results, so that the two always agree."""
 
-from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from cooplab.reporting import compare
 from cooplab.reporting.metrics import COSTS, RETURNS, by_metric, in_words, unit_of
 from cooplab.reporting.selection import by_case, keeping, labelled, last_step, n_problems, size_of, swept
+from mamdp_env.validation import counted
 
 MAX_NAMES = 4  # in one list, within a sentence
 HEADINGS = {"diverged": "diverged seeds", "low": "95% interval", "ratio_low": "its 95% interval"}
@@ -28,10 +27,10 @@ def can_be_paired(results: xr.Dataset) -> bool:
 
 def setting(shown: xr.Dataset) -> str:
     """Say what was run, for how long, and on which seeds."""
-    seeds = _counted(shown.sizes.get("seed", 1), "seed")
+    seeds = counted(shown.sizes.get("seed", 1), "seed")
     text = f"{shown.attrs.get('problem', 'Results')}: {_duration(shown)}, {seeds}."
     if "tuning_seeds" in shown.attrs:
-        text += f" Settings were tuned on {_counted(shown.attrs['tuning_seeds'], 'other seed')}."
+        text += f" Settings were tuned on {counted(shown.attrs['tuning_seeds'], 'other seed')}."
     return text
 
 
@@ -40,8 +39,12 @@ def finding(shown: xr.Dataset) -> str:
     sentences = []
     for metric, group in by_metric(shown):
         last = keeping(last_step(group), "seed")
-        describe = _leaders if swept(last, "problem.") else _leader_and_rivals
-        found = "every learner has diverged" if last["diverged"].any("seed").all() else describe(last, metric)
+        if last["diverged"].any("seed").all():
+            found = "every learner has diverged"
+        elif swept(last, "problem."):
+            found = f"the table gives the {in_words(metric)} on each of {counted(n_problems(last), 'problem')}"
+        else:
+            found = _leader_and_rivals(last, metric)
         sentences.append(f"After {_duration(shown)}, {found}.")
     return " ".join(sentences)
 
@@ -53,7 +56,7 @@ def all_notes(results: xr.Dataset) -> list[str]:
         flat = by_case(results[["diverged"]])
         has_diverged = keeping(flat, "seed")["diverged"].any("seed")
         diverged = flat["label"].values[has_diverged].tolist()
-        found.append(f"{_counted(len(diverged), 'swept setting')} diverged: {_listed(diverged)}")
+        found.append(f"{counted(len(diverged), 'swept setting')} diverged: {_listed(diverged)}")
     return found
 
 
@@ -88,8 +91,6 @@ def _leader_and_rivals(last: xr.Dataset, metric: str) -> str:
         return f"{text}, but one seed cannot show whether that is chance"
     pairs = compare.differences(last, row["learner"], metric)
     rivals = pairs["learner"].map(_quoted).groupby(pairs["verdict"]).agg(list).map(_listed)
-    if len(pairs) > 1 and (pairs["verdict"] == "worse").all():
-        rivals["worse"] = "all the others"
     clauses = {
         "worse": "it is clearly ahead of {}",
         "unclear": "these seeds do not confirm its lead over {}",
@@ -99,35 +100,13 @@ def _leader_and_rivals(last: xr.Dataset, metric: str) -> str:
     return "; ".join([text, *said])
 
 
-def _leaders(last: xr.Dataset, metric: str) -> str:
-    """Count the problems of a sweep on which each learner is best."""
-    losses = compare.mean_loss(last, metric).min(swept(last, "learners.")).transpose("learner", ...).values
-    any_is_sound = np.isfinite(losses).any(axis=0)
-    leaders = last["learner"].values[losses.argmin(axis=0)[any_is_sound]]
-    failed = n_problems(last) - len(leaders)
-    if last.sizes["learner"] == 1:
-        means = compare.table(last, metric).query("diverged == 0")[metric]
-        extent = f"runs from {means.min():.3g} to {means.max():.3g}"
-        name = _quoted(last["learner"].item())
-        text = f"the {in_words(metric)} of {name} {extent} over {_counted(len(leaders), 'problem')}"
-    else:
-        (first, most), *others = Counter(map(_quoted, leaders)).most_common()
-        text = f"{first} has the {_superlative(metric)} on {most} of {_counted(n_problems(last), 'problem')}"
-        text = _listed([text, *(f"{name} on {wins}" for name, wins in others)])
-    return f"{text}; on the other {failed} all runs diverged" if failed else text
-
-
 def _superlative(metric: str) -> str:
     return f"{'highest' if metric in RETURNS else 'least'} mean {in_words(metric)}"
 
 
 def _duration(results: xr.Dataset) -> str:
     size_of(results, "step")
-    return _counted(results["step"].values[-1], unit_of(results))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+    return counted(results["step"].values[-1], unit_of(results))
 
 
 def _quoted(name: str) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.sparse import csgraph, linalg
 
 from cooplab.tasks.dynamics import NETWORKED_ODES, declared_ode, feature_gain, ode_times, scaled_ode
-from cooplab.tasks.result import Result
 from learners import LimitingODE
 from learners.rules.rule import Rule
 from mamdp_env import Network, Problem
@@ -18,13 +17,12 @@ from mamdp_env.oracle.projection import Projection
 DENSE_AGENTS = 300  # up to here, λ₂ is found exactly
 
 
-def convergence_notes(problem: Problem, projection: Projection, rule: Rule, result: Result) -> list[str]:
-    """Return what the rule's ODE shows, or else a note if the error has hardly fallen."""
-    notes: list[str] = []
-    if declared := declared_ode(rule):
-        notes += _small_box(problem, declared)
-        notes += _too_short(problem, projection, rule, declared, result.checkpoints[-1])
-    return notes or list(_little_progress(rule, result, problem.error_scale))
+def convergence_notes(problem: Problem, projection: Projection, rule: Rule, steps: int) -> list[str]:
+    """Return what the rule's ODE shows."""
+    declared = declared_ode(rule)
+    if not declared:
+        return []
+    return [*_small_box(problem, declared), *_too_short(problem, projection, rule, declared, steps)]
 
 
 def td_poles(projection: Projection) -> np.ndarray:
@@ -77,14 +75,6 @@ def _too_short(
     time_constants = rate * ode_times(rule, [steps])[0]
     if 0 <= time_constants < 1:
         yield f"The run was too short to converge: it lasted {time_constants:.2g} time constants of its slowest mode."
-
-
-def _little_progress(rule: Rule, result: Result, scale: float) -> Iterator[str]:
-    first, last = result.error[:, [0, -1]].mean(axis=0)
-    barely_fell = last > first / 2
-    started_at_target = first / 2 <= 1e-12 * scale
-    if barely_fell and not started_at_target and not rule.learner.target.own_reward:
-        yield f"Its error went from {first:.3g} to {last:.3g}, so the run may be too short."
 
 
 def _delivery_rate(network: Network) -> float:

@@ -135,4 +135,4 @@ class ProblemTask(EvaluationTask):
         broken = [*super().diagnose(learner, result), *broken_assumptions(self.problem, rule, unstable)]
         yield from broken
         if not (broken or result.diverged.any()):
-            yield from convergence_notes(self.problem, projection, rule, result)
+            yield from convergence_notes(self.problem, projection, rule, result.checkpoints[-1])

@@ -1,29 +1,25 @@
 """The values by which control is scored: of the honest agents' mean reward, from the start distribution."""
 
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
 from mamdp_env.oracle.optimum import best_values
 from mamdp_env.oracle.values import chain_values
 from mamdp_env.problems.process import Process
-from mamdp_env.problems.protocol import AnyProblem
 
 
 @singledispatch
-def start_value(problem: AnyProblem) -> float:
+def start_value(problem: Any) -> float:
     """Return the value of the problem's policy."""
-    raise TypeError(f"problem: a {type(problem).__name__} has no exact value")
+    return _from_start(problem, chain_values(problem))
 
 
 @singledispatch
-def best_start_value(problem: AnyProblem) -> float:
+def best_start_value(problem: Any) -> float:
     """Return the value of the best joint policy."""
-    raise TypeError(f"problem: a {type(problem).__name__} has no exact optimum")
-
-
-start_value.register(Process, lambda problem: _from_start(problem, chain_values(problem)))
-best_start_value.register(Process, lambda problem: _from_start(problem, best_values(problem)))
+    return _from_start(problem, best_values(problem))
 
 
 def _from_start(problem: Process, values: np.ndarray) -> float:

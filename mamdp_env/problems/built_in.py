@@ -128,7 +128,7 @@ def server_farm(
     Examples
     --------
     >>> server_farm(Network.server(1000))
-    Problem(1000 agents, 8 states, 8 features, discount 0.9)
+    Problem(1,000 agents, 8 states, 8 features, discount 0.9)
     """
     n_agents = Network.of(network).n_agents
     n_states = validation.count("capacity", capacity) + 1

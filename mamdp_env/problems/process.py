@@ -158,11 +158,6 @@ class Process:
         )
 
     @property
-    def chances(self) -> np.ndarray:
-        """The probability of each of the model's outcomes under the policy, given its state."""
-        return self._only_chain.probabilities
-
-    @property
     def transitions(self) -> sparse.csr_array:
         """The chain under the policy, `(states, states)`. Where the agents' differ, see `chains[agent].transitions`."""
         return self._only_chain.transitions

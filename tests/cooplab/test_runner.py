@@ -146,12 +146,6 @@ def test_a_run_that_was_too_short_says_so(problem, learner):
         cooplab.run(problem, learner, 300, seeds=1)
 
 
-def test_agents_that_are_still_far_apart_are_reported():
-    problem = Problem.from_chain([[1]], [[11], [0], [0], [-10]], [[1]], 0.5, nx.path_graph(4))
-    with pytest.warns(LearnerWarning, match="error went from .* too short"):
-        cooplab.run(problem, learners.ConsensusTD(), 300, seeds=1)
-
-
 def test_a_box_that_cuts_off_the_equilibrium_is_reported_with_one_that_does_not():
     small = cooplab.run(GARNET, DistributedTDv1(bound=0.2), 20_000, seeds=1)
     bound = float(re.search(r"box cuts off the equilibrium.*bound=([\d.]+)", small["notes"].item())[1])

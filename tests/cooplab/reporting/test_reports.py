@@ -67,10 +67,10 @@ def test_a_finding_claims_no_more_than_the_seeds_show(errors, words):
     assert words in summary.finding(made_up(["a", "b"][: len(errors)], value_error=errors))
 
 
-def test_the_finding_of_a_sweep_counts_who_leads_on_each_problem():
+def test_the_finding_of_a_sweep_names_no_untested_winner():
     parts = [made_up(["a", "b"], value_error=[[x, x], [2.0, 2]]) for x in (1, 3, 4)]
     results = xr.concat(parts, pd.Index([4, 8, 16], name="problem.network.n"))
-    assert "b has the least mean value error on 2 of 3 problems and a on 1." in summary.finding(results)
+    assert "the table gives the value error on each of 3 problems." in summary.finding(results)
 
 
 @pytest.mark.parametrize("picked", [{"learner": "a"}, {"seed": 0}])

@@ -125,7 +125,7 @@ def test_bad_settings_are_named(settings, message):
 
 
 @pytest.mark.parametrize(
-    ("graph", "message"), [(nx.empty_graph(3), "disconnected"), (nx.cycle_graph(3, nx.DiGraph), "directed.*PushSumTD")]
+    ("graph", "message"), [(nx.empty_graph(3), "disconnected"), (nx.cycle_graph(3, nx.DiGraph), "directed.*both ways")]
 )
 def test_a_graph_on_which_they_cannot_work_is_refused(graph, message):
     briefing = Briefing(network=graph, n_features=2, discount=0.9)

@@ -21,11 +21,13 @@ def compiled(loop: Loop, *helpers: Callable[..., object]) -> Loop:
     with _LOADING:
         import numba.extending
 
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            return np.errstate(over="ignore")(loop)  # hashes wrap around on purpose
         for helper in helpers:
             _inline(helper)
         dispatcher = numba.njit(loop, nogil=True, **_OPTIONS)
         with suppress(RuntimeError):  # a read-only install with no home has nowhere to keep machine code
-            dispatcher.enable_caching()
+            dispatcher._cache = _forgiving_cache(loop)
     return cast(Loop, dispatcher)
 
 
@@ -45,8 +47,9 @@ class Bound:
         if self._entry is None:
             import numba
 
+            loop = compiled(self._loop, *self._helpers)
             types = tuple(map(numba.typeof, (*self._first, *others)))
-            self._entry = cast(numba.core.dispatcher.Dispatcher, compiled(self._loop, *self._helpers)).compile(types)
+            self._entry = loop.compile(types) if isinstance(loop, numba.core.dispatcher.Dispatcher) else loop
         return self._entry(*self._first, *others)
 
     def __getstate__(self) -> dict[str, object]:
@@ -60,6 +63,26 @@ def aligned_zeros(shape: tuple[int, ...], boundary: int = 8) -> np.ndarray:
     skip = -memory.ctypes.data // 8 % boundary
     memory[skip : skip + size] = 0
     return memory[skip : skip + size].reshape(shape)
+
+
+def _forgiving_cache(loop: Callable[..., object]) -> object:
+    """Return Numba's cache for this loop, in which a damaged file or a full disk costs only the time to compile."""
+    from numba.core.caching import FunctionCache
+
+    class Cache(FunctionCache):
+        def load_overload(self, *key: object) -> object:
+            try:
+                return super().load_overload(*key)
+            except Exception:  # unpickling damaged bytes can raise anything
+                with suppress(OSError):
+                    self.flush()
+                return None
+
+        def save_overload(self, *entry: object) -> None:
+            with suppress(Exception):
+                super().save_overload(*entry)
+
+    return Cache(loop)
 
 
 @functools.cache

@@ -75,7 +75,7 @@ class NetworkedMDP(SimulationView, ParallelEnv):
         self.action_spaces: dict[str, Discrete] = {
             agent: Discrete(self.briefing.n_actions[i]) for agent, i in self._numbers.items()
         }
-        self.state_space = Box(0, 1, self.state().shape, self.layout.space.low.dtype.type)
+        self.state_space = self._simulation.state_space()
 
     def __repr__(self) -> str:
         return f"NetworkedMDP({self.problem!r}, {self.problem.network!r}, max_cycles={self.max_cycles})"

@@ -33,6 +33,8 @@ class Simulation(ABC):
 
     #: Each agent's state, `(copies, agents)`, or `(copies, 1)` where they share one.
     states: np.ndarray
+    #: The length of one copy's `state`.
+    state_size: int
 
     def __init__(
         self,
@@ -97,6 +99,10 @@ class Simulation(ABC):
     def info(self) -> dict[str, np.ndarray]:
         """Return what else the last step tells each agent, by name, as `(copies, agents)`."""
         return {}
+
+    def state_space(self) -> Box:
+        """Return the space of one copy's `state`."""
+        return Box(0, 1, (self.state_size,), self.layout.space.low.dtype.type)
 
     def joint_space(self) -> Box:
         """Return the space of one copy's `observe_jointly`."""

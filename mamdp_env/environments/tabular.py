@@ -42,6 +42,7 @@ class TabularSimulation(Simulation):
         n_walkers = 1 if problem.shared_state else problem.n_agents
         rows_ahead = int(np.clip(MOST_UNIFORMS_AHEAD // (2 * n_copies * n_walkers), 5, MOST_ROWS_AHEAD))
         self.states = np.full((n_copies, n_walkers), np.atleast_2d(problem.start).argmax(axis=1))
+        self.state_size = n_walkers * problem.n_states
         self._copies = Copies(
             states=self.states,
             restarted=np.zeros((n_copies, n_walkers), bool),

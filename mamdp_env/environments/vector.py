@@ -1,10 +1,11 @@
 """Many copies of a problem as one Gymnasium vector environment, with every agent's observation and reward."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import MultiDiscrete, Space
+from gymnasium.spaces import Box, MultiDiscrete, Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,15 +16,15 @@ from mamdp_env.environments.message_queue import checked_messages
 from mamdp_env.environments.simulation import RENDER_FPS, RENDER_MODES, Reward, SimulationView
 from mamdp_env.problems.protocol import AnyProblem
 
-Info = dict[str, np.ndarray]
+Info = dict[str, Any]
+
+AUTORESET_MODES = (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP)
 
 
 class VectorMDP(SimulationView, VectorEnv):
     """Copies of `parallel_env` on arrays. Copy `k` plays what a parallel environment with its seed would.
 
-    Observations are `(envs, agents, size)`, actions and rewards `(envs, agents)`, and the flags `(envs,)`. As usual in
-    Gymnasium, the step after an episode's end only resets that copy: it ignores the action and pays nothing.
-    `team.observe` knows that, and never learns from such a row.
+    Observations are `(envs, agents, size)`, actions and rewards `(envs, agents)`, and the flags `(envs,)`.
 
     Parameters
     ----------
@@ -32,6 +33,10 @@ class VectorMDP(SimulationView, VectorEnv):
         The number of copies.
     max_cycles, message_size, show_actions, dtype, render_mode, reward
         As in `parallel_env`.
+    autoreset_mode : AutoresetMode or its value
+        With "NextStep", Gymnasium's default, the step after an episode's end only resets that copy: it ignores the
+        action and pays nothing. With "SameStep" the ending step returns the new episode's first observation, and its
+        info has `"final_obs"` and `"final_state"`: what every copy showed before any was reset.
 
     Examples
     --------
@@ -54,12 +59,16 @@ class VectorMDP(SimulationView, VectorEnv):
         dtype: DTypeLike = np.float32,
         render_mode: str | None = None,
         reward: Reward = "own",
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
+        if autoreset_mode not in (*AUTORESET_MODES, *(mode.value for mode in AUTORESET_MODES)):
+            raise ValueError(f"autoreset_mode: expected 'NextStep' or 'SameStep', got {autoreset_mode!r}")
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
         self._simulation = simulate(
             problem, num_envs, max_cycles, message_size, show_actions, dtype, render_mode, reward
         )
         self.metadata = {
-            "autoreset_mode": AutoresetMode.NEXT_STEP,
+            "autoreset_mode": self.autoreset_mode,
             "render_modes": RENDER_MODES,
             "render_fps": RENDER_FPS,
         }
@@ -102,11 +111,15 @@ class VectorMDP(SimulationView, VectorEnv):
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         """Apply `actions` `(envs, agents)`. On own trajectories the info has `"restarted"`, `(envs, agents)`."""
         rewards, terminations, truncations = self._simulation.step(actions)
-        info = self._simulation.info()
+        info: Info = self._info(rewards)
         for name in list(info):
             info[f"_{name}"] = self._simulation.cycles > 0
         if self.render_mode == "human":
             self.render()
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and (ended := terminations | truncations).any():
+            final = {"final_obs": self._observe(), "final_state": self.state(), "final_info": dict(info)}
+            info |= final | {f"_{name}": ended for name in final}
+            self._simulation.reset([None] * self.num_envs, ended)
         return self._observe(), rewards, terminations, truncations, info
 
     def publish(self, messages: ArrayLike) -> None:
@@ -118,6 +131,15 @@ class VectorMDP(SimulationView, VectorEnv):
     def states(self) -> np.ndarray:
         """The number of each agent's true state, `(envs, agents)`."""
         return np.full((self.num_envs, self.problem.network.n_agents), self._simulation.states)
+
+    @cached_property
+    def single_state_space(self) -> Box:
+        """The space of one copy's `state`."""
+        return self._simulation.state_space()
+
+    def state(self) -> np.ndarray:
+        """Return each copy's true state, one-hot, `(envs, size)`, for a critic that sees everything."""
+        return self._simulation.state()
 
     def render(self) -> tuple | None:
         """Return a picture `(height, width, 3)` of each copy, or show the first copy in a window."""
@@ -132,6 +154,9 @@ class VectorMDP(SimulationView, VectorEnv):
 
     def _single_space(self) -> Space:
         return batch_space(self.layout.space, self.problem.network.n_agents)
+
+    def _info(self, rewards: np.ndarray) -> Info:
+        return self._simulation.info()
 
     def _observe(self) -> np.ndarray:
         return self._simulation.observe()

@@ -26,12 +26,13 @@ class JointVectorMDP(VectorMDP):
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         """Apply `actions` `(envs, agents)`. The info has the agents' own `"rewards"`, `(envs, agents)`."""
         observations, rewards, terminations, truncations, info = super().step(actions)
-        info["rewards"] = rewards
-        info["_rewards"] = self._simulation.cycles > 0
         return observations, self._simulation.team_reward(rewards), terminations, truncations, info
 
     def _single_space(self) -> Box:
         return self._simulation.joint_space()
+
+    def _info(self, rewards: np.ndarray) -> Info:
+        return {**self._simulation.info(), "rewards": rewards}
 
     def _observe(self) -> np.ndarray:
         return self._simulation.observe_jointly()

@@ -151,3 +151,25 @@ def test_it_prints_and_draws_itself():
     envs.step([[0, 1, 0]])
     assert np.shape(envs.render()) == (1, 480, 960, 3)
     assert "off policy), Network.server(3, link_failure=0.5), num_envs=1" in repr(envs)
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_reset_in_the_same_step_keeps_what_the_episode_ended_on(name):
+    envs = mamdp_env.vector_env(PROBLEMS[name], 2, max_cycles=7, autoreset_mode="SameStep")
+    env, rng = mamdp_env.parallel_env(PROBLEMS[name], max_cycles=7), np.random.default_rng(0)
+    assert envs.metadata["autoreset_mode"] is gymnasium.vector.AutoresetMode.SAME_STEP
+    observations, _ = envs.reset(seed=4)
+    env.reset(seed=5)
+    for _ in range(30):
+        actions = envs.briefing.policy(observations, rng)
+        observations, rewards, _, _, info = envs.step(actions)
+        expected, paid, *_ = env.step(dict(zip(env.agents, actions[1], strict=True)))
+        assert_array_equal(rewards[1], list(paid.values()))
+        assert info.get("_final_obs", [False, False])[1] == (not env.agents)
+        if not env.agents:
+            assert_array_equal(info["final_obs"][1], list(expected.values()))
+            assert_array_equal(info["final_state"][1], env.state())
+            expected, _ = env.reset()
+        assert_array_equal(observations[1], list(expected.values()))
+        assert_array_equal(envs.state()[1], env.state())
+    assert envs.single_state_space.contains(envs.state()[0])

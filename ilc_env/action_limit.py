@@ -32,7 +32,7 @@ def _worst_input(plant: Plant, output_size: np.ndarray) -> np.ndarray:
 
 def _opening(plant: Plant) -> np.ndarray:
     """Return the matrix of a trial's first samples, which show a time-invariant plant's weakest direction already."""
-    if plant.system is None:
+    if not plant.time_invariant:
         return plant.matrix
     dead_time = plant.impulse_response.any(axis=(1, 2)).argmax()
     taps = plant.impulse_response[max(0, dead_time - 1) :]

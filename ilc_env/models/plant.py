@@ -42,7 +42,9 @@ class Plant:
     impulse_response: np.ndarray
     """`(lags, outputs, inputs)`, up to where it has died away. For a matrix, the mean along each block diagonal."""
     system: System | None
-    """The discrete state space, or None for a matrix."""
+    """The discrete state space, for a plant that was given as a system."""
+    time_invariant: bool
+    """Whether `impulse_response` is the whole plant. It is False for a matrix."""
 
     def __init__(self, matrix: ArrayLike, n_inputs: int = 1, n_outputs: int = 1, dt: float | None = None) -> None:
         matrix = np.asarray(matrix)
@@ -64,7 +66,8 @@ class Plant:
         self.impulse_response = np.array([diagonal.mean(axis=-1) for diagonal in diagonals])
         self.shape = matrix.shape
         self.system = None
-        self.dt = None if dt is None else per_channel("dt", dt, 1).item()
+        self.time_invariant = False
+        self.dt = _period(dt)
 
     @classmethod
     def from_system(
@@ -135,15 +138,36 @@ class Plant:
         return cls._from_discrete(System.gain(np.eye(channels)), horizon)
 
     @classmethod
-    def _from_discrete(cls, system: System, horizon: int) -> Self:
+    def from_taps(cls, taps: np.ndarray, horizon: int, dt: float | None = None) -> Self:
+        """Return the time-invariant plant with this impulse response, taken as exact.
+
+        Parameters
+        ----------
+        taps : (lags, outputs, inputs)
+            The response to a unit pulse in the first sample. It is zero after its last lag.
+        horizon : int
+        dt : float, optional
+
+        Examples
+        --------
+        >>> Plant.from_taps(np.reshape([0, 2], (2, 1, 1)), horizon=3)([1, 0, 0]).round()
+        array([0., 2., 0.])
+        """
         plant = cls.__new__(cls)
-        plant.impulse_response = system.impulse_response(horizon)
+        plant.impulse_response = np.asarray_chkfinite(taps[:horizon], dtype=float)
         if not plant.impulse_response.any():
             raise ValueError("system: no input reaches the output within the horizon")
         plant._operator = Convolution(plant.impulse_response, horizon)
         plant.shape = (horizon * plant.n_outputs, horizon * plant.n_inputs)
+        plant.system = None
+        plant.time_invariant = True
+        plant.dt = _period(dt)
+        return plant
+
+    @classmethod
+    def _from_discrete(cls, system: System, horizon: int) -> Self:
+        plant = cls.from_taps(system.impulse_response(horizon), horizon, system.dt or None)
         plant.system = system
-        plant.dt = system.dt or None
         return plant
 
     @property
@@ -163,8 +187,8 @@ class Plant:
 
     @property
     def matrix(self) -> np.ndarray:
-        """F as an array of this `shape`. A state space forms it at each call, for up to 5,000 rows and columns."""
-        if self.system is None:
+        """F as an array of this `shape`. It is formed at each call, for up to 5,000 rows and columns."""
+        if not self.time_invariant:
             return self._operator.taps[0]
         _check_matrix_size(self.shape)
         return toeplitz_matrix(self.impulse_response, self.horizon)
@@ -194,7 +218,7 @@ class Plant:
         return f"Plant(horizon={self.horizon}, n_inputs={self.n_inputs}, n_outputs={self.n_outputs}, dt={self.dt})"
 
     def _apply(self, operator: Callable[[np.ndarray], np.ndarray], signals: np.ndarray) -> np.ndarray:
-        if self.system is None:
+        if not self.time_invariant:
             return operator(signals)
         *leading, lifted = signals.shape
         samples = operator(signals.reshape(*leading, self.horizon, lifted // self.horizon))
@@ -205,6 +229,10 @@ def check_lifted_size(lifted: int) -> None:
     """Refuse a trial that is too long."""
     if lifted > MAX_LIFTED:
         raise ValueError(f"horizon × channels is {lifted:,}, and the limit is {MAX_LIFTED:,}; sample more slowly")
+
+
+def _period(dt: float | None) -> float | None:
+    return None if dt is None else per_channel("dt", dt, 1).item()
 
 
 def _check_matrix_size(shape: tuple[int, ...]) -> None:

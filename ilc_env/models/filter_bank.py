@@ -1,0 +1,87 @@
+"""An orthonormal bank of causal filters (Kautz), whose weighted sums stand for a plant or for a model's error."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import fft
+
+from ilc_env.models.convolution import recursive_filter
+
+HIGHEST = 3.05  # radians a sample, as all frequencies here
+WIDEST = 1.2  # above this frequency the sections are evenly spaced
+OVERLAP = 0.6  # a section's decay over the spacing
+
+
+class FilterBank:
+    """The identity, and two filters for each resonant section, from slow to fast.
+
+    Parameters
+    ----------
+    horizon : int
+        The number of samples in a signal. Sections are no closer than a trial of this length can tell apart.
+    top, bottom : float
+        The range of the sections' frequencies.
+    density : float
+        The number of sections over which the frequency grows by a factor of e.
+
+    Examples
+    --------
+    >>> taps = FilterBank(2000, bottom=0.1).taps
+    >>> np.allclose(taps @ taps.T, np.eye(len(taps)))
+    True
+    """
+
+    def __init__(self, horizon: int, top: float = HIGHEST, bottom: float = 0.0, density: float = 6) -> None:
+        resolution = 2 * np.pi / horizon
+        sections = []
+        centre = top
+        while centre > max(bottom, resolution / 4):
+            spacing = max(min(centre, WIDEST) / density, resolution)
+            sections.append((centre, OVERLAP * spacing))
+            centre -= spacing
+        self.centres, self.decays = np.reshape(sections[::-1], (-1, 2)).T
+        self.horizon = horizon
+        self.top = top
+
+    @classmethod
+    def for_taps(cls, taps: np.ndarray, horizon: int) -> Self:
+        """Return the bank over the frequencies that a plant with these `taps` `(lags, outputs, inputs)` passes."""
+        gains = np.abs(fft.rfft(taps, 2 * horizon, axis=0))
+        passes = np.any(gains > 0.01 * gains.max(axis=0), axis=(1, 2))
+        top = min(HIGHEST, 4 * np.pi * np.flatnonzero(passes).max(initial=1) / len(passes))
+        return cls(horizon, top, top / 200)
+
+    def __len__(self) -> int:
+        return 1 + 2 * len(self.centres)
+
+    def __call__(self, signals: np.ndarray) -> np.ndarray:
+        """Return each filter's response to `signals` `(..., time)`, as `(..., filters, time)`."""
+        *leading, horizon = signals.shape
+        responses = np.empty((*leading, len(self), horizon))
+        responses[..., 0, :] = signals
+        padded = np.zeros((*leading, horizon + 2))
+        passed = padded[..., 2:]
+        passed[:] = signals
+        for index, pole in enumerate(np.exp(1j * self.centres - self.decays)):
+            damping = 1 - abs(pole) ** 2
+            resonance = recursive_filter(np.array([1, -2 * pole.real, 1 - damping]), padded)
+            now = resonance[..., 2:]
+            previous = resonance[..., 1:-1]
+            earlier = resonance[..., :-2]
+            size = np.sqrt(damping / 2)  # for unit energy
+            responses[..., 2 * index + 1, :] = size * abs(1 + pole) * (previous - earlier)
+            responses[..., 2 * index + 2, :] = size * abs(1 - pole) * (previous + earlier)
+            passed += damping * (earlier - now)  # an all-pass, which keeps the next section orthogonal
+        return responses
+
+    @cached_property
+    def taps(self) -> np.ndarray:
+        """The impulse responses, `(filters, time)`."""
+        return self(np.eye(1, self.horizon)[0])
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """The variance of each weight in an error of about 100% at high frequencies, and less at low ones."""
+        shares = self.decays * np.clip(16 * self.centres / self.top, 0.3, 1) ** 2
+        return np.r_[0.3**2, np.repeat(shares, 2)]

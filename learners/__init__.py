@@ -15,6 +15,7 @@ from learners.rules import (
     td_error,
     top_k,
 )
+from learners.rules.channel import Channel
 from learners.td import (
     CentralizedLSTD,
     CentralizedTD,
@@ -37,6 +38,7 @@ from learners.td.teams.team import TDTeam
 __all__ = [
     "CentralizedLSTD",
     "CentralizedTD",
+    "Channel",
     "CompressedTD",
     "ConsensusGTD",
     "ConsensusLSTD",

@@ -23,8 +23,8 @@ class LearnerWarning(UserWarning):
 class Team(Protocol):
     """The agents at work: what they have learned so far. The dicts are keyed by agent, as in PettingZoo.
 
-    In place of `estimate`, a critic may have `values(phi)`, and a control learner's team `policy`. A team may also
-    count `floats_sent` and `bits_sent`, for an average agent.
+    In place of `estimate`, a critic may have `values(phi)`, and a control learner's team `policy`. Its agents talk
+    through a `Channel`. If they do not, it may count `floats_sent` and `bits_sent` itself, for an average agent.
 
     Examples
     --------
@@ -79,6 +79,9 @@ class Team(Protocol):
 @runtime_checkable
 class Learner(Protocol):
     """An immutable record of settings, from which any number of teams can be started.
+
+    On a faulty network its team must open a `Channel`, unless the class has `communication = "none"`, for agents that
+    send nothing, or `"own"`, for a team that applies the faults itself.
 
     Examples
     --------

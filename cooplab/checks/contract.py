@@ -31,7 +31,7 @@ def shapes(subject: Subject) -> str | None:
                 found = f"{estimate.dtype} {estimate.shape}"
                 return f"its estimate is {found}; return float64 {shape}, a row for each agent"
     else:
-        Job(subject.task, subject.learner, "env", (0,), (0, 1)).run()  # the task's scorer says what is wrong
+        Job(subject.task, subject.learner, "env", (0,), (0,)).run()  # the task's scorer says what is wrong
     if not isinstance(team.state, dict) or any(np.asarray(x).dtype.kind not in "biuf" for x in team.state.values()):
         return "its state is not a dict of numbers and arrays; return {name: array}"
     return None

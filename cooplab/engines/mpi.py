@@ -11,7 +11,7 @@ import numpy as np
 from cooplab.engines.stepping import Progress, step_rule
 from cooplab.messages import located, optional
 from cooplab.tasks import Snapshot
-from learners.rules.channel import Arrays
+from learners.rules.carrier import Arrays
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
 

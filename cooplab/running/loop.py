@@ -1,12 +1,12 @@
 """The standard loop, in which any team plays an environment."""
 
 import itertools
-import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from cooplab.running.traffic import Traffic
 from cooplab.tasks import Snapshot, Task
 from learners import Learner
 
@@ -26,7 +26,8 @@ def standard_loop(
     A team that runs away is stopped, and stands as it is at the remaining checkpoints.
     """
     env = task.environment(checkpoints[-1])
-    team = learner.start(getattr(env, "briefing", task.briefing), seed=seed)
+    traffic = Traffic(learner, getattr(env, "briefing", task.briefing), seed, env)
+    team = traffic.team
     has_estimate = hasattr(type(team), "estimate") or hasattr(team, "estimate")  # a broken property must raise
     observations, _ = env.reset(seed=seed)
     remaining = deque(checkpoints)
@@ -37,15 +38,17 @@ def standard_loop(
         while remaining and (remaining[0] == step or ran_away):
             remaining.popleft()
             state = team.state if set(record) - {"estimate"} else {}
+            floats_sent, bits_sent = traffic.sent(step)
             yield Snapshot(
                 estimate=np.array([team.estimate], np.float64) if has_estimate else None,
                 variables={name: np.array([state[name]]) for name in record if name in state},
-                floats_sent=getattr(team, "floats_sent", math.nan),
-                bits_sent=getattr(team, "bits_sent", math.nan),
+                floats_sent=floats_sent,
+                bits_sent=bits_sent,
                 team=team,
                 env=env,
             )
         if not remaining:
+            traffic.finish(step)
             return
         team.observe(observations, actions, rewards, following, terminations, truncations)
         observations = following if env.agents else env.reset()[0]

@@ -84,7 +84,8 @@ def _variables(finding: Finding) -> DataVariables:
     case = finding.case
     result = finding.result
     variables: DataVariables = {name: (("seed", "step"), x) for name, x in result.metrics.items()}
-    variables |= {name: (("step",), x.mean(axis=0)) for name, x in result.costs.items()}
+    # This mean leaves a cost exactly as it is, if all seeds have the same.
+    variables |= {name: (("step",), x[0] + (x - x[0]).mean(axis=0)) for name, x in result.costs.items()}
     variables |= {name: (("step",), x) for name, x in finding.curves.items()}
     variables["diverged"] = ("seed",), result.diverged
     variables["engine"] = (), np.array(case.engine, object)

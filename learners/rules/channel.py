@@ -1,119 +1,186 @@
-"""An exchange in NumPy: attackers forge their messages, the network drops some, and each agent combines the rest."""
+"""The rules' exchange for a learner that is no rule, and a register of the channels that a team opens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
-from typing import cast
+from typing import Any
 
 import numpy as np
-from scipy import sparse
+from numpy.typing import ArrayLike
 
+from learners.rules.carrier import Carrier, check_trim
 from learners.rules.inputs import Input
-from mamdp_env.network import Network
-from mamdp_env.network.weights import Mixing, Weights
-from mamdp_env.streams import network_keys
+from mamdp_env import validation
+from mamdp_env.briefing import Briefing
 
-Arrays = Mapping[str, np.ndarray]
+#: An array `(agents, ...)`, or a dict of them.
+Messages = Any
+
+_OPENED: ContextVar[list[Any]] = ContextVar("opened")
 
 
 class Channel:
-    """Combines messages `(seeds, all agents, rows, columns)` for a slice of the agents."""
+    """Carries a team's messages as a rule's are carried: with the network's faults and attacks, and a count of bits.
 
-    def __init__(self, network: Network, n_seeds: int, agents: slice) -> None:
-        self.network = network
-        self.n_seeds = n_seeds
-        self.agents = agents
-        self._steady_weights: dict[tuple[str, int], Weights] = {}
+    Open it in the learner's `start`, and call `exchange` once in each step. `cooplab.run` then reports what it sent.
 
-    def turn(self, step: int) -> int | None:
-        """Return which of the network's graphs carries this step's exchange, or None if it has none."""
-        exchanges, wait = divmod(step + 1, self.network.period)
-        return None if wait else (exchanges - 1) % self.network.n_turns
+    Parameters
+    ----------
+    briefing : Briefing
+    seed : int
+        The team's seed, which decides the faults.
 
-    def forgeries(self, sent: Arrays, seeds: Sequence[int], step: int) -> np.ndarray:
-        """Return the attackers' messages, as `(seeds, attackers, all variables end to end)`."""
-        attackers = list(self.network.byzantine)
-        values = [x[:, attackers].reshape(self.n_seeds, len(attackers), -1) for x in sent.values()]
-        flat = np.concatenate(values, axis=-1)
-        keys = np.array([network_keys(seed) for seed in seeds])
-        return self.network.adversary.forge(keys, np.full(len(keys), step), flat)
+    Attributes
+    ----------
+    steps : int
+        The calls of `exchange` so far. The network's period and delay are counted in these.
+    floats_sent, bits_sent : float
+        What an average agent has sent so far.
 
-    def corrupt(self, sent: Arrays, seeds: Sequence[int], step: int) -> Arrays:
-        """Return the messages with the attackers' replaced."""
-        if not (self.network.byzantine and sent):
-            return sent
-        ends = np.cumsum([x[0, 0].size for x in sent.values()])
-        parts = np.split(self.forgeries(sent, seeds, step), ends[:-1], axis=-1)
-        messages = {name: x.copy() for name, x in sent.items()}
-        for x, forged in zip(messages.values(), parts, strict=True):
-            x[:, list(self.network.byzantine)] = forged.reshape(len(x), -1, *x.shape[2:])
-        return messages
+    Examples
+    --------
+    >>> channel = Channel(Briefing(network=[[0, 1], [1, 0]], n_features=1, discount=0.9), seed=0)
+    >>> channel.exchange([0.0, 4.0]).mixed
+    array([2., 2.])
+    >>> channel.bits_sent
+    64.0
+    """
 
-    def combine(
-        self, wanted: Input, own: np.ndarray, messages: np.ndarray, delivered: np.ndarray | None, turn: int
-    ) -> np.ndarray:
-        """Return one member of `peers`. `delivered` is `(seeds, links)`, or None if nothing is ever lost."""
-        if self.network.is_server:
-            return self._through_server(wanted, own, messages, delivered)
-        if wanted.source == "trimmed":
-            return self._trimmed(wanted.trim, own, messages, delivered, turn)
-        weights = self._weights(cast(Mixing, wanted.source), delivered, turn)
-        matrix = self._matrix
-        matrix.data.reshape(len(own), -1)[:] = weights.link[..., self._links]
-        if self.network.byzantine:  # a lost NaN must not arrive as 0 × NaN
-            matrix = matrix.copy()
-            matrix.eliminate_zeros()
-        received = matrix @ messages.reshape(matrix.shape[1], -1)
-        return weights.own[..., self.agents, None, None] * own + received.reshape(own.shape)
+    def __init__(self, briefing: Briefing, seed: int) -> None:
+        self.briefing = briefing
+        self.seed = validation.count("seed", seed, least=0)
+        self.steps = 0
+        self.floats_sent = 0.0
+        self.bits_sent = 0.0
+        self._carrier = Carrier(briefing.network, 1, slice(None))
+        self._under_way: list[np.ndarray] = []  # the messages that a delay holds back, oldest first
+        register(self)
+
+    def exchange(self, values: Messages, bits: ArrayLike | None = None) -> "Heard":
+        """Send each agent's values to its neighbours, and return what each makes of those that arrive.
+
+        Parameters
+        ----------
+        values : (agents, ...), or a dict of such arrays
+            All that the agents send in this step.
+        bits : float or (agents,), optional
+            What an agent's message costs, if you compress it. By default it is the size of its arrays.
+
+        Returns
+        -------
+        Heard
+            Its `mixed`, `laplacian`, `pushed` and `trimmed(b)` are those of `Peers`, in the form of `values`.
+        """
+        network = self.briefing.network
+        named = values if isinstance(values, Mapping) else {None: values}
+        arrays = {name: _for_each_agent(value, network.n_agents) for name, value in named.items()}
+        rows = [x.reshape(network.n_agents, -1) for x in arrays.values()]
+        own = np.hstack(rows, dtype=np.float64)[None, :, None]
+        if bits is None:
+            bits = 8 * sum(x[0].nbytes for x in rows)
+        elif np.shape(bits) not in ((), (network.n_agents,)):
+            raise ValueError(f"bits: expected a number, or one for each of {network.n_agents} agents")
+
+        step = self.steps
+        messages = self._delayed(own)
+        turn = self._carrier.turn(step)
+        delivered = network.delivered(self.seed, step, 1) if network.lossy else None
+        if turn is not None:
+            messages = self._carrier.corrupt({"all": messages}, [self.seed], step)["all"]
+            copies = network.listeners[turn] / network.n_agents
+            self.floats_sent += float(copies.sum() * own.shape[-1])
+            self.bits_sent += float((copies * np.asarray(bits)).sum())
+        self.steps += 1
+        return Heard(self._carrier, arrays, own, messages, delivered, turn)
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """The arrays to save with the team, so that `restore` can carry on bit for bit."""
+        return {
+            "channel_position": np.array([self.seed, self.steps]),
+            "channel_sent": np.array([self.floats_sent, self.bits_sent]),
+            "channel_under_way": np.array(self._under_way),
+        }
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        """Carry on from a saved `state`. Other keys are ignored."""
+        self.seed, self.steps = saved["channel_position"].tolist()
+        self.floats_sent, self.bits_sent = saved["channel_sent"].tolist()
+        self._under_way = list(saved["channel_under_way"])
+
+    def _delayed(self, messages: np.ndarray) -> np.ndarray:
+        """Return the messages that are due. Until the delay has passed, those are the first ones."""
+        under_way = self._under_way
+        if under_way and under_way[0].shape != messages.shape:
+            raise ValueError("values: under a delay, every exchange needs the same shapes; send all in one dict")
+        under_way.append(messages)
+        return under_way.pop(0) if len(under_way) > self.briefing.network.delay else under_way[0]
+
+
+class Heard:
+    """One exchange of a `Channel`. Each way to combine it is worked out when it is first read."""
+
+    def __init__(
+        self,
+        carrier: Carrier,
+        values: Mapping[str | None, np.ndarray],
+        own: np.ndarray,
+        messages: np.ndarray,
+        delivered: np.ndarray | None,
+        turn: int | None,
+    ) -> None:
+        self._carrier = carrier
+        self._values = values
+        self._exchange = own, messages, delivered, turn
 
     @cached_property
-    def _links(self) -> slice:
-        first, stop, _ = self.agents.indices(self.network.n_agents)
-        return slice(*self.network.incoming.indptr[[first, stop]])
+    def mixed(self) -> Messages:
+        """The weighted average, this agent included."""
+        return self._combine("mixed")
 
     @cached_property
-    def _matrix(self) -> sparse.csr_array:
-        """Every seed's links, whose weights are filled in before each use."""
-        return sparse.block_diag([self.network.incoming[self.agents]] * self.n_seeds, "csr", np.float64)
+    def laplacian(self) -> Messages:
+        """The sum, over the neighbours, of this agent's value minus theirs."""
+        return self._combine("laplacian")
 
-    def _weights(self, mixing: Mixing, delivered: np.ndarray | None, turn: int) -> Weights:
-        if delivered is not None:
-            return self.network.weights(mixing, delivered, turn)
-        if (mixing, turn) not in self._steady_weights:
-            self._steady_weights[mixing, turn] = self.network.weights(mixing, turn=turn)
-        return self._steady_weights[mixing, turn]
+    @cached_property
+    def pushed(self) -> Messages:
+        """The sum of the equal shares that this agent and its senders split off."""
+        return self._combine("pushed")
 
-    def _trimmed(
-        self, trim: int, own: np.ndarray, messages: np.ndarray, delivered: np.ndarray | None, turn: int
-    ) -> np.ndarray:
-        arrived = np.atleast_2d(self._weights("laplacian", delivered, turn).link != 0)
-        starts = self.network.incoming.indptr[:-1][self.agents]
-        degrees = self.network.degrees[self.agents]
-        result = np.empty(own.shape)
-        for degree in np.unique(degrees):
-            group = degrees == degree
-            links = starts[group, None] + np.arange(degree)
-            total, count = _trimmed_sum(messages[:, self.network.senders[links]], arrived[:, links], trim)
-            result[:, group] = (own[:, group] + total) / (1 + count)
-        return result
+    def trimmed(self, trim: int) -> Messages:
+        """Return the mean of the own value and those received, without their `trim` largest and smallest."""
+        check_trim(self._carrier.network, validation.count("trim", trim, least=0))
+        return self._combine("trimmed", trim)
 
-    def _through_server(
-        self, wanted: Input, own: np.ndarray, messages: np.ndarray, delivered: np.ndarray | None
-    ) -> np.ndarray:
-        if delivered is None:
-            delivered = np.ones((1, 2 * self.network.n_agents), bool)
-        uploaded, downloaded = np.split(delivered, 2, axis=1)
-        if wanted.source == "pushed":  # the total is kept if only those take part whose messages pass both ways
-            uploaded = downloaded = uploaded & downloaded
-        total, count = _trimmed_sum(messages[:, None], uploaded[:, None], wanted.trim)
-        mean = np.where(downloaded[:, self.agents, None, None] & (count > 0), total / np.maximum(count, 1), own)
-        return own - mean if wanted.source == "laplacian" else mean
+    def _combine(self, way: str, trim: int = 0) -> Messages:
+        rest = self._carrier.combine(Input(way, "all", trim=trim), *self._exchange)[0, :, 0]
+        parts = {}
+        for name, x in self._values.items():
+            size = x[0].size
+            parts[name] = rest[:, :size].reshape(x.shape).copy()
+            rest = rest[:, size:]
+        return parts.get(None, parts)
 
 
-def _trimmed_sum(messages: np.ndarray, arrived: np.ndarray, trim: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sum and the count of what is left of `(seeds, receivers, links, rows, columns)`, over the links."""
-    kept = arrived[..., None, None]
-    if trim:
-        messages = np.sort(np.where(kept & ~np.isnan(messages), messages, np.inf), axis=2)
-        rank = np.arange(messages.shape[2])[:, None, None]
-        kept = (trim <= rank) & (rank < kept.sum(axis=2, keepdims=True) - trim)
-    return np.where(kept, messages, 0.0).sum(axis=2), kept.sum(axis=2)
+def register(channel: object) -> None:
+    """Tell whoever is starting a team that it talks through this: a `Channel`, or a team of a rule."""
+    _OPENED.get([]).append(channel)
+
+
+@contextmanager
+def opened_channels() -> Iterator[list[Any]]:
+    """Yield a list that receives what is registered. Each has `briefing`, `steps`, `floats_sent` and `bits_sent`."""
+    token = _OPENED.set([])
+    try:
+        yield _OPENED.get()
+    finally:
+        _OPENED.reset(token)
+
+
+def _for_each_agent(values: ArrayLike, n_agents: int) -> np.ndarray:
+    array = np.asarray(values)
+    if array.shape[:1] != (n_agents,) or array.dtype.kind not in "biuf":
+        raise ValueError(f"values: expected numbers of shape ({n_agents} agents, ...), got {array.dtype} {array.shape}")
+    return array

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from learners.rules import feeds
-from learners.rules.channel import Arrays
+from learners.rules.carrier import Arrays
 from learners.rules.compiler.exchange import Mean, Wiring, link_tables
 from learners.rules.compiler.kernel import Form, Kernel, compile_kernel
 from learners.rules.compiler.layout import Layout
@@ -69,8 +69,8 @@ class CompiledStepper(Stepper):
         if self._python_attack:  # the kernel cannot call it, so it stops before every exchange
             period = self.rule.network.period
             stop = min(stop, (self.step + 1) // period * period + period - 1)
-            if self._channel.turn(self.step) is not None or feeds.FORGED not in self._feeds:
-                forged = self._channel.forgeries(self.messages(), self.seeds, self.step)
+            if self._carrier.turn(self.step) is not None or feeds.FORGED not in self._feeds:
+                forged = self._carrier.forgeries(self.messages(), self.seeds, self.step, self.rule.message_entries)
                 self._store({feeds.FORGED: forged[:, None]}, feeds.SEEDED)
         kernel = self._kernel or self._compile()
         arguments = self._arguments

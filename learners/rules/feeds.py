@@ -93,8 +93,8 @@ def seeded_feeds(rule: Rule, seeds: Sequence[int], first_step: int, count: int) 
     if rule.mixings and network.lossy:
         feeds[DELIVERED] = _stack([network.delivered(seed, first_step, count) for seed in seeds])[:, :, None]
     if rule.mixings and network.byzantine and not callable(network.attack):
-        size = sum(rule.initial[name].size for name in message_names(rule))
-        feeds[FORGED] = _stack([network.adversary.offsets(network_keys(seed)[None], steps, size) for seed in seeds])
+        entries = rule.message_entries
+        feeds[FORGED] = _stack([network.adversary.offsets(network_keys(seed)[None], steps, entries) for seed in seeds])
     return feeds
 
 
@@ -105,11 +105,6 @@ def seeded_floats(rule: Rule) -> int:
     if network.lossy:
         floats += len(network.senders) // 4  # a byte a link, and its copy when the seeds are stacked
     return floats + len(network.byzantine) * rule.size // network.n_agents
-
-
-def message_names(rule: Rule) -> list[str]:
-    """Return the variables that make up a message, in order. Without a tape, any may be needed."""
-    return [name for name in rule.names if name in rule.shared or rule.update is None]
 
 
 def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:

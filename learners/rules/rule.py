@@ -9,6 +9,7 @@ import numpy as np
 
 from learners.rules import properties
 from learners.rules.agent import AgentRule
+from learners.rules.carrier import check_trim
 from learners.rules.inputs import MIXINGS, PEERS, Input
 from learners.rules.schedules import PerAgent, Schedule, is_closed_form, values_of
 from learners.rules.tape import Tape
@@ -90,12 +91,18 @@ class Rule(AgentRule):
         found = properties.find_separated(self.update, self.names) if self.update else set()
         return found - set(self.traces)
 
+    @property
+    def message_entries(self) -> np.ndarray:
+        """The places of a message's entries among all the variables, end to end."""
+        sizes = [value.size for value in self.initial.values()]
+        return np.flatnonzero(np.repeat([name in self.shared for name in self.names], sizes))
+
     def reads(self, name: str) -> bool:
         """Whether the rule may read this field of `sample`, this schedule or this member of `peers`."""
         return self.update is None or name in self._read_names
 
     def floats_sent(self, steps: int) -> float:
-        """Return the numbers that an average agent has sent after these steps, whether or not they arrived."""
+        """Return the numbers that an average agent has sent after these steps, lost messages included."""
         return self._sent(steps, [value.size for value in self.initial.values()])
 
     def bits_sent(self, steps: int) -> float:
@@ -146,14 +153,7 @@ class Rule(AgentRule):
     def register_message(self, wanted: Input) -> None:
         """Note that the rule reads a variable from its peers, and refuse a trimmed mean that cannot be taken."""
         self.shared.add(wanted.name)
-        network = self.network
-        degrees = np.array([network.n_agents - 1]) if network.is_server else network.degrees
-        if wanted.trim > degrees.min() // 2:
-            raise ValueError(
-                f"trim: dropping the {wanted.trim} largest and the {wanted.trim} smallest needs {2 * wanted.trim} "
-                f"neighbours, but agent {degrees.argmin()} hears {degrees.min()}; trim at most {degrees.min() // 2}, "
-                "or use a denser graph"
-            )
+        check_trim(self.network, wanted.trim)
 
     @cached_property
     def _read_names(self) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from learners.rules import feeds
-from learners.rules.channel import Arrays, Channel
+from learners.rules.carrier import Arrays, Carrier
 from learners.rules.inputs import FIRST, PEERS, Input, Read, Value
 from learners.rules.rule import Rule
 from learners.rules.schedules import is_closed_form
@@ -37,7 +37,7 @@ class Stepper:
         self.step = 0
         self._batch = len(seeds), len(range(rule.network.n_agents)[agents])
         self._slots = rule.network.delay + 2
-        self._channel = Channel(rule.network, len(seeds), agents)
+        self._carrier = Carrier(rule.network, len(seeds), agents)
         self._feeds: dict[str, tuple[np.ndarray, str]] = {}  # each with its kind
         self._first_steps = {feeds.SUPPLIED: 0, feeds.SEEDED: 0}
         self._samples: feeds.Feeds = {}
@@ -113,7 +113,7 @@ class Stepper:
     def messages(self) -> Arrays:
         """Return the messages that are due, from all agents; only the neighbours' are read."""
         held = self.held(self.rule.network.delay)
-        return {name: held[name] for name in feeds.message_names(self.rule)}
+        return {name: held[name] for name in self.rule.names if name in self.rule.shared}
 
     def _own(self) -> Arrays:
         """A centralised learner's copies, one for each trajectory, stand for their mean."""
@@ -141,8 +141,11 @@ class Stepper:
             copy = int(self._fed(feeds.COPY).item()) if self.traces else 0
             for name, store in self.traces.items():
                 own[name][:] = store[copy]
+            n_shared = len(rule.shared)
             read = self._reader(own)
             new = rule.update.run(read) if rule.update else self._each_agent(rule.call_update, read, self._batch)
+            if rule.network.byzantine and len(rule.shared) > n_shared:
+                continue  # without a tape, only this step has shown what the attackers must forge
             self.step += 1
             for slot, value in zip(self.held().values(), new, strict=True):
                 slot[:] = value
@@ -151,8 +154,11 @@ class Stepper:
 
     def _reader(self, own: Mapping[str, np.ndarray]) -> Read:
         """Exchange this step's messages, and return the function that gives the rule's inputs."""
-        turn = self._channel.turn(self.step)
-        messages = {} if turn is None else self._channel.corrupt(self.messages(), self.seeds, self.step)
+        turn = self._carrier.turn(self.step)
+        messages = dict(self.held(self.rule.network.delay))
+        if turn is not None:
+            entries = self.rule.message_entries if self.rule.network.byzantine else None
+            messages |= self._carrier.corrupt(self.messages(), self.seeds, self.step, entries)
         delivered = self._fed(feeds.DELIVERED)[:, 0] if feeds.DELIVERED in self._feeds else None
 
         def read(wanted: Input) -> np.ndarray:
@@ -162,10 +168,7 @@ class Stepper:
                 return self._fed(wanted.label)[:, :, None]
             if self.rule.update is None:
                 self.rule.register_message(wanted)
-            value = own[wanted.name]
-            if turn is None:
-                return np.zeros_like(value) if wanted.source == "laplacian" else value
-            return self._channel.combine(wanted, value, messages[wanted.name], delivered, turn)
+            return self._carrier.combine(wanted, own[wanted.name], messages[wanted.name], delivered, turn)
 
         return read
 

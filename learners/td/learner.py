@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from numpy.typing import ArrayLike
 
 from learners.rules import Peers, RobbinsMonro, Sample, Schedule, Value, Variables
+from learners.rules.channel import register
 from learners.rules.properties import is_scale_free
 from learners.rules.rule import Rule
 from learners.settings import refuse_shadowed
@@ -154,7 +155,9 @@ class TDLearner:
         >>> learners.ConsensusTD().start(briefing, state={"theta": [[1.0], [3.0]]}).estimate.ravel()
         array([1., 3.])
         """
-        return TDTeam(self, briefing, seed, state)
+        team = TDTeam(self, briefing, seed, state)
+        register(team)
+        return team
 
 
 def feature_energy(briefing: Briefing) -> float:

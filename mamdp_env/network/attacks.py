@@ -26,18 +26,25 @@ class Adversary(NamedTuple):
         """The multiple of an attacker's value in its message, apart from what a user's function makes of it."""
         return 0.0 if callable(self.attack) else GAINS[self.attack]
 
-    def offsets(self, keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
-        """Return what a built-in attack adds to that, as `(rows, attackers, size)`."""
-        shape = (len(steps), self.n_attackers, size)
+    def offsets(self, keys: np.ndarray, steps: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """Return what a built-in attack adds to that, as `(rows, attackers, entries)`."""
         if self.attack == "noise":
-            return self.scale * _gaussians(keys[:, 2], steps, self.n_attackers * size).reshape(shape)
-        return np.full(shape, self.scale if self.attack == "constant" else 0.0)
+            return self.scale * _gaussians(keys[:, 2], steps, self.n_attackers, entries)
+        return np.full((len(steps), self.n_attackers, len(entries)), self.scale if self.attack == "constant" else 0.0)
 
-    def forge(self, keys: np.ndarray, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Return the messages that stand in for the attackers' `values` `(rows, attackers, size)`."""
+    def forge(
+        self, keys: np.ndarray, steps: np.ndarray, values: np.ndarray, entries: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the messages that stand in for the attackers' `values` `(rows, attackers, size)`.
+
+        `entries` `(size,)` numbers the values, by default from 0. An entry's noise depends on its number, and not on
+        what else is sent.
+        """
         size = values.shape[-1]
+        if self.gain:
+            return self.gain * values
         if not callable(self.attack):
-            return self.gain * values if self.gain else self.offsets(keys, steps, size)
+            return self.offsets(keys, steps, np.arange(size) if entries is None else entries)
         messages = np.empty(values.shape)
         for place in np.ndindex(values.shape[:-1]):
             message = np.asarray(self.attack(values[place].copy()))
@@ -47,12 +54,16 @@ class Adversary(NamedTuple):
         return messages
 
 
-def _gaussians(keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
-    """Return standard normal numbers `(rows, size)`, for `keys` `(rows or 1,)` and `steps` `(rows,)`."""
+def _gaussians(keys: np.ndarray, steps: np.ndarray, n_attackers: int, entries: np.ndarray) -> np.ndarray:
+    """Return standard normal numbers `(rows, attackers, entries)`, for `keys` `(rows or 1,)` and `steps` `(rows,)`."""
+    pairs, pair_of = np.unique(entries // 2, return_inverse=True)
+    counters = (np.arange(n_attackers)[:, None] + n_attackers * pairs).astype(np.uint64)
     step_keys = splitmix(keys, steps.astype(np.uint64))
-    bits = splitmix(step_keys[:, None], np.arange((size + 1) // 2, dtype=np.uint64))
+    bits = splitmix(step_keys[:, None, None], counters)
     # The transform of Box and Muller, on the two halves of each hash. In float32 NumPy runs it in SIMD lanes.
     uniforms = (bits.view(np.uint32).astype(np.float32) + 0.5) * np.float32(2**-32)
-    radius = np.sqrt(-2 * np.log(uniforms[:, ::2].copy()))
-    angle = np.float32(2 * np.pi) * uniforms[:, 1::2]
-    return np.hstack([radius * np.cos(angle), radius * np.sin(angle)], dtype=np.float64)[:, :size]
+    radius = np.sqrt(-2 * np.log(uniforms[..., ::2].copy()))
+    angle = np.float32(2 * np.pi) * uniforms[..., 1::2]
+    uniforms[..., ::2] = radius * np.cos(angle)
+    uniforms[..., 1::2] = radius * np.sin(angle)
+    return uniforms.take(2 * pair_of + entries % 2, axis=-1).astype(np.float64)

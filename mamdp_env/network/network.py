@@ -190,11 +190,19 @@ class Network(WeightedLinks):
             digest.update(array.astype(np.float64).tobytes())
         return digest.hexdigest()
 
+    @cached_property
+    def listeners(self) -> np.ndarray:
+        """How many messages each agent sends in an exchange, `(graphs, agents)`.
+
+        A lost message was sent, and a failed link carries none. Failures count at their expected number.
+        """
+        return (1 - self.link_failure) * np.array([graph.sum(axis=0) for graph in self.topology.graphs])
+
     def messages_sent(self, steps: int) -> float:
-        """Return how many messages an average agent sends in the first `steps` steps, whether or not they arrive."""
-        links = [graph.nnz for graph in self.topology.graphs]
+        """Return how many messages an average agent sends in the first `steps` steps, counted as in `listeners`."""
+        sent = self.listeners.sum(axis=1)
         cycles, remainder = divmod(steps // self.period, self.n_turns)
-        return (cycles * sum(links) + sum(links[:remainder])) / self.n_agents
+        return float(cycles * sent.sum() + sent[:remainder].sum()) / self.n_agents
 
     def delivered(self, seed: int, first_step: int, steps: int) -> np.ndarray:
         """Return which messages arrive. A step's faults depend only on the seed and the step's number.

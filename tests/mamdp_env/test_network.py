@@ -126,7 +126,7 @@ def test_a_server_is_linear_in_its_agents_and_a_failure_cuts_both_directions():
     uploads, downloads = server.delivered(0, 0, 1).reshape(2, -1)
     assert_array_equal(uploads, downloads)
     assert abs(uploads.mean() - 0.5) < 4 * 0.5 / np.sqrt(200_000)
-    assert (server.flaws, server.messages_sent(10), server.mixing_margin) == ({"link_failure"}, 10, 1)
+    assert (server.flaws, server.messages_sent(10), server.mixing_margin) == ({"link_failure"}, 5, 1)
 
 
 def test_what_attackers_send():
@@ -140,7 +140,9 @@ def test_what_attackers_send():
     assert_array_equal(sent("constant"), 7)
     assert_array_equal(sent(lambda value: value[::-1]), values[:, ::-1])
     assert np.isnan(sent(lambda _: np.nan)).all()
-    noise = Network(GRAPH, byzantine=[0, 5], attack="noise", attack_scale=7).adversary.offsets(keys, np.arange(1000), 3)
+    noise = Network(GRAPH, byzantine=[0, 5], attack="noise", attack_scale=7).adversary.offsets(
+        keys, np.arange(1000), np.arange(3)
+    )
     assert_array_equal(sent("noise", step=12), noise[12])
     assert stats.kstest(noise.ravel() / 7, "norm").pvalue > 0.001
     with pytest.raises(ValueError, match=r"attack: .* shape \(3,\)"):

@@ -86,7 +86,9 @@ def by_hand(problem, graphs, settings, seed):
         own, heard = history[-1], history[max(0, step - delay)].copy()
         attack = settings.get("attack", "sign_flip")
         for number, agent in enumerate(attackers):
-            noise = network.adversary.offsets(network_keys(seed)[None], np.array([step]), own.shape[1])[0, number]
+            noise = network.adversary.offsets(network_keys(seed)[None], np.array([step]), np.arange(own.shape[1]))[
+                0, number
+            ]
             named = {"sign_flip": -heard[agent], "constant": 100.0, "noise": noise}
             heard[agent] = attack(heard[agent]) if callable(attack) else named[attack]
         new = np.empty_like(own)

@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import ArrayLike
-from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo import ParallelEnv
 
-from mamdp_env import validation
+from mamdp_env import adapters, validation
+from mamdp_env.adapters import Flags, Observations
 from mamdp_env.network import Network, NetworkLike, in_order
 from mamdp_env.rollouts import Batch, Rollout, Samples, Transition, checked_rollout
 from mamdp_env.streams import ACTIONS, stream
 
-# Each is a parallel environment's dict by agent, or a vector environment's array.
-Observations = Any
-Flags = Any
 Policy = Callable[[Observations, np.random.Generator], Any]
 
 
@@ -38,6 +38,9 @@ class Briefing:
         A bound on the importance ratios, for the default step sizes; 1 on policy.
     n_actions : sequence of int
         Each agent's number of actions, where that is known.
+    autoreset_mode : AutoresetMode or its value
+        When a vector environment resets a copy that has ended: in the "NextStep", which is Gymnasium's default, in
+        the "SameStep", or, if you reset it yourself, "Disabled". An environment or `for_env` fills it in.
     agents, features, policy, episodes : optional
         For `team.act` and `team.observe`, and filled in by an environment or by `for_env`: the agents' names, and
         functions from observations to the features, to actions (given a generator), and on own trajectories to each
@@ -56,6 +59,7 @@ class Briefing:
     shared_state: bool = True
     max_ratio: float = 1.0
     n_actions: Sequence[int] = field(default=(), repr=False)
+    autoreset_mode: AutoresetMode | str = field(default=AutoresetMode.NEXT_STEP, repr=False)
     agents: Sequence[str] = field(default=(), repr=False)
     features: Callable[[Observations], np.ndarray] | None = field(default=None, repr=False)
     policy: Policy | None = field(default=None, repr=False)
@@ -70,6 +74,7 @@ class Briefing:
             "shared_state": validation.flag("shared_state", self.shared_state),
             "max_ratio": validation.real("max_ratio", self.max_ratio, least=1),
             "n_actions": tuple(self.n_actions),
+            "autoreset_mode": adapters.checked_mode(self.autoreset_mode),
             "agents": tuple(self.agents or agent_names(network.n_agents)),
         }
         if self.feature_norm is not None:
@@ -82,24 +87,26 @@ class Briefing:
     @classmethod
     def for_env(
         cls,
-        env: ParallelEnv,
+        env: ParallelEnv | gymnasium.Env | VectorEnv,
         network: NetworkLike,
-        features: Callable[[Observations], np.ndarray],
+        features: Callable[[Observations], Any],
         discount: float,
-        policy: Callable[[Observations], Mapping[str, object]] | None = None,
+        policy: Callable[[Observations], Any] | None = None,
     ) -> "Briefing":
-        """Brief a team on any PettingZoo parallel environment, which this resets once to count the features.
+        """Brief a team on another project's environment, which this resets once to count the features.
 
         Parameters
         ----------
-        env : ParallelEnv
+        env : PettingZoo ParallelEnv, Gymnasium Env or Gymnasium VectorEnv
+            Where it pays a single reward, every agent gets that.
         network : Network, NetworkX graph or adjacency matrix
             Nodes that bear the agents' names are matched to them.
         features : callable
-            From the dict of observations to the one vector `(features,)` that all agents share.
+            From the observations to one vector `(features,)` that all agents share, or to one for each agent, as
+            `(agents, features)` or a dict. For a vector environment an axis of copies comes first.
         discount : float
         policy : callable, optional
-            From that dict to a dict of actions, for `team.act` and `cooplab.run`. By default actions are random.
+            From the observations to the actions, for `team.act` and `cooplab.run`. By default actions are random.
 
         Examples
         --------
@@ -108,28 +115,43 @@ class Briefing:
         >>> Briefing.for_env(env, Network.server(4), lambda seen: seen["agent_0"][:8], 0.9).n_features
         8
         """
-        if isinstance(env, AECEnv):
-            raise ValueError("env: expected a ParallelEnv, but its agents take turns; use its module's parallel_env()")
-        vector = validation.finite("features", features(env.reset(seed=0)[0]))
-        if vector.ndim != 1:
-            raise ValueError(f"features: expected the function to return one vector, got shape {vector.shape}")
-        agents = env.possible_agents
-        spaces = {agent: env.action_space(agent) for agent in agents}
+        network = Network.of(network)
+        agents = agent_names(network.n_agents)
+        spaces: Any
+        if isinstance(env, ParallelEnv):
+            agents = env.possible_agents
+            network = in_order(network, agents)
+            spaces = {agent: env.action_space(agent) for agent in agents}
+        elif isinstance(env, gymnasium.Env | VectorEnv):
+            spaces = env.action_space
+        else:
+            raise ValueError(
+                f"env: expected a ParallelEnv, or Gymnasium's Env or VectorEnv, got {type(env).__name__}; "
+                "if its agents take turns, use its module's parallel_env()"
+            )
+        copies: tuple[int, ...] = ()
+        mode = AutoresetMode.NEXT_STEP
+        if isinstance(env, VectorEnv):
+            copies = (env.num_envs,)
+            mode = adapters.declared_mode(env)
 
-        def act(observations: Observations, rng: np.random.Generator) -> Mapping[str, object]:
-            if policy is not None:
-                return policy(observations)
-            for space in spaces.values():
-                space.seed(int(rng.integers(2**32)))
-            return {agent: spaces[agent].sample() for agent in observations}
-
+        shape = adapters.checked_features(features, agents, None, env.reset(seed=0)[0]).shape
+        shared = (*copies, *shape[-1:])
+        by_agent = (*copies, len(agents), *shape[-1:])
+        if not shape or shape not in (shared, by_agent):
+            raise ValueError(
+                f"features: expected the function to return one vector, of a shape like {shared}, "
+                f"or one for each agent, like {by_agent}; got shape {shape}"
+            )
         return cls(
-            network=in_order(Network.of(network), agents),
-            n_features=len(vector),
+            network=network,
+            n_features=shape[-1],
             discount=discount,
+            shared_state=shape == shared,
+            autoreset_mode=mode,
             agents=agents,
-            features=functools.partial(_checked_features, features, len(vector)),
-            policy=act,
+            features=functools.partial(adapters.checked_features, features, agents, shape[-1]),
+            policy=functools.partial(adapters.act, policy, spaces),
         )
 
     @property
@@ -155,15 +177,19 @@ class Briefing:
         terminations: Flags,
         truncations: Flags,
         ended: np.ndarray | None = None,
+        infos: Mapping[str, Any] | None = None,
     ) -> Batch:
         """Turn one step into the arguments of `team.update`, which checks their shapes and values.
 
         Parameters
         ----------
         observations, rewards, next_observations, terminations, truncations
-            A parallel environment's dicts, or a vector environment's arrays.
+            A parallel environment's dicts, or what a Gymnasium environment returns.
         ended : (envs,), optional
-            The copies whose episode ended in the step before. This step only reset them, so it is not valid there.
+            The copies whose episode ended in the step before. Under "NextStep" this step only reset them, so it is
+            not valid there.
+        infos : dict, optional
+            What the step returned last. Under "SameStep" it holds each episode's last observation, and is needed.
 
         Examples
         --------
@@ -176,11 +202,20 @@ class Briefing:
         """
         if self.features is None:
             raise ValueError("this briefing cannot read observations; use Briefing.for_env, or call team.update")
+        valid = None
         if isinstance(rewards, (dict, Mapping)):
-            rewards, terminations, truncations = self._from_dicts(rewards, next_observations, terminations, truncations)
+            rewards, terminations, truncations = adapters.from_dicts(
+                self.agents, rewards, next_observations, terminations, truncations
+            )
+        else:
+            rewards = np.asarray(rewards)
+            ending = np.logical_or(terminations, truncations)
+            if rewards.ndim == ending.ndim:  # one reward for all
+                rewards = rewards[..., None].repeat(self.n_agents, axis=-1)
+            if ending.ndim:
+                next_observations, valid = self._past_resets(observations, next_observations, ending, ended, infos)
         phi = self.features(observations)
         next_phi = self.features(next_observations)
-        valid = None if ended is None else ~ended
         ratio = None
         if self.episodes is not None:
             episodes = self.episodes(next_observations)
@@ -267,40 +302,24 @@ class Briefing:
             raise ValueError("expected one trajectory, which all agents share; for several, use briefing.transition")
         return rollout
 
-    def _from_dicts(
-        self, rewards: Mapping[str, float], observations: Observations, terminations: Flags, truncations: Flags
-    ) -> tuple[np.ndarray, bool, bool]:
-        """Return the rewards `(agents,)`, and whether the episode terminated or was truncated."""
-        agents = self.agents
-        parts = (rewards, observations, terminations, truncations)
-        ending = any(terminations.values()) or any(truncations.values())
-        if ending or min(map(len, parts)) < len(agents):
-            gone = [agent for agent in agents if not all(agent in part for part in parts)]
-            ended = [agent for agent in agents if terminations.get(agent) or truncations.get(agent)]
-            if gone or 0 < len(ended) < len(agents):
-                raise ValueError(
-                    f"{(gone or ended)[0]} left before the others; a TD team needs every agent in every step"
-                )
-            if len({bool(terminations[agent]) for agent in agents}) > 1:
-                raise ValueError(
-                    "terminations: some agents terminated and others were truncated, but all share one state"
-                )
-        try:
-            vector = np.array([rewards[agent] for agent in agents], np.float64).reshape(len(agents))
-        except KeyError as error:
-            raise ValueError(f"rewards: there is none for {error}; a TD team needs every agent in every step") from None
-        terminated = bool(terminations[agents[0]])
-        return vector, terminated, terminated or bool(truncations[agents[0]])
-
-
-def _checked_features(
-    features: Callable[[Observations], np.ndarray], n_features: int, observations: Observations
-) -> np.ndarray:
-    """Call a user's function, so that an error names it."""
-    vectors = validation.finite("features", features(observations))
-    if vectors.shape[-1:] != (n_features,):
-        raise ValueError(f"features: expected shape (n_features,) = ({n_features},), got {vectors.shape}")
-    return vectors
+    def _past_resets(
+        self,
+        observations: Observations,
+        following: Observations,
+        ending: np.ndarray,
+        ended: np.ndarray | None,
+        infos: Mapping[str, Any] | None,
+    ) -> tuple[Observations, np.ndarray | None]:
+        """Return the observations that a vector environment's step led to, and which copies took a real step."""
+        if observations is following:
+            raise ValueError("observations: the environment has overwritten them with the next; copy them first")
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            following = adapters.before_reset(following, ending, infos)
+        elif infos and "final_obs" in infos:
+            raise ValueError("infos: it has 'final_obs', so brief the team with autoreset_mode='SameStep'")
+        if ended is None:
+            return following, None
+        return following, ~ended | ending | (self.autoreset_mode is not AutoresetMode.NEXT_STEP)
 
 
 def agent_names(n_agents: int) -> list[str]:

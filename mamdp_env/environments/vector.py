@@ -1,5 +1,6 @@
 """Many copies of a problem as one Gymnasium vector environment, with every agent's observation and reward."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, DTypeLike
 
 from mamdp_env import validation
+from mamdp_env.briefing import Briefing
 from mamdp_env.environments.kinds import simulate
 from mamdp_env.environments.message_queue import checked_messages
 from mamdp_env.environments.simulation import RENDER_FPS, RENDER_MODES, Reward, SimulationView
@@ -83,6 +85,11 @@ class VectorMDP(SimulationView, VectorEnv):
     def __repr__(self) -> str:
         settings = f"num_envs={self.num_envs}, max_cycles={self.max_cycles}"
         return f"{type(self).__name__}({self.problem!r}, {self.problem.network!r}, {settings})"
+
+    @cached_property
+    def briefing(self) -> Briefing:
+        """What a team needs to start, act and observe in these copies."""
+        return dataclasses.replace(self._simulation.briefing, autoreset_mode=self.autoreset_mode)
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None

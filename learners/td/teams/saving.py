@@ -9,18 +9,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from learners.td.teams.online import OnlineLearning
-from learners.td.teams.resets import EndedCopies
 
 
-def to_arrays(learning: OnlineLearning, rng: np.random.Generator, ended: EndedCopies) -> dict[str, np.ndarray]:
+def to_arrays(learning: OnlineLearning, rng: np.random.Generator, ended: np.ndarray) -> dict[str, np.ndarray]:
     """Return all that a team needs to carry on bit for bit."""
     rule = learning.rule
     stepper = learning.stepper
     progress = [stepper.step, learning.first.tolist(), learning.longest, *stepper.seeds, rng.bit_generator.state]
     arrays = {
         "__progress__": np.array(json.dumps(progress)),
-        "__ended__": ended.mask,
-        "__last_seen__": ended.observations,
+        "__ended__": ended,
         "__shared__": np.array(sorted(rule.shared), str),
         **{f"__traces__{name}": x.copy() for name, x in stepper.traces.items()},
     }
@@ -32,7 +30,7 @@ def to_arrays(learning: OnlineLearning, rng: np.random.Generator, ended: EndedCo
     return arrays
 
 
-def restore(arrays: Mapping[str, np.ndarray], learning: OnlineLearning, rng: np.random.Generator) -> EndedCopies:
+def restore(arrays: Mapping[str, np.ndarray], learning: OnlineLearning, rng: np.random.Generator) -> np.ndarray:
     """Put what `to_arrays` returned into `learning` and `rng`, and return the copies that had ended."""
     rule = learning.rule
     stepper = learning.stepper
@@ -56,7 +54,7 @@ def restore(arrays: Mapping[str, np.ndarray], learning: OnlineLearning, rng: np.
     for name, slots in stepper.ring.items():
         slots[current] = arrays[name].reshape(slots.shape[1:])
         slots[earlier] = arrays.get(f"{name}, earlier", 0.0)
-    return EndedCopies(*(arrays[name] for name in ("__ended__", "__last_seen__") if name in arrays))
+    return arrays.get("__ended__", np.zeros(0, bool))
 
 
 def variable_shapes(arrays: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:

@@ -14,8 +14,8 @@ from learners.rules.rule import Rule
 from learners.storage import load_arrays, save_arrays
 from learners.td.teams import saving
 from learners.td.teams.online import OnlineLearning
-from learners.td.teams.resets import EndedCopies
-from mamdp_env.briefing import Briefing, Observations
+from mamdp_env.adapters import Flags, Observations
+from mamdp_env.briefing import Briefing
 
 
 class TDTeam:
@@ -49,7 +49,7 @@ class TDTeam:
             warnings.warn(note, LearnerWarning, stacklevel=3)
         self._rng = briefing.action_stream(seed)
         self._learning = OnlineLearning(rule, int(seed), state or {})
-        self._ended = EndedCopies()
+        self._ended = np.zeros(0, bool)  # the copies of a vector environment whose episodes ended in the last step
         # The last step's next observations and φ′, and the last estimate with its step.
         self._following: Observations | None = None
         self._next_phi = b""
@@ -172,20 +172,25 @@ class TDTeam:
 
     def observe(
         self,
-        observations: Observations | np.ndarray,
-        actions: Mapping[str, ArrayLike] | np.ndarray,
-        rewards: Mapping[str, float] | np.ndarray,
-        next_observations: Observations | np.ndarray,
-        terminations: Mapping[str, bool] | np.ndarray,
-        truncations: Mapping[str, bool] | np.ndarray,
+        observations: Observations,
+        actions: Any,
+        rewards: Any,
+        next_observations: Observations,
+        terminations: Flags,
+        truncations: Flags,
+        infos: Mapping[str, Any] | None = None,
     ) -> None:
-        """Learn from one step of an environment. The automatic resets of a vector environment are left out.
+        """Learn from one step of an environment. A vector environment's resets are left out, as the briefing declares.
 
         Parameters
         ----------
-        observations, next_observations : dict by agent, or (envs, agents, size)
-        actions, rewards : dict by agent, or (envs, agents)
-        terminations, truncations : dict by agent, or (envs,)
+        observations, actions
+            What the step began with.
+        rewards, next_observations, terminations, truncations
+            What it returned: a parallel environment's dicts, or a Gymnasium environment's values, which for a vector
+            environment begin with an axis of copies. Rewards with no axis of agents go to every agent.
+        infos : dict, optional
+            What it returned last. It is needed if the briefing's `autoreset_mode` is "SameStep".
 
         Examples
         --------
@@ -200,11 +205,10 @@ class TDTeam:
         8
         """
         step: tuple = observations, rewards, next_observations, terminations, truncations
-        handed_on = observations is self._following  # and so not from a reset, or from elsewhere
-        if type(rewards) is dict or isinstance(rewards, Mapping):  # the first test is far faster
-            self._observe_dicts(step, handed_on)
+        if type(terminations) is dict or isinstance(terminations, Mapping) or np.ndim(terminations) == 0:
+            self._observe_one(step, handed_on=observations is self._following)
         else:
-            self._observe_copies(step, handed_on)
+            self._observe_copies(step, infos)
         self._following = next_observations
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -229,16 +233,16 @@ class TDTeam:
             self._estimate = self.steps, estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
         return self._estimate[1]
 
-    def _observe_dicts(self, step: tuple, handed_on: bool) -> None:
+    def _observe_one(self, step: tuple, handed_on: bool) -> None:
+        """`handed_on` says that the observations are those of the last step, and not from a reset."""
         batch = self.briefing.transition(*step)
         next_phi = batch.check_follows(self._next_phi, first=self._learning.first if handed_on else True)
         self._learning.learn(batch)
         self._next_phi = next_phi
 
-    def _observe_copies(self, step: tuple, handed_on: bool) -> None:
-        observations, rewards, following, terminations, truncations = map(np.asarray, step)
-        resetting = self._ended.resetting(observations, rewards, handed_on)
-        batch = self.briefing.transition(observations, rewards, following, terminations, truncations, resetting)
-        self._learning.learn_copies(batch, len(observations))
-        ended = np.logical_or(terminations, truncations)
-        self._ended = EndedCopies(ended, following[ended])
+    def _observe_copies(self, step: tuple, infos: Mapping[str, Any] | None) -> None:
+        *_, terminations, truncations = step = tuple(x if isinstance(x, dict | tuple) else np.asarray(x) for x in step)
+        ending = np.logical_or(terminations, truncations)
+        ended = self._ended if self._ended.shape == ending.shape else np.zeros_like(ending)
+        self._learning.learn_copies(self.briefing.transition(*step, ended, infos), len(ending))
+        self._ended = ending

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ilc_env.logs.text import decode
+
 MAX_BYTES = 256 * 2**20
 WORKBOOKS = (".xlsx", ".xlsm")
 
@@ -24,7 +26,7 @@ def load(path: Path) -> list[bytes] | pd.DataFrame:
             return _matlab(path)
         if suffix in WORKBOOKS:
             return _sheets(path)
-        return [_as_utf8(path, _unzipped(path) if suffix == ".gz" else path.read_bytes())]
+        return [_as_utf8(_unzipped(path) if suffix == ".gz" else path.read_bytes())]
     except (EOFError, KeyError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} is damaged, or is no {suffix} file: {error}") from None
 
@@ -36,20 +38,8 @@ def _unzipped(path: Path) -> bytes:
     return content
 
 
-def _as_utf8(path: Path, content: bytes) -> bytes:
-    from charset_normalizer import from_bytes
-
-    unmarked = content[:2].count(0) == 1  # UTF-16 without its byte order mark, which would pass for other text
-    if content.isascii() and not unmarked:  # it is UTF-8 already, and decoding a large log takes time
-        return content
-    matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
-    if unmarked or not matches:
-        raise ValueError(
-            f"{path} is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark; "
-            "save it as 'CSV UTF-8' or as .xlsx"
-        )
-    best = min(matches, key=lambda match: match.encoding == "cp1252")  # which fits nearly any bytes
-    return content if best.encoding == "utf_8" else str(best).encode()
+def _as_utf8(content: bytes) -> bytes:
+    return content if content.isascii() else decode(content).encode()  # decoding a large log takes time
 
 
 def _sheets(path: Path) -> list[bytes]:

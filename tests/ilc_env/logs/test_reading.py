@@ -122,8 +122,6 @@ def test_a_file_for_each_run(tmp_path):
         (CLEAN.replace(",11.5,", ',"1,500",'), "row 6.*decimal comma or a thousands separator"),
         (CLEAN.replace("agent", "machine"), "no column 'agent';.*'machine'.*with --agent NAME.$"),
         (CLEAN.replace(",u", ",Y"), "have the same name"),
-        (bytes(range(256)), "save it as 'CSV UTF-8'"),
-        (CLEAN.encode("utf-16-le"), "UTF-16 with a byte order mark"),
         (HEADER, "no measurements"),
         (CLEAN.replace(",11.5,", ",11.5,1,2,3,"), "in line 6.*separators"),
         ("", "--agent NAME, --trial NAME, --time NAME"),

@@ -1,0 +1,24 @@
+"""A table of numbers, with or without headings."""
+
+import pytest
+
+from ilc_env.logs.plain_tables import read_numbers
+
+PLAIN = "0.5,0\n-0.25,1e-3\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "headings"),
+    [
+        (PLAIN.encode(), []),
+        (PLAIN.replace(",", ";").replace(".", ",").encode("utf-8-sig"), []),
+        (PLAIN.replace(",", "\t").encode("utf-16"), []),
+        (PLAIN.replace(",", "   ").encode(), []),
+        (f"A title\n\nhertz,phase [°]\n{PLAIN}".encode("cp1252"), ["hertz", "phase [°]"]),
+        (b",0,1\n0,0.5,0\n1,-0.25,1e-3", ["0", "1"]),
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, content, headings):
+    (tmp_path / "table.csv").write_bytes(content)
+    found, numbers = read_numbers(tmp_path / "table.csv")
+    assert (found, numbers.tolist()) == (headings, [[0.5, 0], [-0.25, 1e-3]])

@@ -18,7 +18,7 @@ class HashedUniforms:
 
     def random(self, *, out: np.ndarray) -> None:
         """Fill a contiguous array with the next uniforms."""
-        compiled(_fill, splitmix)(self._key, self._drawn, out.reshape(-1))
+        compiled(_fill, splitmix, uniform)(self._key, self._drawn, out.reshape(-1))
         self._drawn += out.size
 
 
@@ -33,6 +33,11 @@ def splitmix(key: np.ndarray, counter: np.ndarray | np.uint64) -> np.ndarray:
     return bits ^ (bits >> np.uint64(31))
 
 
+def uniform(key: np.ndarray, counter: np.uint64) -> np.float64:
+    """Return the uniform at place `counter` of the sequence that starts from `key`."""
+    return np.int64(splitmix(key, counter) >> np.uint64(11)) * 2.0**-53  # the 53 bits that a double holds
+
+
 def stream(seed: int, purpose: int, skip: int = 0) -> np.random.Generator:
     """Return the seed's generator for one purpose, as it stands after `skip` uniforms."""
     bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(purpose,)))
@@ -41,20 +46,20 @@ def stream(seed: int, purpose: int, skip: int = 0) -> np.random.Generator:
 
 def transition_stream(seed: int, shared_state: bool) -> np.random.Generator | HashedUniforms:
     """Return the seed's uniforms for starts and outcomes. Own trajectories take many, so theirs are hashed."""
-    return stream(seed, TRANSITIONS) if shared_state else HashedUniforms(_key(seed, TRANSITIONS))
+    return stream(seed, TRANSITIONS) if shared_state else HashedUniforms(key_of(seed, TRANSITIONS))
 
 
 @functools.lru_cache(maxsize=1024)
 def network_keys(seed: int) -> np.ndarray:
     """Return the seed's keys for failing links, lost messages and attackers' noise, which are drawn by counter."""
-    return np.array([_key(seed, purpose) for purpose in (FAILURES, LOSSES, NOISE)])
+    return np.array([key_of(seed, purpose) for purpose in (FAILURES, LOSSES, NOISE)])
 
 
-def _key(seed: int, purpose: int) -> np.uint64:
+def key_of(seed: int, purpose: int) -> np.uint64:
+    """Return the seed's key for a purpose whose numbers are drawn by counter."""
     return np.random.SeedSequence(seed, spawn_key=(purpose,)).generate_state(1, np.uint64)[0]
 
 
 def _fill(key: np.ndarray, first: int, uniforms: np.ndarray) -> None:
     for place in range(len(uniforms)):
-        bits = splitmix(key, np.uint64(first + place))
-        uniforms[place] = np.int64(bits >> np.uint64(11)) * 2.0**-53  # the 53 that a double holds
+        uniforms[place] = uniform(key, np.uint64(first + place))

@@ -50,6 +50,6 @@ class ControlTask(Task):
         if "policy" not in dir(snapshot.team):
             raise ValueError("policy: a control learner's team needs one, in any form that Problem.with_policy takes")
         played = self.problem.with_policy(snapshot.team.policy, show_actions=False, dtype=np.float64)
-        value = np.array([start_value(played)])
+        value = np.array([start_value(played)[0]])
         gap = np.maximum(self.optimum - value, 0)  # rounding could take it below 0
         return {"optimality_gap": gap, "policy_value": value}

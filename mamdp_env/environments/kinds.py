@@ -4,8 +4,10 @@ import networkx as nx
 from numpy.typing import DTypeLike
 
 from mamdp_env import problems, validation
+from mamdp_env.environments.local import LocalSimulation
 from mamdp_env.environments.simulation import RENDER_MODES, Reward, Simulation
 from mamdp_env.environments.tabular import TabularSimulation
+from mamdp_env.problems.local.problem import LocalProblem
 from mamdp_env.problems.observations import TabularLayout
 from mamdp_env.problems.problem import Problem
 from mamdp_env.problems.protocol import AnyProblem
@@ -28,10 +30,11 @@ def simulate(
         raise ValueError(f"reward: expected 'own' or 'mean', got {reward!r}")
     n_copies = validation.count("num_envs", n_copies)
     max_cycles = validation.count("max_cycles", max_cycles)
-    message_size = validation.count("message_size", message_size, least=0)
     if problem is None:
         problem = problems.server_farm(nx.cycle_graph(4))
+    if isinstance(problem, LocalProblem):
+        return LocalSimulation(problem, problem.layout(message_size, dtype), n_copies, max_cycles, show_actions, reward)
     if not isinstance(problem, Problem):
-        raise TypeError(f"problem: expected a mamdp_env.Problem, got {type(problem).__name__}")
+        raise TypeError(f"problem: expected a mamdp_env.Problem or LocalProblem, got {type(problem).__name__}")
     layout = TabularLayout(problem, message_size, dtype)
     return TabularSimulation(problem, layout, n_copies, max_cycles, show_actions, reward)

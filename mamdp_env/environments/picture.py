@@ -1,5 +1,6 @@
 """The picture that the environment renders."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import networkx as nx
@@ -13,8 +14,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy.sparse import csgraph
 
+from mamdp_env.network import Network
 from mamdp_env.oracle import value_function
-from mamdp_env.problems.process import Process
+from mamdp_env.problems.local.problem import LocalProblem
+from mamdp_env.problems.problem import Problem
+from mamdp_env.problems.protocol import AnyProblem
 
 BLUE = "#0072B2"
 ORANGE = "#D55E00"
@@ -37,13 +41,13 @@ class Frame(NamedTuple):
     delivered: np.ndarray | None  # (links,); None where everything arrived
 
 
-class Picture:
-    """The network with the last actions and lost messages, beside the states' values and the agents' rewards."""
+class Picture(ABC):
+    """The network with the last actions and lost messages, beside two panels that depend on the kind of problem."""
 
-    def __init__(self, problem: Process) -> None:
-        self._problem = problem
-        self._values = value_function(problem)
-        self._places = _places(problem)
+    def __init__(self, problem: AnyProblem) -> None:
+        self._network = problem.network
+        self._n_actions = max(problem.briefing.n_actions)
+        self._places = _places(problem.network)
         self._window: Figure | None = None
 
     def as_array(self, frame: Frame) -> np.ndarray:
@@ -74,51 +78,46 @@ class Picture:
         team = figure.add_axes((0.02, 0.09, 0.44, 0.82))
         states = figure.add_axes((0.55, 0.61, 0.43, 0.3))
         agents = figure.add_axes((0.55, 0.11, 0.43, 0.3))
-        legend = self._draw_agents(team, frame.actions) + self._draw_links(team, frame.delivered)
+        legend = self._draw_agents(team, *self._shading(frame)) + self._draw_links(team, frame.delivered)
         team.legend(handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, frameon=False, fontsize=9)
         team.set(xlim=(-1.15, 1.15), ylim=(-1.12, 1.12))
         team.set_axis_off()
         team.set_title(f"Step {frame.step}", loc="left")
-
-        _profile(states, self._values, "state", "Exact value of the problem's policy")
-        states.plot(frame.states, self._values[frame.states], "o", color=ORANGE, clip_on=False, zorder=3)
-        where = "its own state"
-        if self._problem.shared_state:
-            where = f"state {frame.states[0]}"
-            states.axvline(frame.states[0], color=ORANGE, linewidth=1.2)
-
-        rewards = self._problem.rewards
-        current = rewards[np.arange(len(rewards)), frame.states]
-        _profile(agents, current, "agent", f"Expected reward in {where}")
-        agents.axhline(current[self._problem.network.honest].mean(), color=ORANGE, linewidth=1.2, label="mean")
-        agents.update_datalim([(0, rewards.min()), (0, rewards.max())])
-        agents.autoscale_view()
-        agents.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0, fontsize=9)
+        self._draw_panels(states, agents, frame)
         return figure
 
-    def _draw_agents(self, axes: Axes, actions: np.ndarray | None) -> list[Line2D]:
-        """Shade each agent by its last action, and return the entries for the legend."""
-        n_agents = self._problem.n_agents
-        n_actions = int(self._problem.model.n_actions.max())
-        shades = colormaps["Blues"](np.linspace(0.2, 0.85, n_actions))
-        colours = np.ones((n_agents, 4)) if actions is None else shades[actions]
+    @abstractmethod
+    def _draw_panels(self, upper: Axes, lower: Axes, frame: Frame) -> None:
+        """Draw the two panels on the right."""
+
+    def _shading(self, frame: Frame) -> tuple[str, int, np.ndarray | None]:
+        """Return what the agents' shades stand for, how many there are, and each agent's."""
+        return "action", self._n_actions, frame.actions
+
+    def _draw_agents(self, axes: Axes, meaning: str, n_shades: int, levels: np.ndarray | None) -> list[Line2D]:
+        """Shade each agent, and return the entries for the legend."""
+        n_agents = self._network.n_agents
+        shades = colormaps["Blues"](np.linspace(0.2, 0.85, n_shades))
+        colours = np.ones((n_agents, 4)) if levels is None else shades[levels]
         size = np.clip(6000 / n_agents, 14, 600)
         x, y = self._places.T
-        edges = np.where(self._problem.network.honest, BLUE, ORANGE).tolist()
-        widths = np.where(self._problem.network.honest, min(1, 60 / n_agents), 3).tolist()
+        edges = np.where(self._network.honest, BLUE, ORANGE).tolist()
+        widths = np.where(self._network.honest, min(1, 60 / n_agents), 3).tolist()
         axes.scatter(x, y, s=size, c=colours, edgecolors=edges, linewidths=widths, zorder=3)
         for agent in range(n_agents if n_agents <= MAX_NUMBERED else 0):
             ink = "white" if colours[agent, 0] < 0.4 else "black"
             axes.annotate(str(agent), self._places[agent], color=ink, ha="center", va="center_baseline", fontsize=9)
-        named = sorted({0, n_actions // 2, n_actions - 1}) if n_actions > 1 else []
-        legend = [Line2D([], [], ls="", marker="o", ms=9, mfc=shades[a], mec=BLUE, label=f"action {a}") for a in named]
-        if self._problem.network.byzantine:
+        named = sorted({0, n_shades // 2, n_shades - 1}) if n_shades > 1 else []
+        legend = [
+            Line2D([], [], ls="", marker="o", ms=9, mfc=shades[a], mec=BLUE, label=f"{meaning} {a}") for a in named
+        ]
+        if self._network.byzantine:
             legend.append(Line2D([], [], ls="", marker="o", ms=9, mfc="white", mec=ORANGE, mew=2, label="attacker"))
         return legend
 
     def _draw_links(self, axes: Axes, delivered: np.ndarray | None) -> list[Line2D]:
         """Mark a lost message on the receiver's half of its link, and return the entries for the legend."""
-        network = self._problem.network
+        network = self._network
         n_links = len(network.senders)
         shown = np.random.default_rng(0).permutation(n_links)[:MAX_LINKS]
         starts = self._places[network.senders[shown]]
@@ -143,12 +142,59 @@ class Picture:
         return legend + [Line2D([], [], color=GREY, label="some of the links")] * (n_links > MAX_LINKS)
 
 
-def _places(problem: Process) -> np.ndarray:
+class TabularPicture(Picture):
+    """The panels show the states' values and the agents' rewards."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._problem = problem
+        self._values = value_function(problem)
+
+    def _draw_panels(self, states: Axes, agents: Axes, frame: Frame) -> None:
+        _profile(states, self._values, "state", "Exact value of the problem's policy")
+        states.plot(frame.states, self._values[frame.states], "o", color=ORANGE, clip_on=False, zorder=3)
+        where = "its own state"
+        if self._problem.shared_state:
+            where = f"state {frame.states[0]}"
+            states.axvline(frame.states[0], color=ORANGE, linewidth=1.2)
+
+        rewards = self._problem.rewards
+        current = rewards[np.arange(len(rewards)), frame.states]
+        _profile(agents, current, "agent", f"Expected reward in {where}")
+        agents.axhline(current[self._problem.network.honest].mean(), color=ORANGE, linewidth=1.2, label="mean")
+        agents.update_datalim([(0, rewards.min()), (0, rewards.max())])
+        agents.autoscale_view()
+        agents.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0, fontsize=9)
+
+
+class LocalPicture(Picture):
+    """The agents are shaded by their states. The panels show their last actions, and the rewards that they expect."""
+
+    def __init__(self, problem: LocalProblem) -> None:
+        super().__init__(problem)
+        self._problem = problem
+        self._rewards = [problem.under_policy(agent)[1] for agent in range(problem.n_agents)]
+
+    def _shading(self, frame: Frame) -> tuple[str, int, np.ndarray | None]:
+        return "state", max(self._problem.shape), frame.states
+
+    def _draw_panels(self, upper: Axes, lower: Axes, frame: Frame) -> None:
+        _profile(upper, 0 * frame.states if frame.actions is None else frame.actions, "agent", "Last action")
+        upper.set_ylim(0, self._n_actions - 0.9)
+        upper.yaxis.set_major_locator(MaxNLocator(integer=True))
+        tables = zip(self._rewards, self._problem.scopes, strict=True)
+        rewards = np.array([table[tuple(frame.states[scope])] for table, scope in tables])
+        _profile(lower, rewards, "agent", "Expected reward under the problem's policy")
+        lower.update_datalim([(0, bound(table)) for table in self._rewards for bound in (np.min, np.max)])
+        lower.autoscale_view()
+
+
+def _places(network: Network) -> np.ndarray:
     """Return each agent's place in the unit square about 0, `(agents, 2)`. A large team stands in a circle."""
-    agents = nx.empty_graph(problem.n_agents)
-    if problem.n_agents > MAX_LAID_OUT or problem.network.is_server:
+    agents = nx.empty_graph(network.n_agents)
+    if network.n_agents > MAX_LAID_OUT or network.is_server:
         return np.array(list(nx.circular_layout(agents).values()))
-    hops = csgraph.shortest_path(problem.network.incoming, directed=False, unweighted=True)
+    hops = csgraph.shortest_path(network.incoming, directed=False, unweighted=True)
     hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1  # keeps separate parts side by side
     distances = {agent: dict(enumerate(row)) for agent, row in enumerate(hops**0.7)}  # leaves room around hubs
     return np.array(list(nx.kamada_kawai_layout(agents, distances).values()))

@@ -69,10 +69,6 @@ class Simulation(ABC):
         """The problem's briefing, with the means to read these observations and to act on them."""
 
     @abstractmethod
-    def observe(self) -> np.ndarray:
-        """Return fresh observations `(copies, agents, size)`."""
-
-    @abstractmethod
     def observe_jointly(self) -> np.ndarray:
         """Return what the team sees as one agent, `(copies, ...)`."""
 
@@ -95,6 +91,10 @@ class Simulation(ABC):
     @abstractmethod
     def _new_picture(self) -> "Picture":
         """Return what draws this kind of problem."""
+
+    def observe(self) -> np.ndarray:
+        """Return fresh observations `(copies, agents, size)`."""
+        return self.layout.write(self.states, self._received)
 
     def info(self) -> dict[str, np.ndarray]:
         """Return what else the last step tells each agent, by name, as `(copies, agents)`."""

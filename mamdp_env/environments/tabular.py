@@ -1,17 +1,17 @@
 """The simulation of a `Problem`, whose states are listed in one table."""
 
-import dataclasses
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mamdp_env.briefing import Briefing
+from mamdp_env.briefing import Briefing, Observations
 from mamdp_env.compiling import Bound
 from mamdp_env.environments.acting import Actor
 from mamdp_env.environments.simulation import Reward, Simulation
-from mamdp_env.environments.transitions import HELPERS, Copies, Dynamics, play, restart
+from mamdp_env.environments.transitions import HELPERS, Copies, Dynamics, play, restart, running_totals
+from mamdp_env.lookup import TableBriefing
 from mamdp_env.problems.observations import TabularLayout
 from mamdp_env.problems.problem import Problem
 from mamdp_env.streams import transition_stream
@@ -62,11 +62,9 @@ class TabularSimulation(Simulation):
     def briefing(self) -> Briefing:
         briefing = self.problem.briefing
         episodes = None if briefing.shared_state else self.layout.episodes
-        policy = Actor(self.problem, self.layout)
-        return dataclasses.replace(briefing, features=self.layout.features, policy=policy, episodes=episodes)
-
-    def observe(self) -> np.ndarray:
-        return self.layout.write(self.states, self._received)
+        layout = self.layout
+        policy = Actor(layout, partial(_behavior_totals, layout, running_totals(self.problem.behavior)))
+        return TableBriefing.of(briefing, features=layout.features, policy=policy, episodes=episodes, lookup=layout)
 
     def observe_jointly(self) -> np.ndarray:
         return self.layout.feature_table.take(self.states[:, 0] if self.problem.shared_state else self.states, axis=0)
@@ -100,9 +98,9 @@ class TabularSimulation(Simulation):
         return True
 
     def _new_picture(self) -> "Picture":
-        from mamdp_env.environments.picture import Picture
+        from mamdp_env.environments.picture import TabularPicture
 
-        return Picture(self.problem)
+        return TabularPicture(self.problem)
 
     def _episodes(self, left: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Return whether each agent's step from the states `left` ended its episode, and its action's ratio."""
@@ -126,3 +124,10 @@ class TabularSimulation(Simulation):
             cursors[:] = 0
             self._rows_left = uniforms.shape[1] - 1
         self._rows_left -= 1
+
+
+def _behavior_totals(layout: TabularLayout, totals: np.ndarray, observations: Observations) -> np.ndarray:
+    """Look the observations up in running totals `(agents or 1, states or 1, actions)`."""
+    if totals.shape[1] == 1:
+        return totals[:, 0]
+    return totals[np.arange(len(totals)), layout.states(observations)]

@@ -5,21 +5,45 @@ from typing import Any
 
 import numpy as np
 
+from mamdp_env.oracle import local
 from mamdp_env.oracle.optimum import best_values
 from mamdp_env.oracle.values import chain_values
+from mamdp_env.problems.local.problem import LocalProblem
 from mamdp_env.problems.process import Process
 
 
 @singledispatch
-def start_value(problem: Any) -> float:
-    """Return the value of the problem's policy."""
-    return _from_start(problem, chain_values(problem))
+def exact_cost(problem: Any) -> float:
+    """Return the size of the largest table that a policy's value needs, or raise `NoExactValue`."""
+    return 0  # a problem that could be built can be solved
+
+
+@singledispatch
+def start_value(problem: Any) -> tuple[float, float]:
+    """Return the value of the problem's policy, and a bound on its error beyond rounding."""
+    return _from_start(problem, chain_values(problem)), 0.0
 
 
 @singledispatch
 def best_start_value(problem: Any) -> float:
     """Return the value of the best joint policy."""
     return _from_start(problem, best_values(problem))
+
+
+@exact_cost.register
+def _(problem: LocalProblem) -> float:
+    return local.plan(problem).size
+
+
+@start_value.register
+def _(problem: LocalProblem) -> tuple[float, float]:
+    values, error = local.policy_values(problem)
+    return float(problem.start @ values), error
+
+
+@best_start_value.register
+def _(problem: LocalProblem) -> float:
+    return float(local.best_values(problem).values @ problem.start)
 
 
 def _from_start(problem: Process, values: np.ndarray) -> float:

@@ -4,21 +4,23 @@ import numpy as np
 from scipy import sparse
 
 from mamdp_env import markov
+from mamdp_env.oracle import local
+from mamdp_env.problems.local.problem import LocalProblem
 from mamdp_env.problems.model import Model
 from mamdp_env.problems.process import Process
 
 TIE = 64 * np.finfo(float).eps  # a gain this small, against the terms that make it up, is rounding error
 
 
-def optimal_value(problem: Process) -> np.ndarray:
+def optimal_value(problem: Process | LocalProblem) -> np.ndarray:
     """Return each state's value of the honest agents' mean reward, under the best joint policy that sees the state.
 
-    This is policy iteration over the summaries of the joint action, so it takes any team that the problem can hold.
+    This is policy iteration over the summaries of the joint action, so it takes any team that a `Problem` can hold.
     With a discount of 1, it is the best of the policies under which every episode ends.
 
     Parameters
     ----------
-    problem : Problem
+    problem : Problem or LocalProblem
         Where agents act alone, each takes the policy that is best for its own reward.
 
     Returns
@@ -31,6 +33,8 @@ def optimal_value(problem: Process) -> np.ndarray:
     >>> optimal_value(problems.server_farm([[0]], capacity=1, delay=0)) + 0  # waiting is free, so never work
     array([0., 0.])
     """
+    if isinstance(problem, LocalProblem):
+        return local.best_values(problem).values
     return best_values(problem).mean(axis=0)
 
 

@@ -6,8 +6,10 @@ from scipy import linalg
 
 from mamdp_env import validation
 from mamdp_env.markov import AbsorbingChain
+from mamdp_env.oracle import local
 from mamdp_env.oracle.projection import Coordinates, Projection
 from mamdp_env.problems.chains import Chain
+from mamdp_env.problems.local.problem import LocalProblem
 from mamdp_env.problems.process import Process
 
 
@@ -33,12 +35,12 @@ def stationary_distribution(problem: Process, agent: int | None = None) -> np.nd
     return (problem if agent is None else problem.chain_of(agent)).visit_frequencies.copy()
 
 
-def value_function(problem: Process, agent: int | None = None) -> np.ndarray:
+def value_function(problem: Process | LocalProblem, agent: int | None = None) -> np.ndarray:
     """Return the true value of the policy.
 
     Parameters
     ----------
-    problem : Problem
+    problem : Problem or LocalProblem
     agent : int, optional
         The agent whose own reward, in its own chain, is valued. By default this is the honest agents' mean of those
         values, which in one chain is the value of their mean reward.
@@ -46,7 +48,7 @@ def value_function(problem: Process, agent: int | None = None) -> np.ndarray:
     Returns
     -------
     (states,)
-        NaN where an undiscounted return never ends.
+        NaN where an undiscounted return never ends. A `LocalProblem` has joint states, with agent 0 the slowest axis.
 
     Examples
     --------
@@ -54,6 +56,8 @@ def value_function(problem: Process, agent: int | None = None) -> np.ndarray:
     >>> 6 * value_function(problems.random_walk([[0]]))
     array([1., 2., 3., 4., 5., 0.])
     """
+    if isinstance(problem, LocalProblem):
+        return local.policy_values(problem, agent).values
     if agent is not None:
         return _values(problem.chain_of(agent), problem.rewards[int(agent)], problem.discount)
     return chain_values(problem).mean(axis=0)

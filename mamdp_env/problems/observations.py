@@ -1,5 +1,6 @@
 """The layout of an observation: `[ features | for each neighbour: last action, message | link mask ]`."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,8 +37,14 @@ class Received(NamedTuple):
     cycles: np.ndarray = np.empty(0, np.int64)  # (copies,), 0 where a copy was just reset and has heard nothing
 
 
-class ObservationLayout:
-    """Where each part of an observation stands, for any kind of problem. `n_extras` entries follow the mask."""
+class ObservationLayout(ABC):
+    """Where each part of an observation stands, for any kind of problem. `n_extras` entries follow the mask.
+
+    It is also the problem's `Lookup`.
+    """
+
+    #: Where observations tell how an agent's own episode went, the most that those two entries can be.
+    largest_episodes: tuple[bool, float] | None = None
 
     def __init__(
         self, briefing: Briefing, n_features: int, largest: float, n_extras: int, message_size: int, dtype: DTypeLike
@@ -46,7 +53,9 @@ class ObservationLayout:
             raise ValueError(f"dtype: expected float32 or float64, got {dtype}")
         network = briefing.network
         self.n_features = n_features
-        self.message_size = message_size
+        self.agents = briefing.agents
+        self.message_size = message_size = validation.count("message_size", message_size, least=0)
+        self._sights = np.zeros((2, 0), np.uintp)  # the states that are shown one-hot, and where
         self._n_slots = int(network.degrees.max())
         self._slot_size = 1 + message_size
         self._mask_start = self.n_features + self._n_slots * self._slot_size
@@ -74,6 +83,32 @@ class ObservationLayout:
             messages[:] = sign * MAX_MESSAGE
         self.space = Box(low, high, dtype=low.dtype.type)
 
+    @property
+    @abstractmethod
+    def table_rows(self) -> list[np.ndarray]:
+        """As in `Lookup`."""
+
+    @abstractmethod
+    def rows(self, features: np.ndarray) -> np.ndarray:
+        """As in `Lookup`."""
+
+    @abstractmethod
+    def write_entries(self, entries: np.ndarray, received: Received) -> np.ndarray:
+        """Return observations in which each agent sees these entries `(copies,)` of its policy's table, cyclically."""
+
+    def write(self, states: np.ndarray, received: Received) -> np.ndarray:
+        """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
+        observations = np.empty((len(states), *self._blank.shape), self._blank.dtype)
+        entries = observations.reshape(len(states), -1)
+        compiled(_write)(entries, *self._templates, len(self._blank), states, self._sights, self._links, *received)
+        return observations
+
+    def stacked(self, observations: Observations) -> np.ndarray:
+        """Return a dict of observations, or an array of any kind, as `(..., agents, size)`."""
+        if _by_agent(observations):
+            return np.array([observations[agent] for agent in self.agents])
+        return self.checked(np.asarray(observations))
+
     def unpack(self, observation: np.ndarray) -> Parts:
         """Name the parts of observations `(..., size)`."""
         if np.shape(observation)[-1:] != self._blank.shape[1:]:
@@ -92,6 +127,11 @@ class ObservationLayout:
             )
         return observations
 
+    @cached_property
+    def _templates(self) -> tuple[np.ndarray, np.ndarray]:
+        """All agents' blank observations end to end, for each state or for all, and a table of features to add."""
+        return self._blank.reshape(1, -1), self._blank[:0]
+
 
 class TabularLayout(ObservationLayout):
     """Writes and reads all agents' observations of a `Problem`.
@@ -109,24 +149,35 @@ class TabularLayout(ObservationLayout):
             raise ValueError(f"dtype: feature {unfit.argmax()} is outside float32's range; pass dtype=np.float64")
         self.feature_table = problem.features.astype(dtype)
         self._shared_state = problem.shared_state
-        self._agents = problem.briefing.agents
         self._tells_state = False
         if problem.behavior.shape[1] > 1:
-            keys = _keys(self.feature_table)
-            self._keys, self._state_of_key, twin = np.unique(keys, return_index=True, return_inverse=True)
-            self._tells_state = not np.array_equal(problem.behavior[:, self._state_of_key[twin]], problem.behavior)
+            _, state_of_key, twin = self._distinct
+            self._tells_state = not np.array_equal(problem.behavior[:, state_of_key[twin]], problem.behavior)
         n_extras = self._tells_state + 2 * (not problem.shared_state)
         largest = np.abs(self.feature_table).max() or 1.0
         super().__init__(problem.briefing, problem.n_features, largest, n_extras, message_size, dtype)
         if not problem.shared_state:
             self._blank[:, -1] = 1
             self.space.high[-1] = problem.briefing.max_ratio
+            self.largest_episodes = bool(problem.terminal.any()), problem.briefing.max_ratio
+
+    @property
+    def table_rows(self) -> list[np.ndarray]:
+        return [self._distinct[2]] * len(self.agents)
+
+    def rows(self, features: np.ndarray) -> np.ndarray:
+        known = self._distinct[0]
+        keys = as_keys(np.asarray(features, self.feature_table.dtype))
+        found = np.minimum(known.searchsorted(keys), len(known) - 1)
+        if np.any(known[found] != keys):
+            raise ValueError("observations: their features are no state's; pass them as the environment gave them")
+        return np.expand_dims(found, -1) if self._shared_state else found
+
+    def write_entries(self, entries: np.ndarray, received: Received) -> np.ndarray:
+        return self.write(np.repeat(entries[:, None], 1 if self._shared_state else len(self.agents), 1), received)
 
     def write(self, states: np.ndarray, received: Received) -> np.ndarray:
-        """Return fresh observations `(copies, agents, size)`, given the states `(copies, 1 or agents)`."""
-        observations = np.empty((len(states), *self._blank.shape), self._blank.dtype)
-        entries = observations.reshape(len(states), -1)
-        compiled(_write)(entries, *self._templates, len(self._blank), states, self._links, *received)
+        observations = super().write(states, received)
         if self._tells_state:
             observations[..., self._state_place] = states / len(self.feature_table)
         return observations
@@ -141,7 +192,6 @@ class TabularLayout(ObservationLayout):
 
     @cached_property
     def _templates(self) -> tuple[np.ndarray, np.ndarray]:
-        """All agents' blank observations end to end, for each state if that is small, and the features to add."""
         if not self._shared_state or len(self.feature_table) * self._blank.size > MAX_TEMPLATES:
             return self._blank.reshape(1, -1), self.feature_table
         templates = np.tile(self._blank, (len(self.feature_table), 1, 1))
@@ -151,31 +201,31 @@ class TabularLayout(ObservationLayout):
     def states(self, observations: Observations) -> np.ndarray:
         """Return states `(..., 1 or agents)` in which the behaviour is as in the true ones."""
         seen = self._walkers(observations)
-        if self._tells_state:
-            fraction = seen[..., self._state_place].astype(np.float64)
-            states = np.rint(fraction * len(self.feature_table)).astype(np.int64)
-        else:
-            keys = _keys(np.asarray(seen[..., : self.n_features], self.feature_table.dtype))
-            found = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
-            if np.any(self._keys[found] != keys):
-                raise ValueError("observations: their features are no state's; pass them as the environment gave them")
-            states = self._state_of_key[found]
+        if not self._tells_state:
+            return self._distinct[1][self.rows(seen[..., : self.n_features])]
+        fraction = seen[..., self._state_place].astype(np.float64)
+        states = np.rint(fraction * len(self.feature_table)).astype(np.int64)
         return np.expand_dims(states, -1) if self._shared_state else states
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct feature vectors in order, a state that has each, and each state's place among them."""
+        return np.unique(as_keys(self.feature_table), return_index=True, return_inverse=True)
 
     def _walkers(self, observations: Observations) -> np.ndarray:
         """Return one agent's observation of a shared state, and else all agents'."""
-        if isinstance(observations, np.ndarray):
-            return self.checked(observations)[..., 0, :] if self._shared_state else self.checked(observations)
-        if not hasattr(observations, "values") or hasattr(observations, "shape"):  # a list, or a tensor
-            return self._walkers(np.asarray(observations))
-        if self._shared_state:
-            return next(iter(observations.values()))
-        return np.array([observations[agent] for agent in self._agents])
+        if not self._shared_state:
+            return self.stacked(observations)
+        return next(iter(observations.values())) if _by_agent(observations) else self.stacked(observations)[..., 0, :]
 
 
-def _keys(features: np.ndarray) -> np.ndarray:
-    """Return each feature vector as one item that can be sorted and searched for."""
+def as_keys(features: np.ndarray) -> np.ndarray:
+    """Return each vector as one item that can be sorted and searched for."""
     return np.ascontiguousarray(features).view(f"V{features.shape[-1] * features.itemsize}")[..., 0]
+
+
+def _by_agent(observations: Observations) -> bool:
+    return hasattr(observations, "values") and not hasattr(observations, "shape")  # a tensor has both
 
 
 def _write(
@@ -184,6 +234,7 @@ def _write(
     features: np.ndarray,
     n_agents: int,
     states: np.ndarray,
+    sights: np.ndarray,
     links: np.ndarray,
     actions: np.ndarray,
     messages: np.ndarray,
@@ -205,6 +256,8 @@ def _write(
             state = np.uintp(states[copy, min(agent, states.shape[1] - 1)])
             for feature in range(features.shape[1]):
                 entries[np.uintp(agent * size + feature)] = features[state, feature]
+        for sight in range(sights.shape[1]):
+            entries[sights[1, sight] + np.uintp(states[copy, sights[0, sight]])] = 1
         if len(cycles) and cycles[copy] == 0:
             continue
         if len(actions):

@@ -1,132 +1,145 @@
-"""A user's policy, in any of its forms, as tables over the states."""
+"""A user's policy, in any of its forms, as a table for each agent."""
 
-import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from mamdp_env import validation
-from mamdp_env.briefing import agent_names
-from mamdp_env.labels import Labels, arranged
-from mamdp_env.problems.observations import Received, TabularLayout
-from mamdp_env.problems.process import Process
+from mamdp_env.briefing import Briefing, agent_names
+from mamdp_env.problems.observations import ObservationLayout, Received, as_keys
 
 PolicyFunction = Callable[[np.ndarray], ArrayLike]
 OnePolicy = ArrayLike | PolicyFunction
 PolicyLike = OnePolicy | Sequence[OnePolicy] | Mapping[str, OnePolicy]
 
-PROBES = 8  # for each state and each part of an observation that the state does not fix
+PROBES = 8  # for each entry of a table, and each part of an observation that the state does not fix
+LEAST_PROBES = 256  # for each such part
 REPEATS = 4  # calls for one observation, which show up a function that draws random numbers
-REMEDIES = {
-    "its neighbours' last actions": "if they were blank in training, pass show_actions=False, as to parallel_env",
-    "its neighbours' messages": "train with message_size=0",
-    "which links are up": "train and score on a network without faults",
-    "how its last step ended": "hide the observation's last two entries from it",
-}
+BATCH = 2**20  # numbers in the observations that are written at once
+MAX_REMEMBERED = 2**24  # and in those whose answers are kept
 
 
-def tabulate(
-    problem: Process, policy: PolicyLike, show_actions: bool, message_size: int, dtype: DTypeLike
-) -> list[np.ndarray]:
-    """Return one `(states or 1, actions)` table for each agent. The arguments are those of `Problem.with_policy`."""
-    if problem.model.n_summaries == 1:
-        raise ValueError(
-            "policy: no agent has a choice here, since the policy is part of the chain; use Problem.from_tables, "
-            "or replace(policy=...) on a problem from Gymnasium"
-        )
-    policies = _one_each(policy, problem)
-    functions = [policy for policy in policies if callable(policy)]
-    if len(functions) == len(policies):
-        layout = TabularLayout(problem, validation.count("message_size", message_size, least=0), dtype)
-        return _ask(problem, functions, layout, functools.partial(_probes, problem, show_actions, message_size))
-    if functions:
-        raise ValueError("policy: give every agent a table, or every agent a function")
-    tables = [_as_array(table, problem) for table in policies]
-    for table in tables:
-        if table.ndim != 2:
-            raise ValueError(f"policy: expected a function or a table (states, actions), got shape {table.shape}")
-    return tables
+class NoExactValue(ValueError):
+    """The problem is too large for the oracles, or the policy is no function of the state. Episodes still score it."""
 
 
-def _one_each(policy: PolicyLike, problem: Process) -> Sequence[OnePolicy]:
-    n_agents = problem.n_agents
-    if callable(policy):
-        return [policy] * n_agents
+def one_each(policy: Any, n_agents: int, ndim: int, name: str = "policy") -> list:
+    """Return a function or a table for each agent. A table has `ndim` axes or more, and one for all has just `ndim`."""
     if isinstance(policy, Mapping):
         names = agent_names(n_agents)
-        if absent := [name for name in names if name not in policy]:
-            raise ValueError(f"policy: the dict has no key {absent[0]!r}; key it by the agents' names, or pass a list")
-        return [policy[name] for name in names]
-    if isinstance(policy, Sequence) and any(callable(entry) or np.ndim(entry) == 2 for entry in policy):
+        if absent := [agent for agent in names if agent not in policy]:
+            raise ValueError(f"{name}: the dict has no key {absent[0]!r}; key it by the agents' names, or pass a list")
+        policies = [policy[agent] for agent in names]
+    elif isinstance(policy, list | tuple) and any(callable(entry) or np.ndim(entry) >= ndim for entry in policy):
         policies = list(policy)
+    elif not callable(policy) and np.ndim(policy) > ndim:
+        policies = list(np.asarray(policy))
     else:
-        array = _as_array(policy, problem)
-        policies = list(array) if array.ndim == 3 else [array] * n_agents
+        policies = [policy] * n_agents
     if len(policies) != n_agents:
-        raise ValueError(f"policy: expected one for each of {n_agents} agents, got {len(policies)}")
+        raise ValueError(f"{name}: expected one for each of {n_agents} agents, got {len(policies)}")
+    if len(set(map(callable, policies))) > 1:
+        raise ValueError(f"{name}: give every agent a table, or every agent a function")
     return policies
 
 
-def _as_array(table: object, problem: Process) -> np.ndarray:
-    return validation.finite("policy", arranged("policy", table, problem.state_labels, Labels("actions")))
+class Answers:
+    """The agents' functions on arrays of observations. Each is asked once about each observation that it meets."""
 
+    def __init__(self, functions: Sequence[PolicyFunction], n_actions: Sequence[int]) -> None:
+        self._functions = functions
+        self._n_actions = n_actions
+        groups = defaultdict(list)  # agents that share a function mostly share observations
+        for agent, function in enumerate(functions):
+            groups[id(function), n_actions[agent]].append(agent)
+        self._groups: list[tuple[list[int], dict[bytes, np.ndarray]]] = [(agents, {}) for agents in groups.values()]
 
-def _ask(
-    problem: Process,
-    functions: Sequence[PolicyFunction],
-    layout: TabularLayout,
-    probes: Callable[[np.random.Generator], Iterator[tuple[str, Received]]],
-) -> list[np.ndarray]:
-    """Call each agent's function on every state, and refuse it if anything but the state changes its answer."""
-    n_actions = problem.model.n_actions.tolist()
-    rng = np.random.default_rng(0)
-    validation.refuse_huge("policy", (problem.n_agents, problem.n_states, max(n_actions)))
-    tables = [np.full((problem.n_states, n), 1 / n) for n in n_actions]
-    answers: dict[tuple[int, int, bytes], np.ndarray] = {}  # agents that share a function mostly share observations
+    def __call__(self, observations: np.ndarray, asked: np.ndarray | bool = True) -> np.ndarray:
+        """Return probabilities `(copies, agents, actions)`. They are uniform in the copies that are not `asked`."""
+        copies = np.flatnonzero(np.broadcast_to(asked, len(observations)))[:, None]
+        n_actions = np.array(self._n_actions)[:, None]
+        probabilities = np.tile((np.arange(n_actions.max()) < n_actions) / n_actions, (len(observations), 1, 1))
+        for agents, known in self._groups if len(copies) else ():
+            if len(known) * observations.shape[-1] * len(self._groups) > MAX_REMEMBERED:
+                known.clear()
+            seen = observations[copies, agents].reshape(-1, observations.shape[-1])
+            keys = as_keys(seen).tolist()
+            places = dict(zip(keys, range(len(keys)), strict=True))
+            answers = np.empty((len(keys), self._n_actions[agents[0]]))
+            for key, place in places.items():
+                if key not in known:
+                    known[key] = self._ask(agents[0], seen[place])
+                answers[place] = known[key]
+            answers = answers[list(map(places.__getitem__, keys))]
+            probabilities[copies, agents, : answers.shape[1]] = answers.reshape(len(copies), len(agents), -1)
+        return probabilities
 
-    def answer(agent: int, state: int, observation: np.ndarray) -> np.ndarray:
-        key = id(functions[agent]), n_actions[agent], observation.tobytes()
-        if key not in answers:
-            name = f"policy (agent_{agent} in state {state})"
-            asked = (functions[agent](observation.copy()) for _ in range(REPEATS))
-            first, *again = (
-                validation.shaped(name, x, (n_actions[agent],), "of probabilities, (actions,)") for x in asked
+    def _ask(self, agent: int, observation: np.ndarray) -> np.ndarray:
+        name = f"policy of agent {agent}"
+        shape = (self._n_actions[agent],)
+        asked = (self._functions[agent](observation.copy()) for _ in range(REPEATS))
+        first, *again = (validation.shaped(name, x, shape, "of probabilities, (actions,)") for x in asked)
+        if np.abs(again - first).max() > validation.ROW_TOLERANCE:
+            raise ValueError(
+                f"{name}: its answer changes between calls; return the probabilities, not a sample, or give "
+                "mamdp_env.evaluate an object with `act`"
             )
-            if np.abs(again - first).max() > validation.ROW_TOLERANCE:
-                raise ValueError(f"{name}: its answer changes between calls; return the probabilities, not a sample")
-            answers[key] = validation.distributions(name, first)
-        return answers[key]
+        return validation.distributions(name, first)
 
-    for state in np.flatnonzero(~problem.terminal).tolist():
-        answers.clear()
-        states = np.full((1, 1 if problem.shared_state else problem.n_agents), state)
-        for agent, observation in enumerate(layout.write(states, Received())[0]):
-            tables[agent][state] = answer(agent, state, observation)
-        for part, received in probes(rng):
-            for agent, observation in enumerate(layout.write(states, received)[0]):
-                if np.abs(answer(agent, state, observation) - tables[agent][state]).max() > validation.ROW_TOLERANCE:
-                    raise ValueError(
-                        f"policy: agent_{agent}'s answer in state {state} depends on {part}, and only a function of "
-                        f"the state has an exact value; {REMEDIES[part]}"
-                    )
-    return tables
+
+def tabulate(
+    functions: Sequence[PolicyFunction],
+    briefing: Briefing,
+    layout: ObservationLayout,
+    show_actions: bool,
+    asked: np.ndarray | bool = True,
+) -> list[np.ndarray]:
+    """Call each agent's function for the `asked` entries of its table, and refuse it if more than the state counts."""
+    n_entries = max(rows.size for rows in layout.table_rows)
+    validation.refuse_huge("policy", (briefing.n_agents, n_entries, max(briefing.n_actions)))
+    asked = np.broadcast_to(asked, n_entries)
+    answers = Answers(functions, briefing.n_actions)
+    rng = np.random.default_rng(0)
+    batch = max(1, BATCH // (briefing.n_agents * layout.space.shape[0]))
+
+    def batches(length: int) -> list[np.ndarray]:
+        return np.split(np.arange(length) % n_entries, range(batch, length, batch))
+
+    table = np.vstack([answers(layout.write_entries(x, Received()), asked[x]) for x in batches(n_entries)])
+    for entries in batches(max(LEAST_PROBES, PROBES * n_entries)):
+        for part, received in _probes(briefing, layout, show_actions, len(entries), rng):
+            probed = answers(layout.write_entries(entries, received), asked[entries])
+            moved = (np.abs(probed - table[entries]) > validation.ROW_TOLERANCE).any(axis=(0, 2))
+            if moved.any():
+                raise NoExactValue(
+                    f"policy of agent {moved.argmax()}: its answer depends on {part}. Only a function of the state has "
+                    "an exact value; mamdp_env.evaluate scores any other, from episodes"
+                )
+    sizes = zip(layout.table_rows, briefing.n_actions, strict=True)
+    return [table[: rows.size, agent, :n].reshape(*rows.shape, n) for agent, (rows, n) in enumerate(sizes)]
 
 
 def _probes(
-    problem: Process, show_actions: bool, message_size: int, rng: np.random.Generator
+    briefing: Briefing, layout: ObservationLayout, show_actions: bool, n_copies: int, rng: np.random.Generator
 ) -> Iterator[tuple[str, Received]]:
     """Yield things that the agents might hear: extreme ones, and random ones."""
-    (actions, messages, links, episodes) = REMEDIES
-    n_agents = problem.n_agents
-    for share in np.linspace(0, 1, PROBES):
-        if show_actions and not problem.network.is_server:
-            yield actions, Received(actions=rng.binomial(problem.model.n_actions - 1, share)[None])
-        if message_size:
-            yield messages, Received(messages=rng.normal(0, 1000**share, (1, n_agents, int(message_size))))
-        if not problem.network.steady:
-            yield links, Received(arrived=rng.random((1, len(problem.network.senders))) < share)
-        if not problem.shared_state:
-            restarted = rng.random((1, n_agents)) < share * problem.terminal.any()
-            ratios = np.full((1, n_agents), share * problem.briefing.max_ratio if problem.off_policy else 1.0)
-            yield episodes, Received(episodes=np.stack([restarted, ratios], axis=-1))
+    network = briefing.network
+    shape = (n_copies, briefing.n_agents)
+    share = rng.uniform(-0.25, 1.25, (n_copies, 1)).clip(0, 1)
+    heard = Received()  # each part joins the earlier ones, since a function may react only to two at once
+    if show_actions and not network.is_server:
+        heard = heard._replace(actions=rng.binomial(np.subtract(briefing.n_actions, 1), share))
+        yield "its neighbours' last actions (if they were blank in training, pass show_actions=False)", heard
+    if layout.message_size:
+        heard = heard._replace(messages=rng.normal(0, 1000 ** share[..., None], (*shape, layout.message_size)))
+        yield "its neighbours' messages", heard
+    if not network.steady:
+        heard = heard._replace(arrived=rng.random((n_copies, len(network.senders))) < share)
+        yield "which links are up", heard
+    if (largest := layout.largest_episodes) is not None:
+        restarted = rng.random(shape) < share * largest[0]
+        ratios = np.broadcast_to(share * largest[1] if briefing.off_policy else 1.0, shape)
+        yield "how its last step ended", heard._replace(episodes=np.stack([restarted, ratios], axis=-1))

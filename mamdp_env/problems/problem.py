@@ -14,7 +14,8 @@ from mamdp_env import validation
 from mamdp_env.labels import Labels, arranged
 from mamdp_env.network import Network, NetworkLike
 from mamdp_env.problems import tables
-from mamdp_env.problems.policies import PolicyLike, tabulate
+from mamdp_env.problems.observations import TabularLayout
+from mamdp_env.problems.policies import PolicyLike, one_each, tabulate
 from mamdp_env.problems.process import Definition, Process
 from mamdp_env.problems.specification import Specification
 from mamdp_env.problems.toy_text import toy_text_model, with_end_state
@@ -319,7 +320,7 @@ class Problem(Process):
         policy : table, function, or a list or dict of one for each agent
             A table is `(states, actions)`. A function maps one agent's observation to its action probabilities
             `(actions,)`, and is called now. It is refused if its answer is seen to depend on the neighbours' slots
-            or the link mask, since the state then no longer decides what follows.
+            or the link mask; `mamdp_env.evaluate` scores such a policy.
         show_actions, message_size, dtype
             Those of the environment whose observations a function expects.
 
@@ -330,10 +331,26 @@ class Problem(Process):
         >>> never_working.visit_frequencies
         array([0., 0., 1.])
         """
-        policies = tabulate(self, policy, show_actions, message_size, dtype)
+        if self.model.n_summaries == 1:
+            raise ValueError(
+                "policy: no agent has a choice here, since the policy is part of the chain; use Problem.from_tables, "
+                "or replace(policy=...) on a problem from Gymnasium"
+            )
+        labels = self.state_labels, Labels("actions")
+        policies = one_each(arranged("policy", policy, *labels), self.n_agents, 2)  # type: ignore[arg-type]
+        if callable(policies[0]):
+            layout = TabularLayout(self, message_size, dtype)
+            policies = tabulate(policies, self.briefing, layout, show_actions, asked=~self.terminal)
+        policies = [validation.finite("policy", arranged("policy", table, *labels)) for table in policies]
+        if wrong := [table.shape for table in policies if table.ndim != 2]:
+            raise ValueError(f"policy: expected a function or a table (states, actions), got shape {wrong[0]}")
         alike = all(np.array_equal(table, policies[0]) for table in policies)  # and so fit for a team of any size
         specification = dataclasses.replace(self.specification, policies=policies[:1] if alike else policies)
         return Problem(specification, **self.definition() | {"policies": policies})
+
+    def on_policy(self) -> "Problem":
+        """Return the problem in which the agents follow the policy that is evaluated, and no other behaviour."""
+        return Problem(**self.definition() | {"behavior": None})
 
     def stationary(self) -> "Problem":
         """Return the problem whose episodes start from the weights `d`. Its first steps are independent samples."""

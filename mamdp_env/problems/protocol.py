@@ -1,4 +1,4 @@
-"""What the environments and the control task ask of a problem, whatever its kind."""
+"""What the environments, `evaluate` and the control task ask of a problem, whatever its kind."""
 
 from typing import Protocol, Self
 
@@ -18,5 +18,14 @@ class AnyProblem(Protocol):
     def briefing(self) -> Briefing:
         """What a team may know of the problem."""
 
-    def with_policy(self, policy: PolicyLike, *, show_actions: bool, dtype: DTypeLike) -> Self:
+    @property
+    def digest(self) -> str:
+        """A hash that changes with any number in the problem."""
+
+    def with_policy(
+        self, policy: PolicyLike, *, show_actions: bool = ..., message_size: int = ..., dtype: DTypeLike = ...
+    ) -> Self:
         """Return the problem under another policy."""
+
+    def on_policy(self) -> Self:
+        """Return the problem in which the agents follow the policy that is evaluated."""

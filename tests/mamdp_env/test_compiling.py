@@ -25,7 +25,7 @@ def test_a_damaged_cache_is_written_again(tmp_path, monkeypatch):
 def test_the_environments_play_the_same_without_the_compiler(monkeypatch):
     def play():
         lossy = Network(1 - np.eye(3), message_loss=0.3)
-        for problem in (problems.server_farm(lossy), problems.baird(lossy)):
+        for problem in (problems.server_farm(lossy), problems.baird(lossy), problems.epidemic(lossy)):
             envs = mamdp_env.vector_env(problem, 2, max_cycles=3, message_size=1)
             yield envs.reset(seed=0)[0]
             for _ in range(6):

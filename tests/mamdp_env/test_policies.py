@@ -77,7 +77,7 @@ def copycat(observation):
 
 
 def test_a_function_that_reads_actions_is_refused_unless_they_were_blank():
-    with pytest.raises(ValueError, match=r"answer in state 0 .* last actions.*show_actions=False"):
+    with pytest.raises(ValueError, match=r"agent 0: its answer .* last actions.*show_actions=False"):
         FARM.with_policy(copycat)
     np.testing.assert_array_equal(FARM.with_policy(copycat, show_actions=False).policies[..., 0], 1)
 
@@ -101,7 +101,7 @@ def test_a_function_that_reads_messages_or_failing_links_is_refused():
         (dict.fromkeys(range(3), TABLE), "no key 'agent_0'"),
         ([TABLE, by_features, TABLE], "every agent a table, or every agent a function"),
         ("greedy", "policy: expected an array of real numbers"),
-        (lambda _: 1, r"agent_0 in state 0.*\(actions,\) = \(2,\)"),
+        (lambda _: 1, r"agent 0.*\(actions,\) = \(2,\)"),
         (lambda _: [2.0, -1.0], "negative entry"),
         (lambda _: [np.nan, 1], "must be finite"),
     ],

@@ -17,6 +17,7 @@ PROBLEMS = {
     "episodes around a server": problems.boyan_chain(Network.server(4, message_loss=0.3, period=2)),
     "own episodes": problems.random_walk(GRAPH).replace(shared_state=False),
     "off policy": problems.baird(GRAPH),
+    "local states": problems.channel_choice(GRAPH, 3, network=HOSTILE),
     "many states": problems.garnet(3000, 9, GRAPH, n_actions=2),
 }
 

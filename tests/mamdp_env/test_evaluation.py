@@ -62,7 +62,7 @@ def test_episodes_that_end_are_counted_once(discount, own_episodes):
         problem = Problem.from_tables(moves, pay, [uniform] * 2, np.eye(3), discount, network, terminal=[2])
     policy = np.eye(2)[[0, 1, 0]]
     score = evaluate(problem, policy, exact=False)
-    assert abs(score.value - evaluate(problem, policy).value) < np.ptp(score.interval) < 0.3
+    assert abs(score.value - evaluate(problem, policy).value) < np.ptp(score.interval) < 0.2 * score.value
 
 
 def test_the_intervals_cover_the_value_in_95_of_100_seeds():

@@ -13,6 +13,19 @@ from mamdp_env.network import FLAWS
 #: What a learner's `tolerates` may name: the network's flaws, and those of the data.
 CONDITIONS = (*FLAWS, "own_trajectories", "unlike_chains", "client_drift", "off_policy")
 
+UNDECLARED_TRACES = (
+    "`traces` must name the variables that belong to one episode, so that each copy of the environment can keep its "
+    'own; write traces = ("z",) in the class, or traces = () if there are none'
+)
+
+
+class SampleWithoutFirst(Sample):
+    """What several copies give to a rule that declares no traces, and has no tape to show whether it reads `first`."""
+
+    @property
+    def first(self) -> Value:  # type: ignore[override]
+        raise ValueError(f"the rule reads sample.first, so {UNDECLARED_TRACES}")
+
 
 class AgentRule:
     """A learner as one agent runs it. `read` gives that agent's inputs, as numbers or as the tracer's symbols.
@@ -24,10 +37,8 @@ class AgentRule:
     settings : dict
         The learner's schedules and per-agent settings.
     traces : tuple of str
-        The variables that belong to one episode, such as an eligibility trace. Only a tape shows them.
+        The variables that belong to one episode, such as an eligibility trace.
     """
-
-    traces: tuple[str, ...] = ()
 
     def __init__(self, learner: Any, briefing: Briefing) -> None:
         if not isinstance(briefing, Briefing):
@@ -38,9 +49,11 @@ class AgentRule:
         self.n_features = briefing.n_features
         self._check_declarations()
         self.names: tuple[str, ...] = tuple(self.learner.variables)
+        self.traces: tuple[str, ...] = tuple(self.learner.traces or ())
         self.initial = self._initial()
         self.ranks = {name: value.ndim for name, value in self.initial.items()}
         self.settings = varying_settings(self.learner)
+        self._sample_type = Sample
 
     def call_update(self, read: Read) -> Sequence[Value]:
         """Return the agent's new variables."""
@@ -48,7 +61,7 @@ class AgentRule:
         peers = Peers(self.ranks, read)
         if self.learner.centralized and not self.briefing.shared_state:
             own = peers.mixed._replace(**{name: getattr(own, name) for name in self.traces})
-        sample = Sample(*map(read, sample_inputs(self.briefing.shared_state)))
+        sample = self._sample_type(*map(read, sample_inputs(self.briefing.shared_state)))
         alpha = read(Input("schedule", "step_size"))
         returned = self._with_current_settings(read).update(own, peers, sample, alpha)
         new = self._by_name("update", returned)
@@ -102,11 +115,14 @@ class AgentRule:
         """Refuse the mistakes that are easily made in the body of a learner's class."""
         name = self.name
         variables = self.learner.variables
+        traces = self.learner.traces or ()
         tolerates = self.learner.tolerates
         if isinstance(variables, str) or not variables or len(set(variables)) < len(variables):
             raise ValueError(f"{name}.variables: expected a tuple of different names, such as ('theta',)")
         if not all(isinstance(each, str) and each.isidentifier() and not each.startswith("_") for each in variables):
             raise ValueError(f"{name}.variables: each must be an identifier that starts with a letter, got {variables}")
+        if isinstance(traces, str) or not set(traces) <= set(variables):
+            raise ValueError(f"{name}.traces: expected a tuple of some of {variables}, got {traces!r}")
         if callable(self.learner.target):
             raise ValueError(f"{name}.target: it is a method; put @property above it")
         if not set(tolerates) <= set(CONDITIONS):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from learners.rules.inputs import FIRST, PEERS, Input
-from learners.rules.tape import BILINEAR, COMPARISONS, OPERATIONS, Tape
+from learners.rules.inputs import PEERS, Input
+from learners.rules.tape import BILINEAR, COMPARISONS, Tape
 
 FLOAT_BITS = 64
 VARIABLES = ("own", *PEERS)  # the sources that give the rule's own variables
@@ -41,14 +41,6 @@ def output_bits(tape: Tape, n_features: int) -> list[int]:
             options.append(count * entries + FLOAT_BITS if op == "quantized" else count * (FLOAT_BITS + position_bits))
         costs.append(min(options))
     return [costs[output] for output in tape.outputs]
-
-
-def find_traces(tape: Tape) -> set[str]:
-    """Return the variables that belong to one episode: those that the rule reads, except when `sample.first`."""
-    read_at_start = set().union(*_dependencies(tape, at_start=True))
-    return {wanted.name for wanted in tape.inputs(*VARIABLES)} - {
-        wanted.name for wanted in read_at_start if wanted.source in VARIABLES
-    }
 
 
 def find_separated(tape: Tape, names: Sequence[str]) -> set[str]:
@@ -99,24 +91,9 @@ def is_scale_free(tape: Tape, names: Sequence[str]) -> bool:
     return np.linalg.matrix_rank(system) == np.linalg.matrix_rank(system[:, :-1])
 
 
-def _dependencies(tape: Tape, at_start: bool = False) -> list[frozenset[Input]]:
-    """Return the inputs that each output depends on, in any step or at the start of an episode."""
-    known: dict[int, np.ndarray] = {}
+def _dependencies(tape: Tape) -> list[frozenset[Input]]:
+    """Return the inputs that each output depends on."""
     depends: list[frozenset[Input]] = []
-    for index, (op, _, args, key) in enumerate(tape.nodes):
-        if op == "constant":
-            known[index] = tape.constants[key]
-        elif op == "input" and at_start and key.label == FIRST:
-            known[index] = np.ones((1, 1))
-        elif args and all(arg in known for arg in args):
-            with np.errstate(all="ignore"):
-                known[index] = OPERATIONS[op](*(known[arg] for arg in args))
-        elif op in BILINEAR and any(arg in known and not known[arg].any() for arg in args):
-            known[index] = np.zeros((1, 1))
-        elif op == "where" and args[0] in known and known[args[0]].size == 1:
-            args = (args[1] if known[args[0]].item() else args[2],)
-            if args[0] in known:
-                known[index] = known[args[0]]
-        inputs = frozenset([key] if op == "input" else ()).union(*(depends[arg] for arg in args))
-        depends.append(frozenset() if index in known else inputs)
+    for op, _, args, key in tape.nodes:
+        depends.append(frozenset([key] if op == "input" else ()).union(*(depends[arg] for arg in args)))
     return [depends[output] for output in tape.outputs]

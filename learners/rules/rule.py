@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from learners.rules import properties
-from learners.rules.agent import AgentRule
+from learners.rules.agent import UNDECLARED_TRACES, AgentRule, SampleWithoutFirst
 from learners.rules.carrier import check_trim
-from learners.rules.inputs import MIXINGS, PEERS, Input
+from learners.rules.inputs import MIXINGS, PEERS, Input, Sample
 from learners.rules.schedules import PerAgent, Schedule, is_closed_form, values_of
 from learners.rules.tape import Tape
 from learners.rules.tracing import trace
@@ -68,7 +68,7 @@ class Rule(AgentRule):
         self.shared: set[str] = set()
         if traced:
             self._trace()
-            self.check_traces(n_agents if self.learner.centralized else 1)
+        self.check_traces(n_copies=1)
 
     @property
     def mixings(self) -> list[str]:
@@ -144,11 +144,16 @@ class Rule(AgentRule):
                 digest.update(values_of(name, schedule, np.arange(first, min(first + HASHED_STEPS, count))).tobytes())
         return digest.hexdigest()
 
-    def check_traces(self, n_trajectories: int) -> None:
-        """Refuse declared traces that the tape does not show, if one set of variables follows several trajectories."""
-        if n_trajectories > 1 and self.learner.target.trace_decay and not self.traces:
-            remedy = self.obstacle or "start them afresh with np.where(sample.first, 0.0, own.trace)"
-            raise ValueError(f"{self.name}'s traces cannot be kept apart for {n_trajectories} trajectories: {remedy}")
+    def check_traces(self, n_copies: int) -> None:
+        """Refuse a rule that may have undeclared traces, if one set of variables follows several trajectories."""
+        learner = self.learner
+        several = n_copies > 1 or (learner.centralized and self.network.n_agents > 1)
+        undeclared = several and learner.traces is None
+        if undeclared and self.update and self.reads("first"):
+            raise ValueError(f"{self.name} reads sample.first, so {UNDECLARED_TRACES}")
+        if several and learner.target.trace_decay and not self.traces:
+            raise ValueError(f"{self.name}'s target has a trace_decay, so {UNDECLARED_TRACES}")
+        self._sample_type = SampleWithoutFirst if undeclared else Sample
 
     def register_message(self, wanted: Input) -> None:
         """Note that the rule reads a variable from its peers, and refuse a trimmed mean that cannot be taken."""
@@ -172,11 +177,5 @@ class Rule(AgentRule):
     def _trace(self) -> None:
         self.readout, _ = trace(self.call_estimate, self.n_features)
         self.update, self.obstacle = trace(self.call_update, self.n_features)
-        if self.update is None:
-            return
-        traces = properties.find_traces(self.update)
-        self.traces = tuple(name for name in self.names if name in traces)
-        if self.traces and self.learner.centralized:  # each trajectory keeps its own
-            self.update, self.obstacle = trace(self.call_update, self.n_features)
         for wanted in self.update.inputs(*PEERS) if self.update else ():
             self.register_message(wanted)

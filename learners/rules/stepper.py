@@ -76,6 +76,7 @@ class Stepper:
 
     def keep_traces(self, n_copies: int) -> None:
         """From now on, give each of several copies traces of its own. The feed `COPY` tells each step's copy."""
+        self.rule.check_traces(n_copies)
         names = self.rule.traces if n_copies > 1 else ()
         self.traces = self._allocate("traces", names, (n_copies, self._batch[1]))
 

@@ -45,6 +45,10 @@ class ConsensusTD(TDLearner):
         return ("theta", "trace") if self.trace_decay else ("theta",)
 
     @property
+    def traces(self) -> tuple[str, ...] | None:
+        return ("trace",) if self.trace_decay else None
+
+    @property
     def target(self) -> Target:
         return Target(trace_decay=float(self.trace_decay))
 

@@ -71,12 +71,16 @@ class TDLearner:
 
     step_size: Schedule | None = None
 
-    if TYPE_CHECKING:  # a subclass may make either a property
+    if TYPE_CHECKING:  # a subclass may make each a property
         variables: ClassVar[Any]
+        traces: ClassVar[Any]
         tolerates: ClassVar[Any]
     else:
         #: The names of each agent's variables. The first is the estimate.
         variables = ("theta",)
+        #: The variables that belong to one episode, which each copy of an environment keeps for itself. A rule that
+        #: reads `sample.first` must name them, or say `()`, to learn from more than one copy.
+        traces = None
         #: The flaws of the network, and of the data, that it copes with.
         tolerates = ()
 

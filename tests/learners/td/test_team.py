@@ -107,9 +107,10 @@ def rollout(rng, *leading, agents=()):
 
 class OffPolicyTraces(learners.TDLearner):
     variables = ("theta", "z")
+    traces = ("z",)
 
     def update(self, own, peers, sample, alpha):
-        z = sample.ratio * (sample.phi + (1 - sample.first) * 0.4 * own.z)
+        z = sample.ratio * (sample.phi + 0.4 * (own.z - sample.first * own.z))
         return peers.mixed.theta + alpha * learners.td_error(own.theta, sample) * z, z
 
 
@@ -130,11 +131,8 @@ def test_each_copy_has_its_own_traces_and_masked_rows_may_hold_anything(kind, sh
 
     mixing = np.array([[2, 1, 0], [1, 1, 1], [0, 1, 2]]) / 3
     theta, z = np.zeros((3, 2)), np.zeros((4, 3, 2))
-    rows = list(np.ndindex(12, 4))
-    if kind is Untraced:  # each call's rows go copy by copy, and its traces start afresh
-        rows.sort(key=lambda row: (row[0] >= 5, row[1]))
-    for row in rows:
-        if not valid[row] or (kind is Untraced and row[0] == 5):
+    for row in np.ndindex(12, 4):
+        if not valid[row]:
             z[row[1]] = 0
         if valid[row]:
             trace = ratio[row][..., None] * (phi[row] + 0.4 * z[row[1]])
@@ -313,15 +311,16 @@ class EndlessTraces(OffPolicyTraces):
         return super().update(own, peers, sample._replace(first=0.0), alpha)
 
 
-@pytest.mark.parametrize(("kind", "remedy"), [(EndlessTraces, "sample.first"), (Untraced, "float")])
-def test_declared_traces_that_cannot_be_kept_apart_are_refused(kind, remedy):
-    learner = type("Declared", (kind,), {"target": learners.Target(trace_decay=0.8)})()
+@pytest.mark.parametrize(("kind", "trace_decay"), [(OffPolicyTraces, 0), (Untraced, 0), (EndlessTraces, 0.8)])
+def test_undeclared_traces_are_refused_more_than_one_copy(kind, trace_decay):
+    learner = type("Silent", (kind,), {"traces": None, "target": learners.Target(trace_decay)})()
     team = learner.start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5))
     team.update(*rollout(np.random.default_rng(0), 6))
-    with pytest.raises(ValueError, match=f"cannot be kept apart for 4 trajectories.*{remedy}"):
+    with pytest.raises(ValueError, match="`traces` must name"):
         team.update(*rollout(np.random.default_rng(0), 6, 4))
     assert team.steps == 6
 
     central = type("Central", (type(learner),), {"centralized": True})()
-    with pytest.raises(ValueError, match="cannot be kept apart for 3 trajectories"):
-        central.start(Briefing(network=nx.path_graph(3), n_features=2, discount=0.5, shared_state=False))
+    apart = Briefing(network=nx.path_graph(3), n_features=2, discount=0.5, shared_state=False)
+    with pytest.raises(ValueError, match="`traces` must name"):
+        central.start(apart).update(*rollout(np.random.default_rng(0), 6, agents=(3,)))

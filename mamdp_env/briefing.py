@@ -14,7 +14,7 @@ from pettingzoo import ParallelEnv
 from mamdp_env import adapters, validation
 from mamdp_env.adapters import Flags, Observations
 from mamdp_env.network import Network, NetworkLike, in_order
-from mamdp_env.rollouts import Batch, Rollout, Samples, Transition, checked_rollout
+from mamdp_env.rollouts import Batch, Rollout, Samples, Transition, checked_rollout, dense
 from mamdp_env.streams import ACTIONS, stream
 
 Policy = Callable[[Observations, np.random.Generator], Any]
@@ -255,7 +255,7 @@ class Briefing:
         (4,)
         """
         step = self._checked(self.transition(observations, rewards, next_observations, terminations, truncations))
-        vectors = (x.flatten() for x in (step.phi, step.rewards, step.next_phi))
+        vectors = (x.astype(np.float64).ravel() for x in (step.phi, step.rewards, step.next_phi))
         return Transition._make([*vectors, step.terminated.item(), step.truncated.item()])
 
     def samples(
@@ -287,7 +287,7 @@ class Briefing:
         steps = len(rollout.valid)
         rows = np.arange(steps)[None]
         return Samples(
-            features=np.vstack([rollout.phi, rollout.next_phi])[:, 0, 0],
+            features=np.vstack([dense(rollout.phi), dense(rollout.next_phi)], dtype=np.float64),
             rewards=rollout.rewards[:, 0],
             state=rows,
             next_state=rows + steps,

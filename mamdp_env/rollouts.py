@@ -1,15 +1,21 @@
 """The forms in which transitions pass from an environment or a sampler to a learner, and the one check of them."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
+
+from mamdp_env.validation import Table
 
 LARGEST = 1e150  # so that a square is finite too
 FLAG_TYPES = (bool, np.bool_)
 
 Shape = tuple[int, ...]
+#: Feature vectors, one a row, in float32 or float64 as they came.
+Vectors: TypeAlias = np.ndarray | sparse.csr_array
 
 
 class Samples(NamedTuple):
@@ -68,15 +74,16 @@ class Transition(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """Arrays that begin with `(steps, copies, trajectories)`. There is one trajectory, or one for each agent."""
+    """Arrays of shape `(steps, copies, trajectories)`. There is one trajectory, or one for each agent."""
 
-    phi: np.ndarray
+    phi: Vectors  # a row for each of those
     rewards: np.ndarray  # (steps, copies, agents)
-    next_phi: np.ndarray
+    next_phi: Vectors
     terminated: np.ndarray
     truncated: np.ndarray
     valid: np.ndarray  # (steps, copies)
     ratio: np.ndarray
+    energy: np.ndarray  # the larger of ‖φ‖² and ‖φ′‖²
 
     def first(self, before: np.ndarray) -> np.ndarray:
         """Return which transitions begin an episode, for one step more than there are, given that for the first."""
@@ -102,15 +109,36 @@ def checked_rollout(batch: Batch, agents: Sequence[str], n_features: int, shared
     if batch.valid is not None:
         checks.valid = checks.flags("valid", batch.valid, leading)
     checks.finite("rewards", rewards, agents)
+    phi, energy = checks.vectors("phi", batch.phi, features)
+    next_phi, next_energy = checks.vectors("next_phi", batch.next_phi, features)
     return Rollout(
-        phi=checks.vectors("phi", batch.phi, features).reshape(*grid, n_features),
+        phi=phi,
         rewards=rewards.reshape(n_steps, n_copies, n_agents),
-        next_phi=checks.vectors("next_phi", batch.next_phi, features).reshape(*grid, n_features),
+        next_phi=next_phi,
         terminated=checks.flags("terminated", batch.terminated, transitions).reshape(grid),
         truncated=checks.flags("truncated", batch.truncated, transitions).reshape(grid),
         valid=checks.valid.reshape(n_steps, n_copies),
         ratio=np.ones(grid) if batch.ratio is None else checks.ratios(batch.ratio, transitions).reshape(grid),
+        energy=np.maximum(energy, next_energy, dtype=np.float64).reshape(grid),
     )
+
+
+def as_features(name: str, value: Table) -> Vectors:
+    """Return real numbers of any shape, and do not copy floats. Sparse ones stay sparse, as a matrix of rows."""
+    if not sparse.issparse(value):
+        return _numbers(name, value, keep=np.float32)
+    rows = sparse.csr_array(value.reshape(-1, value.shape[-1]))
+    rows.data = _numbers(name, rows.data, keep=np.float32)
+    try:
+        rows.check_format()  # SciPy trusts the indices, and would write outside its arrays
+    except ValueError as error:
+        raise ValueError(f"{name}: the sparse matrix is malformed ({error})") from error
+    return rows
+
+
+def dense(rows: Vectors) -> np.ndarray:
+    """Return some rows as an array."""
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
 class _Checks:
@@ -120,10 +148,22 @@ class _Checks:
         self.rewards_shape = rewards_shape
         self.valid = np.ones(rewards_shape[:-1], bool)
 
-    def vectors(self, name: str, value: ArrayLike, shape: Shape) -> np.ndarray:
-        array = self._shaped(name, _numbers(name, value), [shape])
-        self.finite(name, array)
-        return array
+    def vectors(self, name: str, value: Table, shape: Shape) -> tuple[Vectors, np.ndarray]:
+        """Return the vectors as rows, and their squared lengths, which one pass both finds and checks."""
+        rows = as_features(name, value)
+        flat = (math.prod(shape[:-1]), shape[-1])
+        if sparse.issparse(value):
+            self._shaped(name, value, [shape, flat])
+        else:
+            self._shaped(name, rows, [shape])
+        rows = rows.reshape(flat)
+        with np.errstate(all="ignore"):
+            energy = rows.multiply(rows).sum(axis=1) if sparse.issparse(rows) else np.vecdot(rows, rows)
+        if (place := self._first_bad(np.isfinite(energy).reshape(shape[:-1]))) is not None:
+            [vector] = dense(rows[[np.ravel_multi_index(place, shape[:-1]) if place else 0]])
+            column = int(np.abs(vector).argmax())  # a NaN comes first
+            raise ValueError(f"{name}: entry {[*place, column]} is {vector[column]}; it must be finite, squared too")
+        return rows, energy
 
     def finite(self, name: str, array: np.ndarray, agents: Sequence[str] = ()) -> None:
         if not np.vdot(array, array) < LARGEST:  # one fast pass, which NaN fails too
@@ -160,19 +200,21 @@ class _Checks:
     def _refuse(
         self, name: str, array: np.ndarray, sound: np.ndarray, expected: str, agents: Sequence[str] = ()
     ) -> None:
-        bad = ~sound & self.valid.reshape(self.valid.shape + (1,) * (array.ndim - self.valid.ndim))
-        if bad.any():
-            entry = np.argwhere(bad)[0].tolist()
+        if (entry := self._first_bad(sound)) is not None:
             whose = f", for {agents[entry[-1]]}" if agents else ""
             raise ValueError(f"{name}: entry {entry} is {array[tuple(entry)]}{whose}; it must be {expected}")
 
+    def _first_bad(self, sound: np.ndarray) -> list[int] | None:
+        bad = ~sound & self.valid.reshape(self.valid.shape + (1,) * (sound.ndim - self.valid.ndim))
+        return np.argwhere(bad)[0].tolist() if bad.any() else None
 
-def _numbers(name: str, value: ArrayLike) -> np.ndarray:
-    """Return an array of doubles, with NaN for masked entries."""
+
+def _numbers(name: str, value: ArrayLike, keep: type = np.float64) -> np.ndarray:
+    """Return an array of doubles, unless it has the type to `keep`, with NaN for masked entries."""
     try:
         array = np.asanyarray(value)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"got {array.dtype}")
-        return np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
+        return np.asarray(np.ma.filled(array if array.dtype == keep else array.astype(np.float64, copy=False), np.nan))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}: expected an array of real numbers ({error})") from error

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from learners.rules.rule import Rule
-from mamdp_env.rollouts import Rollout, Samples
+from mamdp_env.rollouts import Rollout, Samples, Vectors, dense
 from mamdp_env.streams import UNIFORMS, network_keys, stream
 
 Feeds = dict[str, np.ndarray]
@@ -53,18 +53,23 @@ def row_feeds(features: Sequence[np.ndarray], scalars: Sequence[np.ndarray], n_r
     return {"sample.phi": phi, "sample.next_phi": next_phi, **feeds}
 
 
-def rollout_feeds(rollout: Rollout, discount: float, first: np.ndarray, by_copy: bool) -> Feeds:
-    """Return a rollout's valid rows in one sequence: step by step, or else one copy's steps after another's."""
-    n_steps, n_copies = rollout.valid.shape
-    copies = np.tile(np.arange(n_copies), n_steps)
-    scalars = rollout.rewards, discount * ~rollout.terminated, 1.0 * first, rollout.ratio, copies
-    feeds = row_feeds((rollout.phi, rollout.next_phi), scalars, len(copies))
-    if rollout.valid.all() and not by_copy:
-        return feeds
-    order = np.flatnonzero(rollout.valid)
-    if by_copy:
-        order = order[np.argsort(copies[order], stable=True)]
-    return {label: x.take(order, axis=1) for label, x in feeds.items()}
+def rollout_feeds(rollout: Rollout, discount: float, first: np.ndarray, rows: np.ndarray) -> Feeds:
+    """Return the feeds of some rows of a rollout, which are numbered step by step, and within a step copy by copy."""
+    rewards, terminated, first, ratio = (
+        x.reshape(-1, x.shape[-1]).take(rows, axis=0)
+        for x in (rollout.rewards, rollout.terminated, first, rollout.ratio)
+    )
+    scalars = rewards, discount * ~terminated, 1.0 * first, ratio, rows % rollout.valid.shape[1]
+    return row_feeds([dense(x) for x in rollout_vectors(rollout, rows)], scalars, len(rows))
+
+
+def rollout_vectors(rollout: Rollout, rows: np.ndarray) -> tuple[Vectors, Vectors]:
+    """Return φ and φ′ of these rows, for each trajectory in turn. Rows that follow each other are not copied."""
+    n_trajectories = rollout.ratio.shape[-1]
+    chosen: slice | np.ndarray = slice(rows[0] * n_trajectories, (rows[-1] + 1) * n_trajectories)
+    if (np.diff(rows) != 1).any():
+        chosen = np.add.outer(rows * n_trajectories, range(n_trajectories)).ravel()
+    return rollout.phi[chosen], rollout.next_phi[chosen]
 
 
 def centralized_feeds(rule: Rule, feeds: Feeds) -> Feeds:

@@ -166,7 +166,7 @@ class Stepper:
             if wanted.source == "own":
                 return own[wanted.name]
             if wanted.source not in PEERS:
-                return self._fed(wanted.label)[:, :, None]
+                return self._fed(wanted.label)[:, :, None].astype(np.float64, copy=False)
             if self.rule.update is None:
                 self.rule.register_message(wanted)
             return self._carrier.combine(wanted, own[wanted.name], messages[wanted.name], delivered, turn)

@@ -33,12 +33,13 @@ class Form(NamedTuple):
     size: int
     per_agent: bool
     large: bool  # whether it is a table that outgrows the cache
+    single: bool  # whether it holds float32
 
     @classmethod
     def of(cls, label: str, values: np.ndarray, kind: str, is_table: bool) -> "Form":
         """The number of links stays out of it, so that networks of any size share a kernel."""
         size = 0 if label == DELIVERED else values.shape[3]
-        return cls(kind, size, values.shape[2] > 1, is_table and values.size > CACHED_TABLE)
+        return cls(kind, size, values.shape[2] > 1, is_table and values.size > CACHED_TABLE, values.dtype == np.float32)
 
 
 Forms = frozenset[tuple[str, Form]]
@@ -127,7 +128,8 @@ class _Writer:
     def locate(self, label: str, kind: type, agent: Operand | int) -> Operand:
         """Return the address of an agent's part of a feed in this step."""
         code = self.code
-        origin, size, per_agent, _ = self.forms[label]
+        origin, size, per_agent, _, single = self.forms[label]
+        kind = np.float32 if single else kind
         stride = code.integer("mul", code.argument("agents"), size) if per_agent else size
         pointer = code.at(code.argument(label, kind), self.seed, code.argument(f"{label} seed stride"))
         if f"{label} rows" in self.forms:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+import numpy as np
 from llvmlite import binding, ir
 
 binding.initialize_native_target()
@@ -18,7 +19,7 @@ DOUBLE = ir.DoubleType()
 INTEGER = ir.IntType(64)
 LANE = ir.IntType(32)
 BYTE = ir.IntType(8)
-_TYPES = {float: DOUBLE, int: INTEGER, bool: BYTE}
+_TYPES = {float: DOUBLE, np.float32: ir.FloatType(), int: INTEGER, bool: BYTE}
 _INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "=="}
 _INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs", **{name: name for name in ("floor", "ceil", "trunc", "rint")}}
@@ -45,7 +46,7 @@ class Code:
         self.scratch_size = 0
 
     def argument(self, name: str, points_to: type | None = None) -> Operand:
-        """Return an integer argument, or a pointer to `float`, `int` or `bool` values."""
+        """Return an integer argument, or a pointer to `float`, `np.float32`, `int` or `bool` values."""
         if name not in self.arguments:
             self.arguments.append(name)
         place = self._entry.gep(self._entry.function.args[0], [INTEGER(self.arguments.index(name))])
@@ -109,16 +110,19 @@ class Code:
         return choice
 
     def read(self, pointer: Operand, lanes: bool = False) -> Operand:
-        """Read one value, or a chunk of doubles."""
+        """Read one value, or a chunk of numbers as doubles."""
         if not lanes:
             return self._builder.load(pointer)
-        return self._builder.load(self._builder.bitcast(pointer, self._lanes.as_pointer()), align=8)
+        stored = ir.VectorType(pointer.type.pointee, self.width)
+        return self._widen(self._builder.load(self._builder.bitcast(pointer, stored.as_pointer()), align=4))
 
     def read_before(self, pointer: Operand, first: Operand | int, stop: int) -> Operand:
         """Read the lanes numbered from `first` up to `stop`, and touch no memory beyond. The others are 0."""
-        address = self._builder.bitcast(pointer, self._lanes.as_pointer())
-        arguments = [address, LANE(8), self.lanes_before(first, stop), self.number(0.0, lanes=True)]
-        return self._call(f"llvm.masked.load.v{self.width}f64.p0", self._lanes, arguments)
+        stored = ir.VectorType(pointer.type.pointee, self.width)
+        address = self._builder.bitcast(pointer, stored.as_pointer())
+        arguments = [address, LANE(4), self.lanes_before(first, stop), stored([0.0] * self.width)]
+        name = f"llvm.masked.load.v{self.width}{stored.element.intrinsic_name}.p0"
+        return self._widen(self._call(name, stored, arguments))
 
     def look_up(self, pointer: Operand) -> Operand:
         """Read memory that the code never writes, so that LLVM may move the read or share it."""
@@ -235,6 +239,9 @@ class Code:
         function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("run"))
         vars(function)["engine"] = engine  # the code lives only as long as its engine
         return function
+
+    def _widen(self, chunk: Operand) -> Operand:
+        return chunk if chunk.type == self._lanes else self._builder.fpext(chunk, self._lanes)
 
     def _spread(self, value: Operand) -> Operand:
         if isinstance(value.type, ir.VectorType):

@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 
 from learners.api import LearnerWarning
-from learners.rules.feeds import Feeds
 from learners.rules.rule import Rule
+from mamdp_env.rollouts import Rollout
 
 #: Steps for which a `feature_norm` that was not stated is taken to be at least 1. The first few features may be tiny by
 #: chance, and a step to match them would throw θ far out.
@@ -15,14 +15,10 @@ SLACK = 1.01  # by which features may exceed that bound before it is raised, so 
 SHORT = 0.1  # features this long are learned a hundred times more slowly, at the same step size
 
 
-def running_norms(feeds: Feeds, max_ratio: float) -> np.ndarray:
-    """Return the length of the longest feature vector up to each step, `(steps,)`."""
-    phi = feeds["sample.phi"][0]
-    next_phi = feeds["sample.next_phi"][0]
-    ratio = feeds["sample.ratio"][0, ..., 0]
-    energy = np.maximum(np.einsum("stf,stf->st", phi, phi), np.einsum("stf,stf->st", next_phi, next_phi))
-    energy *= np.maximum(ratio / max_ratio, 1.0)  # a larger ratio acts as longer features do
-    return np.maximum.accumulate(np.sqrt(energy.max(axis=1)))
+def running_norms(rollout: Rollout, rows: np.ndarray, max_ratio: float) -> np.ndarray:
+    """Return the length of the longest feature vector up to each of these rows."""
+    energy = rollout.energy * np.maximum(rollout.ratio / max_ratio, 1.0)  # a larger ratio acts as longer features do
+    return np.maximum.accumulate(np.sqrt(energy.max(axis=-1).take(rows)))
 
 
 def set_feature_norm(rule: Rule, feature_norm: float) -> None:

@@ -12,7 +12,9 @@ from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
 from learners.td.teams.feature_norm import SLACK, WARM_UP, running_norms, set_feature_norm
 from learners.td.teams.step_buffer import StepBuffer
-from mamdp_env.rollouts import Batch, checked_rollout
+from mamdp_env.rollouts import Batch, Rollout, checked_rollout
+
+BLOCK = 2**19  # features that are gathered or made dense at once, so that a rollout is never copied whole
 
 
 class OnlineLearning:
@@ -58,7 +60,10 @@ class OnlineLearning:
             self._check_ratio(rollout.ratio[rollout.valid])
         by_copy = n_copies > 1 and self._hidden_traces
         first = rollout.first(self.first | by_copy)
-        self._learn_rows(rollout_feeds(rollout, briefing.discount, first[:-1], by_copy))
+        rows = np.flatnonzero(rollout.valid)
+        if by_copy:
+            rows = rows[np.argsort(rows % n_copies, stable=True)]
+        self._learn_rows(rollout, first[:-1], rows)
         self.first = first[-1].copy()
 
     def learn_copies(self, batch: Batch, n_copies: int) -> None:
@@ -72,24 +77,25 @@ class OnlineLearning:
         """Learn the fast way, if the buffer takes these arguments."""
         if self.stepper.step < WARM_UP < self.stepper.step + buffer.n_copies:
             return False
-        rows = buffer.fill(arguments, self.first, self.longest * (SLACK - 1e-9))
+        rows = buffer.fill(arguments, self.first, self.longest * (SLACK - 1e-3))
         if rows:
             *_, ratio = arguments
             self._check_ratio(ratio)
             self._advance(buffer.feeds, rows)
         return rows > 0
 
-    def _learn_rows(self, feeds: Feeds) -> None:
+    def _learn_rows(self, rollout: Rollout, first: np.ndarray, rows: np.ndarray) -> None:
         """Learn in stretches, within each of which the default step size respects one bound on the features."""
-        norms = running_norms(feeds, self.briefing.max_ratio)
+        norms = running_norms(rollout, rows, self.briefing.max_ratio)
+        block = max(1, BLOCK // (first.shape[-1] * self.briefing.n_features))
         start = 0
         while start < len(norms):
             if norms[start] > self.longest * SLACK:
                 self.longest = float(norms[start])
-            stop = int(norms.searchsorted(self.longest * SLACK, "right"))
+            stop = min(start + block, int(norms.searchsorted(self.longest * SLACK, "right")))
             if self.stepper.step < WARM_UP:
                 stop = min(stop, start + WARM_UP - self.stepper.step)
-            self._advance({label: x[:, start:stop] for label, x in feeds.items()}, stop - start)
+            self._advance(rollout_feeds(rollout, self.briefing.discount, first, rows[start:stop]), stop - start)
             start = stop
 
     def _advance(self, feeds: Feeds, steps: int) -> None:

@@ -16,6 +16,8 @@ from learners.td.teams import saving
 from learners.td.teams.online import OnlineLearning
 from mamdp_env.adapters import Flags, Observations
 from mamdp_env.briefing import Briefing
+from mamdp_env.rollouts import as_features
+from mamdp_env.validation import Table
 
 
 class TDTeam:
@@ -92,27 +94,57 @@ class TDTeam:
         """How many bits they took: 64 a number, unless the rule compresses them."""
         return self._rule.bits_sent(self.steps)
 
-    def values(self, phi: ArrayLike) -> np.ndarray:
+    def values(self, phi: Table) -> np.ndarray:
         """Return each agent's value of the same features.
 
         Parameters
         ----------
         phi : (..., features)
+            Dense or sparse. The product is taken in float32 if they are.
 
         Returns
         -------
         (..., agents)
         """
-        phi = np.asarray(phi)
-        if phi.shape[-1:] != (self.briefing.n_features,):
-            raise ValueError(f"phi: expected shape (..., {self.briefing.n_features}), got {phi.shape}")
-        return phi @ self._current_estimate().T
+        rows = as_features("phi", phi)
+        shape = np.shape(phi)
+        if shape[-1:] != (self.briefing.n_features,):
+            raise ValueError(f"phi: expected shape (..., {self.briefing.n_features}), got {shape}")
+        values = rows.reshape(-1, shape[-1]) @ self._current_estimate().T.astype(rows.dtype, copy=False)
+        return values.astype(np.float64, copy=False).reshape(*shape[:-1], self.briefing.n_agents)
+
+    def own_values(self, phi: Table) -> np.ndarray:
+        """Return each agent's value of its own features.
+
+        Parameters
+        ----------
+        phi : (..., agents, features)
+
+        Returns
+        -------
+        (..., agents)
+
+        Examples
+        --------
+        >>> import learners
+        >>> briefing = Briefing(network=[[0, 1], [1, 0]], n_features=1, discount=0.9)
+        >>> learners.ConsensusTD().start(briefing, state={"theta": [[1.0], [3.0]]}).own_values([[2.0], [5.0]])
+        array([ 2., 15.])
+        """
+        estimate = self._current_estimate()
+        shape = np.shape(phi)
+        if shape[-2:] != estimate.shape:
+            raise ValueError(f"phi: expected a shape that ends in (agents, features) = {estimate.shape}, got {shape}")
+        rows = as_features("phi", phi)
+        if isinstance(rows, np.ndarray):
+            return np.vecdot(rows, estimate.astype(rows.dtype, copy=False)).astype(np.float64)
+        return self.values(phi).diagonal(axis1=-2, axis2=-1).copy()
 
     def update(
         self,
-        phi: ArrayLike,
+        phi: Table,
         rewards: ArrayLike,
-        next_phi: ArrayLike,
+        next_phi: Table,
         terminated: ArrayLike = False,
         truncated: ArrayLike = False,
         valid: ArrayLike | None = None,
@@ -127,7 +159,8 @@ class TDTeam:
         Parameters
         ----------
         phi, next_phi : (..., features)
-            The features of the state and of the next state.
+            The features of the state and of the next state. Float32 is not copied, and neither is a SciPy CSR matrix,
+            which has one row for each index of the other axes, in order.
         rewards : (..., agents)
         terminated, truncated : bool or (...)
             Whether the episode ended there. A truncation bootstraps; a termination does not.

@@ -17,4 +17,4 @@ def test_a_buffered_step_has_the_feeds_of_a_rollout(terminated, first):
     buffer = StepBuffer(briefing)
     assert buffer.fill(batch, np.array([[first]]), longest=100) == 1
     rollout = checked_rollout(batch, briefing.agents, 3, shared_state=True)
-    np.testing.assert_equal(buffer.feeds, rollout_feeds(rollout, 0.9, np.array([[[first]]]), by_copy=False))
+    np.testing.assert_equal(buffer.feeds, rollout_feeds(rollout, 0.9, np.array([[[first]]]), np.array([0])))

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cooplab.checks import CheckFailed, check
-    from cooplab.reporting.compare import best, differences, table
+    from cooplab.reporting.compare import best, table
     from cooplab.reporting.figures import plot
     from cooplab.reporting.formats import save_table
+    from cooplab.reporting.paired import differences
     from cooplab.reporting.reports import report
     from cooplab.running.plan import LearnerFailed
     from cooplab.running.runner import run
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line starts at once.
 _NAMES = {
     "checks": ("CheckFailed", "check"),
-    "reporting.compare": ("best", "differences", "table"),
+    "reporting.compare": ("best", "table"),
+    "reporting.paired": ("differences",),
     "reporting.formats": ("save_table",),
     "reporting.figures": ("plot",),
     "reporting.reports": ("report",),

@@ -25,7 +25,7 @@ app = Typer(
 @app.command()
 def demo(out: Annotated[Path, Option(help="The folder for the results.")] = Path("results/demo")) -> None:
     """Score both papers' learners against their exact answers."""
-    from cooplab.demo import distributed_td, joint_estimation
+    from cooplab.demo import distributed_td, fleet_finding, joint_estimation, td_finding
     from cooplab.folder import Folder
     from cooplab.reporting import outputs, reports, terminal
 
@@ -34,12 +34,13 @@ def demo(out: Annotated[Path, Option(help="The folder for the results.")] = Path
         td = distributed_td(progress)
     with terminal.progress_bar("Joint estimation") as progress:
         ilc = joint_estimation(progress)
-    page = reports.as_html("cooplab demo", {"Distributed TD-learning": td, "Joint estimation in a fleet": ilc})
+    findings = [td_finding(td), fleet_finding(ilc)]
+    page = reports.as_html("cooplab demo", {"Distributed TD-learning": td, "Joint estimation": ilc}, findings)
     folder.write(
         {"results.nc": outputs.as_netcdf(td), "fleet.nc": outputs.as_netcdf(ilc), "report.html": page.encode()}
     )
-    terminal.show(td)
-    terminal.show(ilc)
+    terminal.show(td, findings[0])
+    terminal.show(ilc, findings[1])
     print(f"Wrote {out / 'report.html'}")
 
 

@@ -46,13 +46,13 @@ class Folder:
         for name in files:
             self._claim(name)
         older = {path.name for pattern in replacing for path in self.path.glob(pattern) if self._is_ours(path)}
-        with _naming_errors(self.path):
+        with naming_errors(self.path):
             self._marks.mkdir(parents=True, exist_ok=True)
 
         with tempfile.TemporaryDirectory(dir=self._marks.parent) as backups, ExitStack() as undo:
             for name in [*files, *sorted(older - {*files})]:
                 path = self.path / name
-                with _naming_errors(path):
+                with naming_errors(path):
                     # Putting a file back is a rename, which needs no room on a full disk.
                     restore = partial(os.replace, shutil.copy2(path, backups), path) if path.exists() else path.unlink
                     if name in files:
@@ -68,7 +68,7 @@ class Folder:
         return self._marks / hashlib.sha256(f"{name} {digest_of(content)}".encode()).hexdigest()
 
     def _is_ours(self, path: Path) -> bool:
-        with _naming_errors(path):
+        with naming_errors(path):
             return path.is_file() and self._mark(path.name, path).exists()
 
     def _claim(self, name: str) -> None:
@@ -84,7 +84,8 @@ def digest_of(path: Path) -> str:
 
 
 @contextmanager
-def _naming_errors(path: Path) -> Iterator[None]:
+def naming_errors(path: Path) -> Iterator[None]:
+    """Put the file's name into an error from writing it, which a full disk does not give."""
     try:
         yield
     except OSError as error:

@@ -49,12 +49,12 @@ def test_an_example_study_runs(name):
 
 def test_the_demo(command):
     printed = command("demo", "--out", "demo")
-    assert "version 2" in printed
+    assert "Having to learn the similarity multiplies the last error by 1.00" in printed
     assert "note:" not in printed
     td, fleet = (xr.load_dataset(f"demo/{name}.nc") for name in ("results", "fleet"))
     assert td["predicted_error"].notnull().all()
     assert td["ode_error"].drop_sel(learner="independent").notnull().all()
-    assert fleet["predicted_error"].drop_sel(learner="joint, learning it").notnull().all()
+    assert fleet["predicted_error"].drop_sel(learner="joint filter, similarity learned").notnull().all()
     page = Path("demo/report.html").read_text("utf-8")
     assert page.count('<img src="data:') == page.count("src=") == 5
 

@@ -4,7 +4,9 @@ import io
 import math
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
+import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -16,6 +18,11 @@ GREY = "0.3"  # of the legend's entries that explain a mark, and stand for no le
 
 class NotebookFigure(Figure):
     """A figure that a notebook shows although pyplot, with its windows and global state, was never imported."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        """Save it with TrueType fonts, since publishers refuse Matplotlib's default, Type 3."""
+        with mpl.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*args, **kwargs)
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()

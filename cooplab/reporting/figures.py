@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from cooplab.messages import unknown
 from cooplab.reporting.canvas import COLOURS, GREY, literal, new_axes, new_panels, with_legend
 from cooplab.reporting.compare import interval
-from cooplab.reporting.metrics import RETURNS, by_metric, in_words, unit_of
+from cooplab.reporting.metrics import RETURNS, by_metric, in_words, rounding_of, unit_of
 from cooplab.reporting.selection import (
     by_case,
     cases,
@@ -187,8 +187,18 @@ def _draw_sweep(axes: Axes, case: xr.Dataset, style: Style, metric: str, key: st
 
 
 def _fit_scale(axes: Axes, scores: np.ndarray, metric: str) -> None:
-    """Fit a log scale to errors, so that neither a diverged run nor an ODE that falls for ever flattens the rest."""
-    errors = scores[np.isfinite(scores) & (scores > 0)]
-    if len(errors) and metric not in RETURNS:
-        least = max(errors.min(), errors.max() * 1e-16)
-        axes.set(yscale="log", ylim=(least / 1.5, errors.max() * 1.5))
+    """Fit a log scale to errors, so that neither a diverged run nor an ODE that falls for ever flattens the rest.
+
+    If a learner gets to the optimum, the scale turns linear below the least other error, and so reaches down to 0.
+    """
+    scores = scores[np.isfinite(scores)]
+    errors = scores[scores > rounding_of(metric) * scores.max(initial=0)]
+    if metric in RETURNS or not len(errors) or scores.min() < 0:
+        return
+    bottom = errors.min() / 1.5
+    axes.set_yscale("log")
+    if len(errors) < len(scores):
+        threshold = 10 ** np.floor(np.log10(errors.min()))
+        axes.set_yscale("symlog", linthresh=threshold)
+        bottom = -threshold / 5
+    axes.set_ylim(bottom, errors.max() * 1.5)

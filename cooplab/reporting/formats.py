@@ -1,7 +1,7 @@
-"""Tables as CSV and LaTeX, in which a user's text stays text."""
+"""Tables as CSV, as LaTeX and for reading, in which a user's text stays text."""
 
-import math
 import re
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
@@ -9,9 +9,12 @@ from typing import TypeVar
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
+from cooplab.reporting.metrics import COSTS, in_words
 from learners.storage import atomic
 
 Entry = TypeVar("Entry")
+
+HEADINGS = {"diverged": "diverged seeds", "low": "95% interval", "ratio_low": "its 95% interval"}
 
 # A spreadsheet keeps a short whole number as it is, and text that starts with a letter...
 _KEPT = re.compile(r"[^\W\d].*|0|[1-9]\d{0,10}|", re.DOTALL)
@@ -27,7 +30,7 @@ _LATEX_LAYOUT = str.maketrans({"|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n":
 
 
 def save_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
-    """Write a table as CSV, or as a LaTeX tabular for the booktabs package.
+    """Write a table as CSV with every digit, or as a LaTeX tabular for a paper, which needs the booktabs package.
 
     Parameters
     ----------
@@ -67,20 +70,51 @@ def as_csv(table: pd.DataFrame) -> str:
 
 
 def as_latex(table: pd.DataFrame) -> str:
-    """Return a table as a tabular, with three digits of its numbers."""
-    styled = table.style.hide().format(_latex_cell)
-    styled = styled.format_index(lambda name: _latex_cell(str(name).replace("_", " ")), axis="columns")
-    # Without this, pandas leaves out the rows of a long table in silence.
-    with pd.option_context("styler.render.max_elements", table.size + 1):
-        return styled.to_latex(hrules=True)
+    """Return a table as it is read, as a tabular."""
+    shown = for_reading(table, _latex_cell).replace("–", "--")
+    headings = [_latex_cell(name[:1].upper() + name[1:]) for name in shown]
+    alignment = ["r" if shown[name].str.match(r"\$|--$").all() else "l" for name in shown]
+    top, *rows = (" & ".join(row) + r" \\" for row in [headings, *shown.values])
+    lines = [rf"\begin{{tabular}}{{{''.join(alignment)}}}", r"\toprule", top, r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def as_text(cell: object) -> str:
+    """Return a number with three digits, and anything else as it is.
+
+    >>> [as_text(number) for number in (0.046, 4137.2, 1.54e7)]
+    ['0.0460', '4,140', '1.54e+07']
+    """
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{float(f'{cell:.3g}'):,.0f}" if cell == 0 or 99.95 <= abs(cell) < 1e6 else f"{cell:#.3g}"
+
+
+def for_reading(table: pd.DataFrame, written: Callable[[object], str] = as_text) -> pd.DataFrame:
+    """Return a table as text with plain headings. One of ours gets each interval in one cell, and no idle column."""
+    if {"learner", "low", "high"} <= set(table):
+        table = _essentials(table)
+    shown = table.astype(object).map(written, na_action="ignore").astype("string")
+    for low, high in (("low", "high"), ("ratio_low", "ratio_high")):
+        if low in shown and high in shown:
+            shown[low] += " to " + shown.pop(high)
+    return shown.fillna("–").rename(columns=lambda name: HEADINGS.get(name) or in_words(str(name)))
+
+
+def _essentials(table: pd.DataFrame) -> pd.DataFrame:
+    idle = ["seeds", "engine", *(name for name in ("diverged", *COSTS) if name in table and not table[name].any())]
+    if "bits_sent" in table and "floats_sent" in table and table["bits_sent"].count() >= table["floats_sent"].count():
+        idle.append("floats_sent")  # the bits say more
+    table = table.drop(columns=idle, errors="ignore")
+    if "ratio_low" in table:  # show only the interval that gave the verdict
+        table.loc[table["ratio_low"].notna(), ["difference", "low", "high"]] = float("nan")
+    return table.dropna(axis="columns", how="all")
 
 
 def _latex_cell(cell: object) -> str:
-    if not isinstance(cell, float):
+    if isinstance(cell, bool) or not isinstance(cell, int | float):
         return unicode_to_latex(str(cell), unknown_char_warning=False).translate(_LATEX_LAYOUT)
-    if math.isnan(cell):
-        return "--"
-    digits, _, exponent = f"{cell:.3g}".replace("inf", r"\infty").partition("e")
+    digits, _, exponent = as_text(cell).replace("inf", r"\infty").replace(",", "{,}").partition("e")
     return rf"${digits} \times 10^{{{int(exponent)}}}$" if exponent else f"${digits}$"
 
 

@@ -7,29 +7,30 @@ from cooplab.reporting.selection import keeping
 
 # What each metric measures, from the one that is most preferred for ranking. A task's own metrics follow these.
 MEANINGS = {
-    "optimality_gap": "how far the exact value of the learned policy lies below that of the best one",
-    "value_error": "the mean square distance of the agents' values from those of the exact fixed point θ*",
+    "optimality_gap": "how far the value of the learned policy lies below that of the best one",
+    "value_error": "the mean square distance of the agents' values from the exact answer, at which TD should settle",
     "true_value_error": "the mean square distance of the agents' values from the true ones",
     "tracking_error": "the mean square of the machines' true deviation from the task",
     "disturbance_error": "the mean square error of the estimated disturbance",
-    "policy_value": "the exact value of the learned policy",
-    "parameter_error": "the mean square distance of the agents' estimates from θ*",
+    "policy_value": "the discounted reward that the learned policy can expect",
+    "parameter_error": "the mean square distance of the agents' parameters from the exact ones",
     "consensus_error": "the mean square distance of the agents' estimates from their own mean",
     "mspbe": "half the mean square projected Bellman error",
 }
 # Higher is better for these, and they may have any sign. All other metrics are errors.
 RETURNS = ("policy_value",)
+CONTROL = ("optimality_gap", "policy_value")
+MARGIN = "policy_value_margin"  # 0 where the value is exact
 COSTS = ("floats_sent", "bits_sent")
 
 
 def metrics_in(results: xr.Dataset) -> list[str]:
     """Return the names of the results' metrics, from the most preferred."""
-    exact_curves = ("predicted_error", "ode_error")
     names = [
         str(name)
         for name, variable in results.data_vars.items()
         if variable.dtype.kind == "f"
-        and name not in (*COSTS, *exact_curves)
+        and name not in (*COSTS, MARGIN, "policy_cost", "predicted_error", "ode_error")
         and all(str(dimension).startswith(("learner", "problem.", "seed", "step")) for dimension in variable.dims)
     ]
     order = [results.attrs.get("metric"), *MEANINGS, *names]
@@ -50,13 +51,17 @@ def by_metric(results: xr.Dataset, metric: str | None = None) -> list[tuple[str,
         if metric not in names:
             raise unknown("metric", metric, names)
         return [(metric, results.isel(learner=_scored(results, metric)))]
-    if "optimality_gap" in names:
-        controls = _scored(results, "optimality_gap")
+    if "policy_value" in names:
+        controls = _scored(results, "policy_value")
         if controls.any() and not controls.all():
-            evaluators = results.isel(learner=~controls)
-            return [*by_metric(evaluators), *by_metric(results, "optimality_gap")]
-    shared = max(names, key=lambda name: _scored(results, name).sum())
+            return [*by_metric(results.isel(learner=~controls)), *by_metric(results.isel(learner=controls))]
+    shared = max(names, key=lambda name: results.variables[name].count())
     return [(shared, results)]
+
+
+def rounding_of(metric: str) -> float:
+    """Return the share of a score at the start below which it is only rounding. Most metrics are squares."""
+    return 1e-10 if metric in CONTROL else 1e-20
 
 
 def in_words(metric: str) -> str:

@@ -7,6 +7,7 @@ import xarray as xr
 from cooplab.folder import Folder
 from cooplab.reporting import compare, figures, reports, summary
 from cooplab.reporting.formats import FORMATS
+from cooplab.reporting.paired import differences
 from cooplab.reporting.selection import swept
 
 TABLES = ("table.csv", "table.tex", "differences.csv", "differences.tex")
@@ -31,7 +32,7 @@ def as_netcdf(results: xr.Dataset) -> bytes:
 def _tables(shown: xr.Dataset) -> dict[str, bytes]:
     tables = {"table": compare.table(shown)}
     if summary.can_be_paired(shown):
-        tables["differences"] = compare.differences(shown)
+        tables["differences"] = differences(shown)
     return {
         stem + suffix: formatted(table).encode()
         for stem, table in tables.items()

@@ -1,19 +1,25 @@
 """The HTML report, from results alone."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 
 import xarray as xr
 from matplotlib.figure import Figure
 
 from cooplab.reporting import compare, figures, summary
+from cooplab.reporting.formats import for_reading
 from cooplab.reporting.metrics import COSTS, MEANINGS, by_metric, in_words
 from cooplab.reporting.page import Section, render
+from cooplab.reporting.paired import differences
 from cooplab.reporting.selection import problems, swept
 from learners.storage import atomic
 
 MAX_PROBLEMS = 4  # of a sweep, that get figures of their own
 ABOUT_BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
+ABOUT_VERDICTS = (
+    "Each learner is compared with the baseline, which has the best mean, on the same seeds. The ratio is its "
+    'error over the baseline\'s on a typical seed. "Unclear" means that chance could explain the gap.'
+)
 OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes follow the noiseless ODE."}
 # Beside each main metric, the one that is drawn with it.
 COMPANIONS = {
@@ -48,9 +54,9 @@ def report(results: xr.Dataset, path: str | PathLike[str], title: str = "cooplab
         draft.write_text(as_html(title, {"Scores": results}), "utf-8")
 
 
-def as_html(title: str, runs: Mapping[str, xr.Dataset]) -> str:
-    """Return one page for several runs, each under its own heading."""
-    findings = [summary.finding(summary.tuned(results)) for results in runs.values()]
+def as_html(title: str, runs: Mapping[str, xr.Dataset], findings: Sequence[str] = ()) -> str:
+    """Return one page for several runs, each under its own heading. It opens with what was found in each."""
+    findings = findings or [summary.finding(summary.tuned(results)) for results in runs.values()]
     sections = [section for heading, results in runs.items() for section in _sections(results, heading)]
     return render(title, sections, "\n".join(findings))
 
@@ -61,14 +67,13 @@ def _sections(results: xr.Dataset, title: str) -> Iterator[Section]:
     text = [summary.setting(shown), *(_meaning(shown, metric) for metric, _ in by_metric(shown))]
     warnings = [*results.attrs.get("failures", "").splitlines(), *summary.all_notes(results)]
     drawn = [*_sweeps(shown, "problem."), *_on_some_problems(shown, _learning_curves)]
-    yield Section(title, text, warnings, [summary.for_reading(compare.table(shown))], drawn)
+    yield Section(title, text, warnings, [for_reading(compare.table(shown))], drawn)
 
     if summary.can_be_paired(shown):
-        text = ["Each learner against the best one, seed by seed. The ratio is a geometric mean."]
-        yield Section(f"{title}: paired differences", text, (), [summary.for_reading(compare.differences(shown))])
+        yield Section(f"{title}: is the lead real?", [ABOUT_VERDICTS], (), [for_reading(differences(shown))])
     if swept(results, "learners."):
         drawn = list(_on_some_problems(results, lambda part: _sweeps(part, "learners.")))
-        tables = [summary.for_reading(compare.table(results))]
+        tables = [for_reading(compare.table(results))]
         yield Section(f"{title}: the whole sweep", ["Every setting, on all seeds."], (), tables, drawn)
 
 

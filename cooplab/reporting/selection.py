@@ -58,7 +58,7 @@ def by_case(results: xr.Dataset, unsaid: Collection[str] = ()) -> xr.Dataset:
     for name, *values in zip(flat["learner"].values, *columns, strict=True):
         point = {key: value for key, value in zip(keys, values, strict=True) if key.startswith(owners_of(name))}
         settings.append(_in_words(point))
-        labels.append(labelled(name, settings[-1]))
+        labels.append(f"{name} ({settings[-1]})" if point else str(name))
     return flat.assign_coords(settings=("case", settings), label=("case", labels))
 
 
@@ -81,11 +81,6 @@ def problems(results: xr.Dataset, most: int) -> Iterator[tuple[str, xr.Dataset]]
     for place in np.unique(evenly_spaced.round().astype(int)):
         part = results.isel(dict(zip(axes, np.unravel_index(place, shape), strict=True)))
         yield _in_words({axis: part[axis].item() for axis in axes}), part.drop_vars(axes)
-
-
-def labelled(name: str, settings: str) -> str:
-    """Return a learner's name, with its settings if it has any."""
-    return f"{name} ({settings})" if settings else str(name)
 
 
 def _in_words(point: Mapping[str, object]) -> str:

@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 
-import pandas as pd
 import xarray as xr
 
 from cooplab.reporting import compare
-from cooplab.reporting.metrics import COSTS, RETURNS, by_metric, in_words, unit_of
-from cooplab.reporting.selection import by_case, keeping, labelled, last_step, n_problems, size_of, swept
+from cooplab.reporting.formats import as_text
+from cooplab.reporting.metrics import by_metric, in_words, unit_of
+from cooplab.reporting.paired import paired
+from cooplab.reporting.selection import by_case, keeping, last_step, n_problems, problems, size_of, swept
 from mamdp_env.validation import counted
 
-MAX_NAMES = 4  # in one list, within a sentence
-HEADINGS = {"diverged": "diverged seeds", "low": "95% interval", "ratio_low": "its 95% interval"}
+MAX_NAMES = 5  # in one list, within a sentence
+# What the best learner did, by the metric that judges it.
+FEATS = {
+    "optimality_gap": "learned the best policy",
+    "policy_value": "learned the best policy",
+    "value_error": "came closest to the exact answer",
+    "true_value_error": "came closest to the true values",
+    "tracking_error": "followed the task most closely",
+}
 
 
 def tuned(results: xr.Dataset) -> xr.Dataset:
@@ -35,17 +43,14 @@ def setting(shown: xr.Dataset) -> str:
 
 
 def finding(shown: xr.Dataset) -> str:
-    """Say which learner did best, in one sentence for each group of learners that can be compared."""
+    """Say which learner did best and how well, for each group of learners that can be compared."""
     sentences = []
-    for metric, group in by_metric(shown):
-        last = keeping(last_step(group), "seed")
-        if last["diverged"].any("seed").all():
-            found = "every learner has diverged"
-        elif swept(last, "problem."):
-            found = f"the table gives the {in_words(metric)} on each of {counted(n_problems(last), 'problem')}"
-        else:
-            found = _leader_and_rivals(last, metric)
-        sentences.append(f"After {_duration(shown)}, {found}.")
+    for metric, group in by_metric(keeping(shown, "seed")):
+        if group.sizes["learner"] > 1:
+            sentences.append(f"After {_duration(shown)}, {_winners(group, metric)}.")
+        for settings, part in problems(group, 2):
+            where = f"With {settings}" if settings else "At the end"
+            sentences.append(f"{where}, the mean {in_words(metric)} is {_means(part, metric)}.")
     return " ".join(sentences)
 
 
@@ -60,48 +65,40 @@ def all_notes(results: xr.Dataset) -> list[str]:
     return found
 
 
-def for_reading(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table as text: plain headings, three digits, labelled intervals, and no column that says nothing."""
-    silent = ["seeds", "engine", *(name for name in ("diverged", *COSTS) if name in table and not table[name].any())]
-    if "bits_sent" in table and "floats_sent" in table and table["bits_sent"].count() >= table["floats_sent"].count():
-        silent.append("floats_sent")  # the bits say more
-    shown = table.drop(columns=silent, errors="ignore").dropna(axis="columns", how="all")
-    shown = shown.map(_as_text, na_action="ignore")
-    for low, high in (("low", "high"), ("ratio_low", "ratio_high")):
-        if low in shown and high in shown:
-            shown[low] += " to " + shown.pop(high)
-    return shown.fillna("–").rename(columns=HEADINGS).rename(columns=in_words)
+def _winners(group: xr.Dataset, metric: str) -> str:
+    """Name those that no learner clearly beat. In a sweep, count the problems that each one clearly won."""
+    if group["diverged"].any("seed").all():
+        return "every learner has diverged"
+    if group.sizes["seed"] == 1:
+        return "there is no clear winner, since one seed cannot tell a better learner from a lucky one"
+    feat = FEATS.get(metric, f"had the lowest {in_words(metric)}")
+    count = n_problems(group)
+    rows = paired(group, metric, risk=compare.RISK / count)  # since each problem is another chance of a false winner
+    level = rows[rows["verdict"].isin(["tie", "unclear"])]
+    if count > 1:
+        won = rows.index.unique().difference(level.index)
+        wins = won.get_level_values("leader").value_counts()
+        if wins.empty:
+            return f"none of the {count} problems has a clear winner"
+        first = f"{_quoted(wins.index[0])} clearly {feat} on {wins.iloc[0]} of the {count} problems"
+        return ", and ".join([first, *(f"{_quoted(name)} on {n_won}" for name, n_won in wins.iloc[1:].items())])
+    names = _listed([_quoted(name) for name in [*rows.index.unique("leader"), *level["learner"]]])
+    if level.empty:
+        return f"{names} clearly {feat}"
+    doubt = "they are tied" if (level["verdict"] == "tie").all() else "these seeds cannot tell them apart"
+    if len(level) == len(rows):
+        return f"there is no clear winner among {names}: {doubt}"
+    return f"{names} {feat}, and {doubt}"
 
 
-def _as_text(cell: object) -> str:
-    return f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell)  # 4140, and not 4.14e+03
-
-
-def _leader_and_rivals(last: xr.Dataset, metric: str) -> str:
-    """Name the best learner on one problem, and say whether the seeds tell it from the others."""
-    rows = compare.table(last, metric).query("diverged == 0").sort_values(metric, ascending=metric not in RETURNS)
-    row = rows.iloc[0]
-    name = labelled(_quoted(row["learner"]), row.get("settings", ""))
-    if last.sizes["learner"] == 1:
-        return f"the {in_words(metric)} of {name} is {row[metric]:.3g}"
-    text = f"{name} has the {_superlative(metric)}, {row[metric]:.3g}"
-    if len(rows) > 1:
-        text += f" against {rows[metric].iloc[1]:.3g} for the next"
-    if last.sizes["seed"] == 1:
-        return f"{text}, but one seed cannot show whether that is chance"
-    pairs = compare.differences(last, row["learner"], metric)
-    rivals = pairs["learner"].map(_quoted).groupby(pairs["verdict"]).agg(list).map(_listed)
-    clauses = {
-        "worse": "it is clearly ahead of {}",
-        "unclear": "these seeds do not confirm its lead over {}",
-        "diverged": "{} diverged",
-    }
-    said = [clause.format(rivals[verdict]) for verdict, clause in clauses.items() if verdict in rivals]
-    return "; ".join([text, *said])
-
-
-def _superlative(metric: str) -> str:
-    return f"{'highest' if metric in RETURNS else 'least'} mean {in_words(metric)}"
+def _means(part: xr.Dataset, metric: str) -> str:
+    """List the learners' mean scores on one problem, from the best."""
+    flat = by_case(last_step(part[[metric, "diverged"]]))
+    flat = flat.sortby(compare.mean_loss(flat, metric))
+    means = flat[metric].mean("seed").values
+    scores = zip(flat["label"].values, means, flat["diverged"].any("seed").values, strict=True)
+    said = [f"{'out of bounds' if lost else as_text(mean)} for {_quoted(name)}" for name, mean, lost in scores]
+    return _listed(said, "worse for {} others")
 
 
 def _duration(results: xr.Dataset) -> str:
@@ -110,11 +107,11 @@ def _duration(results: xr.Dataset) -> str:
 
 
 def _quoted(name: str) -> str:
-    """Set a name off from the sentence around it, if it is more than one word."""
-    return f'"{name}"' if " " in name else name
+    """Set a name off from the sentence around it."""
+    return f'"{name}"'
 
 
-def _listed(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str], rest: str = "{} others") -> str:
     if len(names) > MAX_NAMES:
-        names = [*names[: MAX_NAMES - 1], f"{len(names) - MAX_NAMES + 1} others"]
+        names = [*names[: MAX_NAMES - 1], rest.format(len(names) - MAX_NAMES + 1)]
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

@@ -10,12 +10,13 @@ from rich.progress import Progress
 from rich.table import Table
 
 from cooplab.reporting import compare, summary
+from cooplab.reporting.formats import for_reading
 
 
-def show(results: xr.Dataset) -> None:
-    """Print what was run, the table of the tuned learners, what it says, and the notes."""
+def show(results: xr.Dataset, finding: str = "") -> None:
+    """Print what was run, the table of the tuned learners, what it says unless that is given, and the notes."""
     shown = summary.tuned(results)
-    frame = summary.for_reading(compare.table(shown))
+    frame = for_reading(compare.table(shown))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name in frame:
         table.add_column(name, justify="left" if name in ("learner", "settings") else "right", overflow="fold")
@@ -24,8 +25,8 @@ def show(results: xr.Dataset) -> None:
 
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
-        console.width = 200  # a log or a pipe is better served by whole rows
-    console.print(summary.setting(shown), table, summary.finding(shown), sep="\n")
+        console.width = 10_000  # a log or a pipe is better served by whole rows and sentences
+    console.print(summary.setting(shown), table, finding or summary.finding(shown), sep="\n")
     for note in summary.all_notes(results):
         print(f"note: {note}")
     print()

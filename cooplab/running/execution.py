@@ -1,8 +1,9 @@
 """Runs jobs, on threads or on any executor, and yields each outcome as soon as it is there."""
 
+import logging
 import threading
 import uuid
-from collections.abc import Callable, Container, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 
 import cloudpickle
@@ -11,6 +12,9 @@ from cooplab.engines.stepping import Progress
 from cooplab.running.cases import Case
 from cooplab.running.jobs import Job, JobFailure
 from cooplab.tasks import Result
+
+PATIENCE = 10  # seconds between two looks at a Dask cluster's workers
+NO_WORKER = "The Dask cluster has no worker, so this run is waiting for one. Start one, or press Ctrl-C to stop."
 
 ProgressCallback = Callable[[int, int], None]  # (steps done, steps in all)
 Work = Sequence[tuple[Case, Job]]
@@ -84,7 +88,7 @@ def on_executor(work: Work, failed: Container[str], count: Progress, executor: E
                 submit(case, job)
             except Exception:  # as from a broken pool
                 lost.append((case, job))
-        for future in as_completed(running):
+        for future in _watched(running, executor):
             case, job = running[future]
             if future.cancelled() or future.exception():
                 lost.append((case, job))
@@ -94,7 +98,8 @@ def on_executor(work: Work, failed: Container[str], count: Progress, executor: E
         for case, job in lost:
             if case.name not in failed:
                 try:
-                    outcome = submit(case, job).result()
+                    [future] = _watched([submit(case, job)], executor)
+                    outcome = future.result()
                 except Exception as error:
                     outcome = JobFailure(f"the executor lost its job twice: {type(error).__name__}: {error}")
                 count(job.size)
@@ -102,6 +107,28 @@ def on_executor(work: Work, failed: Container[str], count: Progress, executor: E
     finally:
         for future in running:
             future.cancel()
+
+
+def _watched(futures: Iterable[Future], executor: Executor) -> Iterator[Future]:
+    """Yield the futures as they end, and say so whenever a Dask cluster is left without workers.
+
+    That is no error, since a cluster that scales, or waits in a batch queue, may take hours to get one.
+    """
+    pending = set(futures)
+    workers = getattr(
+        getattr(executor, "_client", None), "nthreads", None
+    )  # Dask's executor has no public way to its client
+    was_idle = False
+    while pending:
+        try:
+            for future in as_completed(pending, PATIENCE):
+                pending.remove(future)
+                yield future
+        except TimeoutError:
+            is_idle = workers is not None and not workers()
+            if is_idle and not was_idle:
+                logging.getLogger(__name__).warning(NO_WORKER)
+            was_idle = is_idle
 
 
 def _attempt_pickled(job: bytes, _call: uuid.UUID) -> Result | JobFailure:

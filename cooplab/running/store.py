@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cooplab.folder import HIDDEN, digest_of
+from cooplab.folder import HIDDEN, digest_of, naming_errors
 from cooplab.messages import PACKAGES
 from cooplab.running.cases import Case
 from cooplab.running.jobs import Job
@@ -71,8 +71,10 @@ class Shelf:
 
     def save(self, result: Result) -> None:
         arrays = result.to_arrays()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        save_arrays(self.folder / f"{_hash_of_arrays(arrays)}.npz", "job", arrays)
+        path = self.folder / f"{_hash_of_arrays(arrays)}.npz"
+        with naming_errors(path):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            save_arrays(path, "job", arrays)
 
 
 def _hash(*parts: object) -> str:

@@ -1,13 +1,13 @@
 """Reads users' text files, and their arrays from NumPy or MATLAB."""
 
 import difflib
-import json
 import zipfile
 import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import BinaryIO
 
+import ftfy
 import numpy as np
 import scipy.io
 
@@ -19,12 +19,9 @@ SCALARS = ("discount", "start", "shared_state")  # a file holds even these as ar
 
 
 def read_text(path: Path) -> str:
-    """Return the text of a file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    raw = path.read_bytes()
-    try:
-        return raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        raise ValueError(f"{path.name} is not UTF-8 text; save it as UTF-8") from None
+    """Return the text of a file, in whichever encoding an editor or a spreadsheet saved it."""
+    text, _ = ftfy.guess_bytes(path.read_bytes())
+    return text.removeprefix("\N{BYTE ORDER MARK}")
 
 
 def read_arrays(path: Path, wanted: Collection[str]) -> TomlTable:

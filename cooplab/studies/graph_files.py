@@ -1,8 +1,9 @@
 """A graph from a file, in the format that its name ends in."""
 
 import csv
+import re
 from pathlib import Path
-from xml.etree.ElementTree import ParseError
+from xml.etree import ElementTree
 
 import networkx as nx
 import numpy as np
@@ -21,18 +22,26 @@ def read_graph(path: Path, directed: bool = False) -> nx.Graph | np.ndarray | sp
         raise ValueError(f"directed: {path.name} says itself whether it is; this key is for edge lists")
     try:
         return reader(path) if reader else parse_edges(read_text(path), directed)
-    except (ValueError, KeyError, ParseError, csv.Error, nx.NetworkXException) as error:
+    except (ValueError, KeyError, ElementTree.ParseError, csv.Error, nx.NetworkXException) as error:
         raise ValueError(f"{path}: {error}") from error
     except (AttributeError, TypeError) as error:  # NetworkX trusts each part of a file to be of the right kind
         raise ValueError(f"{path}: it is not a well-formed {path.suffix} file ({error})") from error
 
 
 def _read_graphml(path: Path) -> nx.Graph:
-    return _numbered(nx.read_graphml(path))
+    """Lift the nodes and links out of any nested graphs, which NetworkX would drop. A group is no agent."""
+    root = ElementTree.parse(path).getroot()
+    graphs = root.findall(".//{*}graph")
+    if len(root.findall("{*}graph")) != 1 or len({graph.get("edgedefault") == "directed" for graph in graphs}) > 1:
+        raise ValueError("expected one graph, whose parts are all directed or all undirected")
+    nodes = [node for node in root.iterfind(".//{*}node") if node.find("{*}graph") is None]
+    graphs[0][:] = [*nodes, *root.iterfind(".//{*}edge"), *root.iterfind(".//{*}hyperedge")]
+    return _numbered(nx.parse_graphml(ElementTree.tostring(root)))
 
 
 def _read_gml(path: Path) -> nx.Graph:
-    graph = nx.parse_gml(read_text(path), label=None)  # every node has an id, and some programs write no labels
+    text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", read_text(path), count=1)  # a link may be listed twice
+    graph = nx.parse_gml(text, label=None)  # every node has an id, and some programs write no labels
     labels = nx.get_node_attributes(graph, "label")
     if len(set(labels.values())) == len(graph):
         graph = nx.relabel_nodes(graph, labels)

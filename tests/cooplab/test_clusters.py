@@ -1,5 +1,6 @@
 """Process pools, a Dask cluster and MPI, all for real."""
 
+import logging
 import multiprocessing
 import os
 import subprocess
@@ -11,6 +12,7 @@ import xarray as xr
 
 import cooplab
 import learners
+from cooplab.running import execution
 from mamdp_env import problems
 
 pytestmark = pytest.mark.extras
@@ -105,6 +107,25 @@ def test_a_job_that_keeps_killing_dask_workers_fails_its_learner_and_the_rest_is
     ):
         cooplab.run(problem, [Fatal(), *sound], 100, 1, executor=client.get_executor())
     xr.testing.assert_identical(caught.value.results, cooplab.run(problem, sound, 100, 1))
+
+
+def test_a_dask_cluster_without_workers_says_so_and_the_run_goes_on_when_one_comes(monkeypatch):
+    from distributed import LocalCluster
+
+    said = []
+    with LocalCluster(n_workers=0, processes=False, dashboard_address=None) as cluster, cluster.get_client() as client:
+
+        def start_a_worker(record):
+            said.append(record.getMessage())
+            cluster.scale(1)
+
+        monkeypatch.setattr(execution, "PATIENCE", 0.05)
+        monkeypatch.setattr(logging.getLogger(execution.__name__), "filters", [start_a_worker])
+        problem = problems.boyan_chain([[0, 1], [1, 0]])
+        results = cooplab.run(problem, learners.ConsensusLSTD(), 100, 1, executor=client.get_executor())
+    assert len(said) == 1
+    assert "has no worker" in said[0]
+    assert results["value_error"].notnull().all()
 
 
 def under_mpi(ranks, study):

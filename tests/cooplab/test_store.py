@@ -253,3 +253,14 @@ def test_a_users_attack_is_never_answered_from_the_store(tmp_path):
         results = Plan(20, 1).run(problems.boyan_chain(network), {"td": learners.ConsensusTD()}, store=store)
         errors.append(results["value_error"][0, 0, -1])
     assert errors[0] < errors[1]
+
+
+def test_a_job_that_cannot_be_stored_names_its_file(tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    text = 'steps = 5\nproblem = {kind = "boyan_chain", network = [[0]]}\nlearners.a.kind = "ConsensusTD"'
+    (tmp_path / "study.toml").write_text(text)
+    monkeypatch.setattr("numpy.savez", full_disk)
+    with pytest.raises(OSError, match=r"cannot write .*work.*\.npz: No space left on device"):
+        cooplab.Study(tmp_path / "study.toml").run(tmp_path / "out")

@@ -35,7 +35,7 @@ def test_best_tunes_on_seeds_apart_from_those_it_reports_and_shuns_divergence():
 
 
 def test_differences_are_students_paired_interval():
-    a, b = np.array([1.0, 5, 9, 4, 7]), np.array([1.2, 5.1, 9.3, 4.2, 7.1])
+    a, b = np.array([1.0, 5, 9, 4, 7]), np.array([1.2, 5.6, 10.3, 4.5, 7.9])
     row = cooplab.differences(made_up([[a] * 3, [b] * 3]).isel({KEY: 0}, drop=True)).iloc[0]
     assert (row["learner"], row["baseline"], row["verdict"]) == ("b", "a", "worse")
     assert [row["low"], row["high"]] == pytest.approx(stats.ttest_rel(b, a).confidence_interval())
@@ -51,13 +51,43 @@ def test_a_huge_gap_between_scattered_errors_is_clear_by_their_ratio():
     assert [row["ratio_low"], row["ratio_high"]] == pytest.approx(np.exp(ends))
 
 
-def test_equal_learners_are_seldom_told_apart():
-    errors = np.random.default_rng(0).chisquare(4, (2, 4000, 4, 1))
-    results = xr.Dataset({"value_error": (("learner", "problem.n", "seed", "step"), errors)}, {"learner": ["a", "b"]})
-    results = results.assign(diverged=results["value_error"][..., 0] < 0).assign_coords({"problem.n": range(4000)})
-    verdicts = cooplab.differences(results, baseline="a")["verdict"]
-    assert len(verdicts) == 4000
-    assert (verdicts != "unclear").mean() < 0.06 + 3 * np.sqrt(0.06 * 0.94 / 4000)
+SCORES = {
+    "very skewed": lambda rng, shape: rng.chisquare(1, shape),
+    "heavy-tailed": lambda rng, shape: rng.lognormal(0, 2, shape),
+    "of either sign": lambda rng, shape: rng.normal(0, 1, shape),
+}
+
+
+def on_many_problems(errors):
+    """Results from final errors over (learner, problem, seed), which were 1 at the start."""
+    dims = ("learner", "problem.n", "seed")
+    curves = np.stack(np.broadcast_arrays(1.0, errors), axis=-1)
+    data = {"value_error": ((*dims, "step"), curves), "diverged": (dims, np.isinf(errors))}
+    return xr.Dataset(data, {"learner": list("abcde"[: len(errors)]), "problem.n": range(errors.shape[1])})
+
+
+@pytest.mark.parametrize("kind", SCORES)
+@pytest.mark.parametrize(
+    ("n_learners", "n_seeds", "baseline"), [(2, 3, "a"), (2, 8, None), (5, 4, None), (5, 32, None)]
+)
+def test_equal_learners_are_told_apart_one_time_in_twenty_even_from_the_luckiest(kind, n_learners, n_seeds, baseline):
+    errors = SCORES[kind](np.random.default_rng(0), (n_learners, 2000, n_seeds))
+    rows = cooplab.differences(on_many_problems(errors), baseline)
+    assert len(rows) == 2000 * (n_learners - 1)
+    assert 0.03 < rows[rows["verdict"] != "unclear"]["settings"].nunique() / 2000 < 0.07
+
+
+def test_a_difference_at_the_level_of_rounding_is_a_tie():
+    ours = np.array([[0.1, 0.2, 0.3], [1e-30, 2e-30, 3e-30], [0, 0, 0], [1e-12, 2e-12, 3e-12]])
+    theirs = np.array([ours[0] * (1 + 1e-13), ours[1] * 100, [1e-31] * 3, ours[3] * 100])
+    verdicts = cooplab.differences(on_many_problems(np.array([ours, theirs])), "a")["verdict"]
+    assert verdicts.tolist() == ["tie", "tie", "tie", "worse"]
+
+
+def test_a_learner_that_usually_wins_but_has_the_worse_mean_is_no_winner():
+    errors = np.array([[[1.0] * 20], [[0.1] * 19 + [30]]])
+    row = cooplab.differences(on_many_problems(errors), "a").iloc[0]
+    assert (row["ratio_high"] < 1, row["verdict"]) == (True, "unclear")
 
 
 def test_differences_name_the_baselines_own_settings():

@@ -2,6 +2,7 @@
 
 import io
 import re
+from html import unescape
 
 import numpy as np
 import pandas as pd
@@ -48,43 +49,50 @@ def page(results, folder):
 def test_a_report_opens_with_what_was_found_and_labels_its_intervals(tmp_path):
     errors = [[1, 2, 1, 2], [2, 1, 2, 1.4], [5, 6.1, 5, 6], [0, 0, 0, np.inf]]
     html = page(made_up(["a", "b", "c", "d"], value_error=errors), tmp_path)
-    assert re.search("<p[^>]*>(.*?)</p>", html)[1] == (
-        "After 2,000 steps, a has the least mean value error, 1.5 against 1.6 for the next; it is clearly ahead of c; "
-        "these seeds do not confirm its lead over b; d diverged."
+    assert unescape(re.search("<p[^>]*>(.*?)</p>", html)[1]) == (
+        'After 2,000 steps, "a" and "b" came closest to the exact answer, and these seeds cannot tell them apart. '
+        'At the end, the mean value error is 1.50 for "a", 1.60 for "b", 5.53 for "c" and out of bounds for "d".'
     )
-    assert html.count("<th>95% interval</th>") == 2
+    assert html.count("95% interval</th>") == 2
 
 
 @pytest.mark.parametrize(
     ("errors", "words"),
     [
-        ([[1.0], [2.0]], "one seed cannot show"),
+        ([[1.0], [2.0]], "one seed cannot tell"),
         ([[np.inf, 1], [1, np.inf]], "every learner has diverged"),
-        ([[1.0, 3.0]], "the value error of a is 2."),
+        ([[1.0, 3.0]], 'the mean value error is 2.00 for "a".'),
+        ([[1.0, 3.0], [1.0, 3.0]], 'no clear winner among "a" and "b": they are tied'),
+        ([[1.0, 3.0], [10.0, 31.0]], '"a" clearly came closest'),
     ],
 )
 def test_a_finding_claims_no_more_than_the_seeds_show(errors, words):
     assert words in summary.finding(made_up(["a", "b"][: len(errors)], value_error=errors))
 
 
-def test_the_finding_of_a_sweep_names_no_untested_winner():
-    parts = [made_up(["a", "b"], value_error=[[x, x], [2.0, 2]]) for x in (1, 3, 4)]
-    results = xr.concat(parts, pd.Index([4, 8, 16], name="problem.network.n"))
-    assert "the table gives the value error on each of 3 problems." in summary.finding(results)
+def test_the_finding_of_a_sweep_counts_clear_wins_and_gives_both_ends():
+    parts = [made_up(["a", "b"], value_error=[[x, x], [2.0, 2]]) for x in (1, 2, 3, 4)]
+    results = xr.concat(parts, pd.Index([2, 4, 8, 16], name="problem.network.n"))
+    assert summary.finding(results) == (
+        'After 2,000 steps, "b" clearly came closest to the exact answer on 2 of the 4 problems, and "a" on 1. '
+        'With n=2, the mean value error is 1.00 for "a" and 2.00 for "b". '
+        'With n=16, the mean value error is 2.00 for "b" and 4.00 for "a".'
+    )
 
 
 @pytest.mark.parametrize("picked", [{"learner": "a"}, {"seed": 0}])
 def test_one_learner_or_one_seed_of_a_sweep_can_be_picked(picked):
     parts = [made_up(["a", "b"], value_error=[[x, x], [2.0, 2]]) for x in (3, 1)]
     results = xr.concat(parts, pd.Index([1, 2], name="learners.a.gain"))
-    assert "a (gain=2)" in summary.finding(summary.tuned(results.sel(picked)))
+    assert '"a (gain=2)"' in summary.finding(summary.tuned(results.sel(picked)))
 
 
 def test_the_terminal_and_the_page_show_one_error_and_a_fleet_counts_trials(tmp_path, capsys):
     results = made_up(["a"], disturbance_error=[[7.0, 7.0]], tracking_error=[[3.0, 3.0]])
     terminal.show(results)
-    for text in (capsys.readouterr().out, page(results, tmp_path)):
-        assert "After 2,000 trials, the tracking error of a is 3." in text
+    for text in (capsys.readouterr().out, unescape(page(results, tmp_path))):
+        assert 'the mean tracking error is 3.00 for "a".' in text
+        assert "2,000 trials" in text
         assert "steps" not in re.sub("src=\\S*", "", text)
 
 
@@ -95,7 +103,7 @@ def test_learners_are_compared_on_a_metric_that_they_share_and_controllers_apart
     pairs = cooplab.differences(mixed())[["learner", "baseline", "verdict"]]
     assert pairs.values.tolist() == [["linear", "neural", "worse"], ["q", "actor", "worse"]]
     assert [axes.get_ylabel() for axes in cooplab.plot(mixed()).axes] == ["true value error", "optimality gap"]
-    assert "actor has the least mean optimality gap, 0.25" in page(mixed(), tmp_path)
+    assert '"actor" clearly learned the best policy' in unescape(page(mixed(), tmp_path))
 
 
 def test_a_higher_policy_value_is_better_and_its_interval_is_students():
@@ -115,6 +123,37 @@ def test_each_kind_of_learner_is_tuned_on_its_own_metric(metric):
     assert cooplab.best(results, metric)["learners.*.gain"].values.tolist() == [1, 1, 2, 2]
 
 
+def test_a_large_team_is_ranked_by_its_value_and_says_which_scores_come_from_episodes():
+    values = np.array([[-9, -9.1, -9, -9.2], [-5, -5.1, -5.2, -5]])
+    margins = [[0.0] * 4, [0.1, 0.25, 0.2, 0.1]]
+    results = made_up(["table", "memory"], policy_cost=-values, policy_value=values, policy_value_margin=margins)
+    table = cooplab.table(results.assign_attrs(metric="policy_cost"))
+    assert table["policy_value"].tolist() == pytest.approx([-9.075, -5.075])
+    assert table["scored"].tolist() == ["exactly", "from episodes, ±0.25"]
+    assert '"memory" clearly learned the best policy' in summary.finding(results)
+
+
+@pytest.mark.parametrize("gap", [0.0, 1e-15])
+def test_a_learner_at_the_optimum_stays_in_the_figure(gap):
+    [axes] = cooplab.plot(made_up(["best", "other"], optimality_gap=[[gap] * 2, [1.0, 2]])).axes
+    heights = [(axes.transData + axes.transAxes.inverted()).transform((2000, y))[1] for y in (gap, 1.5, 3)]
+    assert 0 < heights[0] < heights[1] < heights[2] - 0.1 < 0.9
+
+
+def test_a_pdf_has_no_type_3_fonts():
+    cooplab.plot(made_up(["a"], value_error=[[1.0, 2]])).savefig(pdf := io.BytesIO(), format="pdf")
+    assert b"/FontFile2" in pdf.getvalue()
+    assert b"/Type3" not in pdf.getvalue()
+
+
+def test_a_table_of_results_in_latex_has_what_a_paper_shows(tmp_path):
+    cooplab.save_table(cooplab.table(made_up(["a"], value_error=[[0.046] * 2])), tmp_path / "t.tex")
+    assert (tmp_path / "t.tex").read_text().splitlines()[2:5:2] == [
+        r"Learner & Value error & 95\% interval & Bits sent \\",
+        r"a & $0.0460$ & $0.0460$ to $0.0460$ & $16{,}000$ \\",
+    ]
+
+
 def test_bits_are_in_the_table_and_on_an_axis():
     results = made_up(["a", "b"], value_error=[[1.0, 2], [1, 3]])
     assert cooplab.table(results)["bits_sent"].tolist() == [16000, 32000]
@@ -123,7 +162,7 @@ def test_bits_are_in_the_table_and_on_an_axis():
 
 
 def test_a_new_tasks_metric_needs_no_registration(tmp_path):
-    assert "b has the least mean regret" in page(made_up(["a", "b"], regret=[[2.0, 3], [1, 1]]), tmp_path)
+    assert "clearly had the lowest regret" in page(made_up(["a", "b"], regret=[[3.0, 3.1], [1, 1]]), tmp_path)
 
 
 def test_a_plot_shows_in_a_notebook_or_goes_into_the_users_axes():
@@ -147,12 +186,12 @@ def test_names_that_look_like_something_else_stay_text_in_csv(tmp_path):
 
 
 def test_a_latex_table_has_rules_and_three_digits(tmp_path):
-    table = pd.DataFrame({"learner": ["[a]", "b|c"], "value_error": [1.2345e-7, np.inf], "low": [np.nan, -12.345]})
+    table = pd.DataFrame({"learner": ["[a]", "b|c"], "value_error": [1.2345e-7, np.inf], "shift": [np.nan, -12.345]})
     cooplab.save_table(table, tmp_path / "t.tex")
     assert (tmp_path / "t.tex").read_text().splitlines() == [
         r"\begin{tabular}{lrr}",
         r"\toprule",
-        r"learner & value error & low \\",
+        r"Learner & Value error & Shift \\",
         r"\midrule",
         r"{[}a] & $1.23 \times 10^{-7}$ & -- \\",
         r"b\textbar{}c & $\infty$ & $-12.3$ \\",

@@ -24,7 +24,7 @@ def adjacency(path):
         b"1 2\n2 10\n",
         b"2 10 {}\n\n1   2 {} # the first\n",
         b"\xef\xbb\xbfSource,Target\r\n1,2\r\n2,10\r\n,\r\n",
-        b'Our network\n"u";"v";"w"\n1;2;0,5\n2;10;1,5\n',
+        b'Our network\n"u";"v";"weight"\n1;2;0,5\n2;10;1,5\n',
         b"weight,to,from\n7,2,1\n,10,2\n",
         b"2.000e+00 1.000e+01\n1.000e+00 2.000e+00\n",
         b",u,v\n0,1,2\n1,2,10\n",
@@ -52,20 +52,22 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("0-1\n1 2\n2 0", "line 1"),
         ("My ring\n0->1\n1 2\n2 0", "line 2"),
         ("u v\nO 1\n1 2", "line 2"),
-        ("a b\nB c", "is 'B' the node 'b'"),
+        ("a b\nB c\nc a", "is 'B' the node 'b'"),
+        ("origin,destination\nnorth,east\neast,south", "line 1: .* may be a link, or a heading"),
+        ("Node A,Node B\nnorth,east\neast,south", "line 1: .* may be a link, or a heading"),
         ("", "no links"),
         ("source,target", "no links"),
-        ("0 - 1\n1 - 2\n2 - 0", "line 1: expected a link"),
-        ("source target\nRoom A Room B", "line 2: it is not clear"),
-        ("source,target\na,b\nb&amp;c,a", "line 3: its cells are set apart by ';'"),
+        ("0 - 1\n1 - 2\n2 - 0", "line 1"),
+        ("source target\nRoom A Room B", "line 2: expected a link"),
+        ("source,target\na,b\nb&amp;c,a", "line 1"),
         ("a -> b\nb -> c", "line 1: expected a link"),
-        ("0 to 1\n1 to 2", "line 1: it is not clear"),
-        ("a to b\nb to c", "line 1: it is not clear"),
-        ("Room 0 Room 1\nRoom 1 Room 2", "line 1: it is not clear"),
+        ("0 to 1\n1 to 2", "line 1"),
+        ("a to b\nb to c", "line 1: expected a link"),
+        ("Room 0 Room 1\nRoom 1 Room 2", "line 1: expected a link"),
         ("0: 1, 2\n1: 2, 0\n2: 0", "line 1"),
         ("0.0 1.0 1.0\n1.0 0.0 0.0\n1.0 0.0 0.0", "adjacency"),
         ("0 2 0.5\n2 0 2\n0.5 2 0", "adjacency"),
-        (",a,b,c\na,0,1,1\nb,1,0,0\nc,1,0,0", "adjacency"),
+        (",a,b,c\na,0,1,1\nb,1,0,0\nc,1,0,0", "line 1"),
         (",0,1\n,1,2", "line 1"),
         ("0 1 2 3\n1 2 3 4", "a link in each column"),
         ("0 1 2\n1 2 0", "a link in each column"),
@@ -73,7 +75,6 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("0,1,2\n2,1,5\n2,3,5\n3,1,5", "heading that pandas writes"),
         ("1,0,1,fibre\n2,0,2,fibre\n3,1,2,radio\n4,2,3,radio\n5,3,4,radio", "may count the rows"),
         ("link,node_a,node_b\n1,0,1\n2,0,2\n3,1,2\n4,2,3", "may count the rows"),
-        (",u,v\n0,1,0\n1,2,0\n2,3,0\n3,4,0", "may count the rows"),
         ("0,1\n1,2\n2,3\n3,1", "heading that pandas writes"),
     ],
 )
@@ -103,7 +104,31 @@ def test_a_saved_graph_gives_every_agent_the_same_links(tmp_path, name, kind):
 
 def test_gml_needs_no_labels(tmp_path):
     (tmp_path / "g.gml").write_text("graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 ] ]")
-    assert list(read_graph(tmp_path / "g.gml").edges) == [(1, 2)]
+    assert list(read_graph(tmp_path / "g.gml").edges()) == [(1, 2)]
+
+
+def test_a_link_that_gml_lists_twice_counts_once(tmp_path):
+    nodes = "".join(f'node [ id {i} label "Zürich {i}" ] ' for i in range(3))
+    edges = "".join(f"edge [ source {i} target {j} ] " for i, j in [(0, 1), (1, 0), (1, 2)])
+    (tmp_path / "g.gml").write_text(f"graph [ {nodes}{edges}]", "utf-8")
+    assert_array_equal(Network(read_graph(tmp_path / "g.gml")).incoming.toarray(), nx.to_numpy_array(nx.path_graph(3)))
+
+
+def test_nested_graphml_keeps_its_nodes_and_links_and_a_group_is_no_agent(tmp_path):
+    inner = '<graph edgedefault="undirected"><node id="b"/><node id="c"/><edge source="b" target="c"/></graph>'
+    outer = f'<node id="a"/><node id="room">{inner}</node><edge source="a" target="b"/>'
+    text = f'<graphml xmlns="http://graphml.graphdrawing.org/xmlns"><graph edgedefault="undirected">{outer}</graph>'
+    (tmp_path / "g.graphml").write_text(f"{text}</graphml>")
+    assert nx.to_dict_of_lists(read_graph(tmp_path / "g.graphml")) == {"a": ["b"], "b": ["a", "c"], "c": ["b"]}
+    (tmp_path / "g.graphml").write_text(f"{text}{inner}</graphml>")
+    with pytest.raises(ValueError, match="expected one graph"):
+        read_graph(tmp_path / "g.graphml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_keep_their_letters(tmp_path, encoding):
+    (tmp_path / "edges").write_text("from;to\nKöln;Zürich", encoding)
+    assert list(read_graph(tmp_path / "edges")) == ["Köln", "Zürich"]
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -30,7 +30,7 @@ def metrics_in(results: xr.Dataset) -> list[str]:
         str(name)
         for name, variable in results.data_vars.items()
         if variable.dtype.kind == "f"
-        and name not in (*COSTS, MARGIN, "policy_cost", "predicted_error", "ode_error")
+        and name not in (*COSTS, MARGIN, "predicted_error", "ode_error")
         and all(str(dimension).startswith(("learner", "problem.", "seed", "step")) for dimension in variable.dims)
     ]
     order = [results.attrs.get("metric"), *MEANINGS, *names]

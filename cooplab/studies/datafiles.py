@@ -1,4 +1,4 @@
-"""Reads users' text files, and their arrays from NumPy or MATLAB."""
+"""Reads users' arrays from NumPy or MATLAB."""
 
 import difflib
 import zipfile
@@ -7,7 +7,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import BinaryIO
 
-import ftfy
 import numpy as np
 import scipy.io
 
@@ -16,12 +15,6 @@ from mamdp_env import validation
 
 DAMAGE = (ValueError, OSError, EOFError, IndexError, zlib.error, zipfile.BadZipFile, scipy.io.matlab.MatReadError)
 SCALARS = ("discount", "start", "shared_state")  # a file holds even these as arrays
-
-
-def read_text(path: Path) -> str:
-    """Return the text of a file, in whichever encoding an editor or a spreadsheet saved it."""
-    text, _ = ftfy.guess_bytes(path.read_bytes())
-    return text.removeprefix("\N{BYTE ORDER MARK}")
 
 
 def read_arrays(path: Path, wanted: Collection[str]) -> TomlTable:

@@ -10,9 +10,9 @@ import numpy as np
 import scipy.io
 from scipy import sparse
 
-from cooplab.studies.datafiles import read_text
 from cooplab.studies.edges import parse_edges
 from cooplab.studies.generators import check_size
+from ilc_env.logs.text import decode
 
 
 def read_graph(path: Path, directed: bool = False) -> nx.Graph | np.ndarray | sparse.coo_array:
@@ -21,7 +21,7 @@ def read_graph(path: Path, directed: bool = False) -> nx.Graph | np.ndarray | sp
     if reader and directed:
         raise ValueError(f"directed: {path.name} says itself whether it is; this key is for edge lists")
     try:
-        return reader(path) if reader else parse_edges(read_text(path), directed)
+        return reader(path) if reader else parse_edges(decode(path.read_bytes()), directed)
     except (ValueError, KeyError, ElementTree.ParseError, csv.Error, nx.NetworkXException) as error:
         raise ValueError(f"{path}: {error}") from error
     except (AttributeError, TypeError) as error:  # NetworkX trusts each part of a file to be of the right kind
@@ -40,7 +40,8 @@ def _read_graphml(path: Path) -> nx.Graph:
 
 
 def _read_gml(path: Path) -> nx.Graph:
-    text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", read_text(path), count=1)  # a link may be listed twice
+    """Read it as a multigraph, in which a link may be listed twice."""
+    text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", decode(path.read_bytes()), count=1)
     graph = nx.parse_gml(text, label=None)  # every node has an id, and some programs write no labels
     labels = nx.get_node_attributes(graph, "label")
     if len(set(labels.values())) == len(graph):

@@ -16,10 +16,10 @@ from cooplab.running.execution import ProgressCallback
 from cooplab.running.plan import LearnerFailed, Plan
 from cooplab.running.store import Store
 from cooplab.studies.building import learner_from, problem_from
-from cooplab.studies.datafiles import read_text
 from cooplab.studies.networks import as_table
 from cooplab.studies.plugins import Plugins
 from cooplab.studies.toml_tables import TomlTable, call
+from ilc_env.logs.text import decode
 
 
 @dataclass(kw_only=True)
@@ -70,7 +70,7 @@ class Study:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self.text = read_text(self.path)
+        self.text = decode(self.path.read_bytes())
         try:
             table = tomllib.loads(self.text)
         except tomllib.TOMLDecodeError as error:

@@ -126,8 +126,8 @@ def test_each_kind_of_learner_is_tuned_on_its_own_metric(metric):
 def test_a_large_team_is_ranked_by_its_value_and_says_which_scores_come_from_episodes():
     values = np.array([[-9, -9.1, -9, -9.2], [-5, -5.1, -5.2, -5]])
     margins = [[0.0] * 4, [0.1, 0.25, 0.2, 0.1]]
-    results = made_up(["table", "memory"], policy_cost=-values, policy_value=values, policy_value_margin=margins)
-    table = cooplab.table(results.assign_attrs(metric="policy_cost"))
+    results = made_up(["table", "memory"], policy_value=values, policy_value_margin=margins)
+    table = cooplab.table(results)
     assert table["policy_value"].tolist() == pytest.approx([-9.075, -5.075])
     assert table["scored"].tolist() == ["exactly", "from episodes, ±0.25"]
     assert '"memory" clearly learned the best policy' in summary.finding(results)

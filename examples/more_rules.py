@@ -56,27 +56,20 @@ class GTD2(learners.TDLearner):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Polyak(learners.TDLearner):
-    """The running average of another rule's estimates, weighted towards the later ones."""
+class TriggeredTD(learners.TDLearner):
+    """Event-triggered TD. An agent speaks only when it has moved far from what its neighbours last heard."""
 
-    inner: learners.TDLearner = learners.DistributedTDv2()  # noqa: RUF009
-
-    @property
-    def variables(self):
-        return (*self.inner.variables, "average")
-
-    def initial(self, n_features):
-        return self.inner.initial(n_features)
+    variables = ("theta", "public")
+    threshold: float = 3.0
 
     def update(self, own, peers, sample, alpha):
-        average = own.average + 4 / (sample.step + 4) * (self.inner.estimate(own) - own.average)
-        return *self.inner.update(own, peers, sample, alpha), average
-
-    def estimate(self, own):
-        return own.average
+        g = sample.ratio * td_error(own.theta, sample) * sample.phi
+        theta = own.theta + (peers.mixed.public - own.public) / 2 + alpha * g
+        moved = np.max(abs(theta - own.public)) > self.threshold * alpha
+        return theta, learners.send_if(moved, theta, own.public)
 
 
 if __name__ == "__main__":
     problem = problems.garnet(n_states=20, n_features=4, network=nx.cycle_graph(6), discount=0.7)
-    results = cooplab.run(problem, [ExactDiffusion(), AdamTD(), GTD2(), Polyak()], steps=50_000, seeds=4)
+    results = cooplab.run(problem, [ExactDiffusion(), AdamTD(), GTD2(), TriggeredTD()], steps=50_000, seeds=4)
     print(cooplab.table(results).to_string())

@@ -12,6 +12,7 @@ from learners.rules import (
     outer,
     quantize,
     ridge_solve,
+    send_if,
     td_error,
     top_k,
 )
@@ -23,6 +24,7 @@ from learners.td import (
     ConsensusGTD,
     ConsensusLSTD,
     ConsensusTD,
+    DiffusionTD,
     DistributedTDv1,
     DistributedTDv2,
     IndependentTD,
@@ -31,11 +33,13 @@ from learners.td import (
     TrackingTD,
     TrimmedTD,
 )
+from learners.td.averaged import Averaged
 from learners.td.learner import Target, TDLearner
 from learners.td.ode import LimitingODE
 from learners.td.teams.team import TDTeam
 
 __all__ = [
+    "Averaged",
     "CentralizedLSTD",
     "CentralizedTD",
     "Channel",
@@ -43,6 +47,7 @@ __all__ = [
     "ConsensusGTD",
     "ConsensusLSTD",
     "ConsensusTD",
+    "DiffusionTD",
     "DistributedTDv1",
     "DistributedTDv2",
     "IndependentKalman",
@@ -69,6 +74,7 @@ __all__ = [
     "outer",
     "quantize",
     "ridge_solve",
+    "send_if",
     "td_error",
     "top_k",
 ]

@@ -73,6 +73,7 @@ def passed(learner: Learner, problem: Problem | Fleet | Task | None = None) -> I
     require_learner("learner", learner)
     task = task_for(easy_problem(learner) if problem is None else problem, sampling="markov", steps=SHORT_RUN)
     subject = Subject(learner, task.for_learner(learner))
+    subject.task.target(learner)  # a bad one is refused before any run
     for name, find_fault in CHECKS.items():
         if name == "reach" and not subject.is_networked:
             continue

@@ -83,13 +83,17 @@ def _misses(subject: Subject, task: ProblemTask) -> tuple[np.ndarray, float]:
     if "estimate" not in dir(subject.start()):
         # Its values may be linear in the features, so it may be as far from the true ones as TD's fixed point is.
         truth = task.truth
-        floor = scores.score(scores.target[None, None])["true_value_error"].item()
+        floor = np.mean(np.sum((scores.target @ scores.whiten - scores.truth) ** 2, axis=-1)) + scores.floor
         values = subject.long_answers()[..., truth.visited]
         misses = np.sqrt(truth.weights) * (values - truth.values)
         return misses[:, honest] if misses.shape[1] > 1 else misses, floor
-    own_reward = getattr(subject.learner, "target", Target()).own_reward
+    declared = getattr(subject.learner, "target", Target())
+    own_reward = declared.own_reward and not declared.solve
     target = task.projection.solve(task.projection.forcing) if own_reward else scores.target
-    return (subject.long_run.recorded["estimate"][0] - target)[:, honest] @ scores.whiten, 0.0
+    misses = (subject.long_run.recorded["estimate"][0] - target)[:, honest] @ scores.whiten
+    if target.ndim > 1:  # agents with targets of their own must not make up for each other
+        misses = misses.reshape(len(misses), 1, -1) / np.sqrt(honest.sum())
+    return misses, 0.0
 
 
 def _error_left(errors: np.ndarray, yardstick: float, floor: float = 0.0) -> str | None:

@@ -76,7 +76,8 @@ def lead(job: Job, progress: Progress) -> Iterator[Snapshot]:
     world().bcast(cloudpickle.dumps(job))
     for parts in zip(*filter(None, _take_part(job, progress)), strict=True):
         variables = {name: np.hstack([part.variables[name] for part in parts]) for name in parts[0].variables}
-        yield parts[0]._replace(estimate=np.hstack([part.estimate for part in parts]), variables=variables)
+        sent = np.sum([(part.floats_sent, part.bits_sent) for part in parts], axis=0)
+        yield Snapshot(np.hstack([part.estimate for part in parts]), variables, *sent)
 
 
 def led_by_rank_zero(work: Callable[[], Outcome]) -> Outcome | None:

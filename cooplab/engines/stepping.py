@@ -15,7 +15,6 @@ def step_rule(
     stepper: Stepper, sampler: SampleSource, checkpoints: Sequence[int], record: Sequence[str], progress: Progress
 ) -> Iterator[Snapshot]:
     """Step a rule over all the stepper's seeds at once, and yield it at each checkpoint."""
-    rule = stepper.rule
     block = stepper.most_steps(sampler.floats_per_step)
     supplied_until = 0
     for checkpoint in checkpoints:
@@ -28,4 +27,4 @@ def step_rule(
             stepper.advance(min(checkpoint, supplied_until) - stepper.step)
         variables = stepper.variables() if record else {}
         recorded = {name: variables[name] for name in record if name in variables}
-        yield Snapshot(stepper.estimate(), recorded, rule.floats_sent(checkpoint), rule.bits_sent(checkpoint))
+        yield Snapshot(stepper.estimate(), recorded, *stepper.sent())

@@ -81,7 +81,7 @@ class Job:
         metrics = {name: np.where(np.isnan(x), np.inf, x) for name, x in _stacked(scores).items()}
         error = next(iter(metrics.values()))
         limit = DIVERGED * np.maximum(scorer.scale, error[:, 0])
-        floats_sent, bits_sent = np.full((*error.shape, 2), costs, float).transpose(2, 0, 1)
+        floats_sent, bits_sent = np.array(costs, float).reshape(len(costs), 2, -1).transpose(1, 2, 0)
         return Result(
             checkpoints=self.checkpoints,
             seeds=np.array(self.seeds),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import xarray as xr
 
@@ -65,7 +65,7 @@ class Plan:
     engine: str = "auto"
     record: Sequence[str] = ()
     sweep: Sweep = field(default_factory=dict)
-    theory: bool = False
+    theory: bool | Literal["auto"] = False
 
     def __post_init__(self) -> None:
         self.steps = validation.count("steps", self.steps)
@@ -211,7 +211,9 @@ class Plan:
         try:
             notes = notes_on(case, result)
             if self.theory:
-                curves = reference_curves.curves_of(case, result.checkpoints, work)
+                curves, missing = reference_curves.curves_of(case, result.checkpoints, work)
+                if missing and self.theory != "auto":
+                    notes.append(missing)
         except Exception as error:
             notes.append(f"Its diagnosis or exact curves are missing, after an error: {located(error)}")
         return Finding(case, result, notes, curves)

@@ -35,7 +35,8 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
     """Lay every case's arrays into the grid. Where sizes differ, or a learner lacks a variable, the rest is NaN."""
     kinds = {finding.case.name: type(finding.case.learner).__name__ for finding in findings}
     rows = {name: row for row, name in enumerate(kinds)}
-    tables = list(map(_variables, findings))
+    own_targets = any(np.ndim(finding.case.target) == 2 for finding in findings)
+    tables = [_variables(finding, own_targets) for finding in findings]
     sizes: dict[str, int] = {}
     for variables in tables:
         for dims, x in variables.values():
@@ -80,7 +81,8 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
     return xr.Dataset(data, coordinates, attributes)
 
 
-def _variables(finding: Finding) -> DataVariables:
+def _variables(finding: Finding, own_targets: bool) -> DataVariables:
+    """If `own_targets`, some learner has a target for each agent, so all are laid out in that way."""
     case = finding.case
     result = finding.result
     variables: DataVariables = {name: (("seed", "step"), x) for name, x in result.metrics.items()}
@@ -92,7 +94,9 @@ def _variables(finding: Finding) -> DataVariables:
     variables["notes"] = (), np.array("\n".join(finding.notes), object)
     if result.estimate is not None:
         variables["estimate"] = ("seed", "agent", "feature"), result.estimate
-        if case.target is not None:
+        if case.target is not None and own_targets:
+            variables["target"] = ("agent", "feature"), np.broadcast_to(case.target, case.task.estimate_shape)
+        elif case.target is not None:
             variables["target"] = ("feature",), case.target
 
     n_agents, _ = case.task.estimate_shape

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from typing import Literal
 
 import xarray as xr
 from pettingzoo import ParallelEnv
@@ -29,7 +30,7 @@ def run(
     threads: int | None = None,
     record: Sequence[str] = (),
     sweep: Sweep | None = None,
-    theory: bool = False,
+    theory: bool | Literal["auto"] = False,
     briefing: Briefing | None = None,
     executor: Executor | None = None,
 ) -> xr.Dataset:
@@ -56,8 +57,9 @@ def run(
     sweep : dict, optional
         Lists of values, by keys such as "learners.mine.gain", "learners.*.step_size" or
         "problem.network.link_failure". Each key becomes a dimension of the results.
-    theory : bool
-        Whether to add the exact curves, `predicted_error` and `ode_error`, where they exist.
+    theory : bool or "auto"
+        Whether to add the exact curves, `predicted_error` and `ode_error`. Where there is no prediction, True
+        says why in a note, and "auto" says nothing.
     briefing : Briefing, optional
         From `Briefing.for_env`, for another project's environment.
     executor : concurrent.futures.Executor, optional

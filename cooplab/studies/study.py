@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import xarray as xr
 
@@ -28,7 +29,7 @@ class Contents(Plan):
 
     problem: TomlTable
     learners: dict[str, TomlTable]
-    theory: bool = True
+    theory: bool | Literal["auto"] = "auto"
     metric: str | None = None
 
     def __post_init__(self) -> None:

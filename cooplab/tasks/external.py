@@ -59,6 +59,12 @@ class ExternalTask(EvaluationTask):
     def sampler(self, seeds: Sequence[int]) -> ReplayedSamples:
         return ReplayedSamples([self.recordings[seed].samples for seed in seeds])
 
+    def target(self, learner: Learner) -> None:
+        if declared_target(learner).solve:
+            raise ValueError(
+                f"{type(learner).__name__}.target: `solve` needs a Problem, and this environment has no known model"
+            )
+
     def scorer(self, learner: Learner, seeds: Sequence[int], steps: int) -> Scorer:
         played = [self.recordings[seed].samples for seed in seeds]
         references = [self._errors(samples, declared_target(learner)) for samples in played]

@@ -1,6 +1,6 @@
 """Policy evaluation on a known model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,7 +18,7 @@ from cooplab.tasks.result import Result
 from cooplab.tasks.scores import TrueValues, ValueErrors
 from cooplab.tasks.task import Arrays, Scorer, Snapshot, Task
 from learners import Learner, Target
-from mamdp_env import Briefing, Problem, oracle
+from mamdp_env import Briefing, Problem, oracle, validation
 from mamdp_env.environments import sampling
 from mamdp_env.oracle.projection import Projection
 
@@ -29,7 +29,8 @@ class ProblemTask(EvaluationTask):
 
     problem: Problem
     independent: bool
-    _errors: dict[Target, ValueErrors] = field(default_factory=dict, repr=False)
+    # By the target, or by the id of a learner that solves for its own. The learner is kept for that id.
+    _errors: dict[Target | int, tuple[Learner | None, ValueErrors]] = field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         sizes = repr(self.problem).removeprefix("Problem(").removesuffix(")")
@@ -75,17 +76,26 @@ class ProblemTask(EvaluationTask):
             raise ValueError(
                 'sampling: traces need one trajectory, or they are never carried over; use sampling="markov"'
             )
-        if declared not in self._errors:
+        key = id(learner) if declared.solve else declared  # a property may give a new function each time
+        if key not in self._errors:
             if not self.independent:
                 self.problem.check_one_trajectory()
-            if declared.msbe:
-                target = oracle.msbe_minimizer(self.problem)
-            elif declared.trace_decay:
-                target = oracle.fixed_point(self.problem, declared.trace_decay)
-            else:
-                target = self.projection.fixed_point
-            self._errors[declared] = ValueErrors.of(self.projection, target, self.truth)
-        return self._errors[declared]
+            errors = ValueErrors.of(self.projection, self._solve(learner, declared), self.truth)
+            self._errors[key] = learner, errors._replace(honest=self.problem.network.honest)
+        return self._errors[key][1]
+
+    def _solve(self, learner: Learner, declared: Target) -> np.ndarray:
+        if declared.solve is not None:
+            return _checked_target(f"{type(learner).__name__}.target", declared.solve, self.problem)
+        if declared.msbe:
+            return oracle.msbe_minimizer(self.problem)
+        if declared.trace_decay:
+            return oracle.fixed_point(self.problem, declared.trace_decay)
+        return self.projection.fixed_point
+
+    def __getstate__(self) -> dict[str, object]:
+        known = {key: (None, errors) for key, (_, errors) in self._errors.items() if isinstance(key, Target)}
+        return {**super().__getstate__(), "_errors": known}
 
     def target(self, learner: Learner) -> np.ndarray:
         return self.errors(learner).target
@@ -129,6 +139,9 @@ class ProblemTask(EvaluationTask):
             return
         if self.independent and rule.update and rule.reads("first"):
             yield 'It reads sample.first, which all independent samples set. For traces, use sampling="markov".'
+        if declared_target(learner).solve:  # the notes below are about reaching TD's fixed point
+            yield from super().diagnose(learner, result)
+            return
         trace_decay = declared_target(learner).trace_decay
         projection = Projection.of(self.problem, trace_decay) if trace_decay else self.projection
         unstable = self.problem.off_policy and bool((td_poles(projection).real > 0).any())
@@ -136,3 +149,16 @@ class ProblemTask(EvaluationTask):
         yield from broken
         if not (broken or result.diverged.any()):
             yield from convergence_notes(self.problem, projection, rule, result.checkpoints[-1])
+
+
+def _checked_target(name: str, solve: Callable, problem: Problem) -> np.ndarray:
+    if not callable(solve):
+        raise ValueError(f"{name}: expected `solve` to be a function of the problem, got {type(solve).__name__}")
+    target = np.array(validation.finite(name, solve(problem)), np.float64)
+    for_each = (problem.n_agents, problem.n_features)
+    if target.shape not in (for_each[1:], for_each):
+        raise ValueError(
+            f"{name}: expected shape (features,) = {for_each[1:]} or (agents, features) = {for_each}, "
+            f"got {target.shape}"
+        )
+    return target

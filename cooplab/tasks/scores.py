@@ -45,7 +45,7 @@ class ValueErrors(NamedTuple):
 
     Attributes
     ----------
-    target : ndarray (features,)
+    target : ndarray (features,) or (agents, features)
     whiten : ndarray (features, rank)
         `θ @ whiten` is Φθ, in coordinates in which the norm weighted by `d` is the plain one.
     slope, offset : ndarray (features, rank) and (rank,)
@@ -54,6 +54,8 @@ class ValueErrors(NamedTuple):
         The projection of the true values, in the same coordinates, if they are known.
     floor : float
         The squared distance from the true values to that projection, which no θ removes.
+    honest : ndarray (agents,) of bool, optional
+        The agents whose estimates are scored, where each has its own target.
     """
 
     target: np.ndarray
@@ -62,6 +64,7 @@ class ValueErrors(NamedTuple):
     offset: np.ndarray
     truth: np.ndarray | None = None
     floor: float = 0.0
+    honest: np.ndarray | None = None
 
     @classmethod
     def of(cls, projection: Projection, target: np.ndarray, truth: TrueValues | None = None) -> Self:
@@ -73,12 +76,13 @@ class ValueErrors(NamedTuple):
     def score(self, estimates: np.ndarray) -> Arrays:
         """Return each error as a mean over the agents, `(seeds,)`, for estimates `(seeds, agents, features)`."""
         n_agents = estimates.shape[1]
-        miss = estimates - self.target
-        mean_miss = np.full((1, n_agents), 1 / n_agents) @ miss  # faster than a mean over the middle axis
+        miss = estimates - (self.target if self.target.ndim == 1 else self.target[self.honest])
+        spread = miss if self.target.ndim == 1 else estimates
+        mean = np.full((1, n_agents), 1 / n_agents) @ spread  # faster than a mean over the middle axis
         errors = {
             "value_error": _mean_square(miss @ self.whiten),
             "parameter_error": _mean_square(miss),
-            "consensus_error": _mean_square(miss - mean_miss),
+            "consensus_error": _mean_square(spread - mean),
             "mspbe": _mean_square(estimates @ self.slope + self.offset),
         }
         if self.truth is not None:

@@ -25,7 +25,7 @@ class Snapshot(NamedTuple):
         None for a team that has no `estimate`.
     variables : dict of ndarray (seeds, ...)
         The variables that the user asked to record.
-    floats_sent, bits_sent : float
+    floats_sent, bits_sent : float or ndarray (seeds,)
         What an average agent has sent so far, or NaN where a team does not count it.
     team, env
         The team and its environment, where the standard loop runs. There is then one seed.
@@ -33,8 +33,8 @@ class Snapshot(NamedTuple):
 
     estimate: np.ndarray | None
     variables: Mapping[str, np.ndarray]
-    floats_sent: float = math.nan
-    bits_sent: float = math.nan
+    floats_sent: float | np.ndarray = math.nan
+    bits_sent: float | np.ndarray = math.nan
     team: Any = None
     env: Any = None
 
@@ -159,7 +159,7 @@ class Task(Protocol):
         raise TypeError(f"{type(self).__name__} returns rules, so it needs a method sampler(self, seeds)")
 
     def target(self, learner: Learner) -> np.ndarray | None:
-        """Return the estimate that the learner should reach, `(width,)`, if it is the same in every seed."""
+        """Return the estimate that the learner should reach, `(width,)` or `(agents, width)`, if all seeds share it."""
         return None
 
     def reference_curves(self, learner: Learner, checkpoints: Sequence[int], work: float) -> Arrays:

@@ -111,12 +111,15 @@ class MeanDynamics(LinearRule):
 
     def _round(self, alpha: float, schedules: Labelled, period: int, features: np.ndarray) -> np.ndarray:
         """Return `[change | forcing]` over `period - 1` silent steps and an exchange, `(blocks, n - 1, n)`."""
-        maps = self.maps({**schedules, "schedule.step_size": np.array([alpha])}, features)
-        steps = self.mean_change(maps)[:, 0]
+
+        def step_change(phase: int) -> np.ndarray:
+            now = {"schedule.step_size": np.array([alpha]), "sample.exchanged": np.array([1.0 - phase])}
+            return self.mean_change(self.maps({**schedules, **now}, features))[phase, 0]
+
         if period == 1:
-            return steps[0, :, :-1]
+            return step_change(0)[:, :-1]
         identity = np.eye(self._dimension + 1)
-        exchange, silent = identity + steps
+        exchange, silent = identity + step_change(0), identity + step_change(1)
         with np.errstate(all="ignore"):
             change = exchange @ np.linalg.matrix_power(silent, period - 1) - identity
         return np.nan_to_num(change[:, :-1], nan=1e150).clip(-1e150, 1e150)  # an overflow is still unstable

@@ -47,6 +47,8 @@ def linear_tapes(task: ProblemTask, learner: Learner) -> tuple[Rule, Tape, Tape]
         raise NotExact(f"{name} uses traces, which need one trajectory; the theory takes independent samples")
     if readout is None or not (update.is_affine and readout.is_affine):
         raise NotExact(f"{name} is not linear in its variables and its reward")
+    if rule.triggers:
+        raise NotExact(f"{name} uses send_if, whose messages only a run can count")
     if update.inputs("per_agent") or readout.inputs("per_agent", "schedule"):
         raise NotExact(f"{name} has settings that differ between agents, or an estimate that varies in time")
     if task.problem.model.action_rewards is not None:

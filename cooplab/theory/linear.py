@@ -83,6 +83,7 @@ class LinearRule:
         """Return the inputs that depend on nothing but the step, at these steps."""
         schedules = {f"schedule.{name}": values for name, values in self.rule.timed(steps).items()}
         feature_norms = np.full(len(steps), self.rule.feature_norm)
+        schedules["sample.exchanged"] = 1.0 * ((steps + 1) % self.rule.network.period == 0)
         return schedules | {"sample.step": 1.0 * steps, "sample.feature_norm": feature_norms}
 
     def maps(self, schedules: Labelled, features: np.ndarray) -> np.ndarray:

@@ -85,10 +85,11 @@ class Moments(LinearRule):
         with np.errstate(all="ignore"):
             errors = {step: expected_errors(self, *moments) for step, moments in path if step in wanted}
         curves = {name: np.array([errors[step][name] for step in checkpoints]) for name in errors[0]}
+        floats_sent, bits_sent = np.array(list(map(self.rule.sent, checkpoints))).T
         return {
             **{name: np.where(np.isfinite(curve), curve, np.inf) for name, curve in curves.items()},
-            "floats_sent": np.array([self.rule.floats_sent(step) for step in checkpoints]),
-            "bits_sent": np.array([self.rule.bits_sent(step) for step in checkpoints]),
+            "floats_sent": floats_sent,
+            "bits_sent": bits_sent,
         }
 
     def _path(self, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,7 +1,7 @@
 """The language in which a TD learner is written, and what runs it: the tracer, the channel and the steppers."""
 
 from learners.rules.inputs import Peers, Sample, Value, Variables
-from learners.rules.operations import dot, outer, quantize, ridge_solve, td_error, top_k
+from learners.rules.operations import dot, outer, quantize, ridge_solve, send_if, td_error, top_k
 from learners.rules.schedules import PerAgent, RobbinsMonro, Schedule
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "outer",
     "quantize",
     "ridge_solve",
+    "send_if",
     "td_error",
     "top_k",
 ]

@@ -64,7 +64,7 @@ class AgentRule:
         sample = self._sample_type(*map(read, sample_inputs(self.briefing.shared_state)))
         alpha = read(Input("schedule", "step_size"))
         returned = self._with_current_settings(read).update(own, peers, sample, alpha)
-        new = self._by_name("update", returned)
+        new = by_name(self.learner, "update", returned)
         for name, value in new.items():
             if value is None or np.shape(value) != self.initial[name].shape:
                 got = "None" if value is None else f"shape {np.shape(value)}"
@@ -76,7 +76,7 @@ class AgentRule:
 
     def call_estimate(self, read: Read) -> Sequence[Value]:
         """Return its estimate, as a list of one."""
-        own = variables_from("own", self.ranks, read)
+        own = variables_from("own", self.ranks, read)._only(tuple(self.learner.variables))
         estimate = self._with_current_settings(read).estimate(own)
         if np.shape(estimate) != (self.n_features,):
             raise ValueError(f"{self.name}.estimate has shape {np.shape(estimate)}; return one entry for each feature")
@@ -91,16 +91,10 @@ class AgentRule:
             learner = with_setting(learner, name, read(wanted))
         return learner
 
-    def _by_name(self, method: str, returned: Value | Sequence[Value]) -> dict[str, Value]:
-        values = returned if isinstance(returned, tuple | list | Variables) else (returned,)
-        if len(values) != len(self.names):
-            raise ValueError(f"{self.name}.{method} returned {len(values)} values; return one for each of {self.names}")
-        return dict(zip(self.names, values, strict=True))
-
     def _initial(self) -> dict[str, np.ndarray]:
         given = self.learner.initial(self.n_features)
         if not isinstance(given, Mapping):
-            given = self._by_name("initial", given)
+            given = by_name(self.learner, "initial", given)
         initial = {name: np.zeros(self.n_features) for name in self.names}
         for name, value in given.items():
             if name not in initial or np.ndim(value) > MATRIX or set(np.shape(value)) - {self.n_features}:
@@ -125,5 +119,17 @@ class AgentRule:
             raise ValueError(f"{name}.traces: expected a tuple of some of {variables}, got {traces!r}")
         if callable(self.learner.target):
             raise ValueError(f"{name}.target: it is a method; put @property above it")
+        if not hasattr(self.learner.target, "solve"):
+            raise ValueError(f"{name}.target: expected a learners.Target, such as Target(solve=function)")
         if not set(tolerates) <= set(CONDITIONS):
             raise ValueError(f"{name}.tolerates: expected a tuple of some of {CONDITIONS}, got {tolerates!r}")
+
+
+def by_name(learner: Any, method: str, returned: Any) -> dict[str, Value]:
+    """Return what one of a learner's methods gave for its variables, which is one value or a sequence, as a dict."""
+    names = tuple(learner.variables)
+    values = returned if isinstance(returned, tuple | list | Variables) else (returned,)
+    if len(values) != len(names):
+        kind = type(learner).__name__
+        raise ValueError(f"{kind}.{method} returned {len(values)} values; return one for each of {names}")
+    return dict(zip(names, values, strict=True))

@@ -97,6 +97,12 @@ def seeded_feeds(rule: Rule, seeds: Sequence[int], first_step: int, count: int) 
         feeds["sample.uniform"] = uniforms[:, :, : network.n_agents]  # a centralised learner has fewer agents
     if rule.mixings and network.lossy:
         feeds[DELIVERED] = _stack([network.delivered(seed, first_step, count) for seed in seeds])[:, :, None]
+    if rule.reads("exchanged"):
+        exchanged = ((steps + 1) % network.period == 0)[None, :, None]
+        if network.is_server and DELIVERED in feeds:
+            uploads, downloads = np.split(feeds[DELIVERED][:, :, 0], 2, axis=-1)
+            exchanged = downloads & uploads.any(axis=-1, keepdims=True)
+        feeds["sample.exchanged"] = exchanged[..., None].astype(np.float64)
     if rule.mixings and network.byzantine and not callable(network.attack):
         entries = rule.message_entries
         feeds[FORGED] = _stack([network.adversary.offsets(network_keys(seed)[None], steps, entries) for seed in seeds])
@@ -109,6 +115,7 @@ def seeded_floats(rule: Rule) -> int:
     floats = 1 + network.n_agents * rule.n_features * rule.reads("uniform")
     if network.lossy:
         floats += len(network.senders) // 4  # a byte a link, and its copy when the seeds are stacked
+        floats += network.n_agents * (network.is_server and rule.reads("exchanged"))
     return floats + len(network.byzantine) * rule.size // network.n_agents
 
 

@@ -64,6 +64,8 @@ class Sample(NamedTuple):
         Random numbers in [0, 1), fixed by the seed, the agent and the step.
     feature_norm : scalar
         The bound on ‖φ‖ that the default step size respects at this step.
+    exchanged : scalar
+        1 if this step ends a round and, on a server, the server's answer reaches this agent; else 0.
 
     Examples
     --------
@@ -82,6 +84,7 @@ class Sample(NamedTuple):
     ratio: Annotated[Value, Field(SCALAR, "trajectory")]
     uniform: Annotated[Value, Field(VECTOR, "agent")]
     feature_norm: Annotated[Value, Field(SCALAR, "step")]
+    exchanged: Annotated[Value, Field(SCALAR, "agent")] = np.ones(())
 
 
 FIELDS: dict[str, Field] = {
@@ -140,6 +143,10 @@ class Variables:
         """Return a copy with some variables replaced."""
         return Variables(self._fields, lambda name: values[name] if name in values else getattr(self, name))
 
+    def _only(self, names: tuple[str, ...]) -> "Variables":
+        """Return some of the variables, as an inner rule knows them."""
+        return Variables(names, lambda name: getattr(self, name))
+
 
 def variables_from(source: str, ranks: Mapping[str, int], read: Read, trim: int = 0) -> Variables:
     """Return an agent's own variables, or their combination with its neighbours'."""
@@ -187,3 +194,7 @@ class Peers:
             The mean of the remaining values and this agent's own. A server trims all uploads instead.
         """
         return variables_from("trimmed", self._ranks, self._read, validation.count("trim", trim, least=0))
+
+    def _only(self, names: tuple[str, ...]) -> "Peers":
+        """Return the same for some of the variables."""
+        return Peers({name: self._ranks[name] for name in names}, self._read)

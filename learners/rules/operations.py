@@ -119,6 +119,29 @@ def quantize(x: Value, bits: int, uniform: Value | float) -> Value:
     return _apply("quantized", level * spacing - scale, bits)
 
 
+def send_if(condition: Value | bool, new: Value, old: Value | float) -> Value:
+    """Return `new` if the condition holds, and else `old`. As a message, the latter costs one bit.
+
+    Parameters
+    ----------
+    condition : truth value
+    new : scalar, vector or matrix
+    old
+        What the neighbours know without a message: the last value of the variable that takes the result, or a constant.
+
+    Examples
+    --------
+    >>> def update(self, own, peers, sample, alpha):
+    ...     theta = own.theta + peers.mixed.public - own.public + alpha * td_error(own.theta, sample) * sample.phi
+    ...     return theta, send_if(np.max(abs(theta - own.public)) > alpha, theta, own.public)
+    """
+    if np.ndim(condition):
+        raise ValueError(f"send_if: expected one truth value for the message, got shape {np.shape(condition)}")
+    if any(isinstance(value, Symbol) for value in (condition, new, old)):
+        return record("send_if", condition, new, old)
+    return np.where(condition, new, old)
+
+
 def require_bits(bits: object) -> int:
     """Return a number of bits that `quantize` takes, and refuse any other."""
     count = validation.count("bits", bits)

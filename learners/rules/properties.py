@@ -21,8 +21,8 @@ _POWERS = {
 }
 
 
-def output_bits(tape: Tape, n_features: int) -> list[int]:
-    """Return what each output costs to send.
+def node_bits(tape: Tape, n_features: int) -> list[int]:
+    """Return what each node's value costs to send.
 
     A receiver could repeat any operation, so a value costs no more than its arguments together. Constants and schedules
     are known to everyone.
@@ -40,7 +40,7 @@ def output_bits(tape: Tape, n_features: int) -> list[int]:
             position_bits = math.ceil(math.log2(n_features))
             options.append(count * entries + FLOAT_BITS if op == "quantized" else count * (FLOAT_BITS + position_bits))
         costs.append(min(options))
-    return [costs[output] for output in tape.outputs]
+    return costs
 
 
 def find_separated(tape: Tape, names: Sequence[str]) -> set[str]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +9,11 @@ import numpy as np
 from learners.rules import properties
 from learners.rules.agent import UNDECLARED_TRACES, AgentRule, SampleWithoutFirst
 from learners.rules.carrier import check_trim
-from learners.rules.inputs import MIXINGS, PEERS, Input, Sample
+from learners.rules.inputs import MIXINGS, PEERS, SCALAR, Input, Sample
 from learners.rules.schedules import PerAgent, Schedule, is_closed_form, values_of
 from learners.rules.tape import Tape
 from learners.rules.tracing import trace
+from learners.rules.triggers import Trigger, find_triggers, with_counts
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import Network
 
@@ -37,6 +37,8 @@ class Rule(AgentRule):
         The tapes of the learner's `update` and `estimate`. Where the first is missing, `obstacle` says why.
     shared : set of str
         The variables that are sent. Without a tape, they are found as the rule runs.
+    triggers : list of Trigger
+        Those of them that `send_if` makes. The hidden variables that count their messages follow the learner's own.
     """
 
     def __init__(self, learner: object, briefing: Briefing, traced: bool = True) -> None:
@@ -66,6 +68,8 @@ class Rule(AgentRule):
         self.readout: Tape | None = None
         self.obstacle: str | None = None
         self.shared: set[str] = set()
+        self.triggers: list[Trigger] = []
+        self._bits = {name: properties.FLOAT_BITS * value.size for name, value in self.initial.items()}
         if traced:
             self._trace()
         self.check_traces(n_copies=1)
@@ -101,13 +105,20 @@ class Rule(AgentRule):
         """Whether the rule may read this field of `sample`, this schedule or this member of `peers`."""
         return self.update is None or name in self._read_names
 
-    def floats_sent(self, steps: int) -> float:
-        """Return the numbers that an average agent has sent after these steps, lost messages included."""
-        return self._sent(steps, [value.size for value in self.initial.values()])
+    def sent(self, steps: int) -> tuple[float, float]:
+        """Return the floats and the bits that an average agent sends in these steps, if every `send_if` is silent.
 
-    def bits_sent(self, steps: int) -> float:
-        """Return the bits likewise. A variable costs what the operation that made it costs."""
-        return self._sent(steps, self._bits)
+        Lost messages count. A variable costs what the operation that made it costs.
+        """
+        messages = 0.0 if self.learner.centralized else self.network.messages_sent(steps)
+        always = self.shared - {trigger.name for trigger in self.triggers}
+        floats = sum(self.initial[name].size for name in always)
+        bits = sum(self._bits[name] for name in always) + len(self.triggers)
+        return floats * messages, bits * messages
+
+    def trigger_cost(self, trigger: Trigger) -> np.ndarray:
+        """Return the floats and the bits that one full message adds to that."""
+        return np.array([self.initial[trigger.name].size, self._bits[trigger.name] - 1])
 
     def timed(self, steps: np.ndarray) -> dict[str, np.ndarray]:
         """Return each schedule's values at these steps."""
@@ -164,18 +175,20 @@ class Rule(AgentRule):
     def _read_names(self) -> set[str]:
         return {wanted.source if wanted.source in PEERS else wanted.name for wanted in self.inputs}
 
-    @cached_property
-    def _bits(self) -> list[int]:
-        if self.update is None:
-            return [properties.FLOAT_BITS * value.size for value in self.initial.values()]
-        return properties.output_bits(self.update, self.n_features)
-
-    def _sent(self, steps: int, costs: Sequence[int]) -> float:
-        message = sum(cost for name, cost in zip(self.names, costs, strict=True) if name in self.shared)
-        return 0.0 if self.learner.centralized else message * self.network.messages_sent(steps)
-
     def _trace(self) -> None:
         self.readout, _ = trace(self.call_estimate, self.n_features)
-        self.update, self.obstacle = trace(self.call_update, self.n_features)
-        for wanted in self.update.inputs(*PEERS) if self.update else ():
+        tape, self.obstacle = trace(self.call_update, self.n_features)
+        if tape is None:
+            return
+        for wanted in tape.inputs(*PEERS):
             self.register_message(wanted)
+        self.triggers = find_triggers(tape, self.names, () if self.learner.centralized else self.shared)
+        costs = properties.node_bits(tape, self.n_features)
+        self._bits = {name: costs[output] for name, output in zip(self.names, tape.outputs, strict=True)}
+        for trigger in self.triggers:
+            self._bits[trigger.name] = costs[trigger.new]
+            for name in (trigger.due, trigger.count):
+                self.initial[name] = np.zeros(())
+                self.ranks[name] = SCALAR
+        self.names = tuple(self.initial)
+        self.update = with_counts(tape, self.triggers, self.network, self.n_features)

@@ -92,7 +92,20 @@ class Stepper:
     def variables(self) -> dict[str, np.ndarray]:
         """Return a copy of each variable, as `(seeds, agents, *its own shape)`."""
         initial = self.rule.initial
-        return {name: x.reshape(x.shape[:2] + initial[name].shape).copy() for name, x in self._own().items()}
+        own = {name: x for name, x in self._own().items() if not name.startswith("_")}
+        return {name: x.reshape(x.shape[:2] + initial[name].shape).copy() for name, x in own.items()}
+
+    def sent(self) -> np.ndarray:
+        """Return the floats and the bits that an average agent has sent, `(2, seeds)`. The slices' parts add up."""
+        rule = self.rule
+        total = np.zeros((2, len(self.seeds)))
+        if not self.agents.start:
+            total.T[:] = rule.sent(self.step)
+        for trigger in rule.triggers:
+            counts = self.held()[trigger.count][..., 0, 0]
+            messages = counts @ rule.network.listeners[0, self.agents] / rule.network.n_agents
+            total += np.outer(rule.trigger_cost(trigger), messages)
+        return total
 
     def estimate(self) -> np.ndarray:
         """Return the estimates, as `(seeds, agents, features)`."""

@@ -51,6 +51,7 @@ OPERATIONS: dict[str, Callable] = {
     "max": lambda x: x.max(axis=-1, keepdims=True),
     "ridge_solve": _ridge_solve,
     "top_k": _top_k,
+    "send_if": np.where,
     "quantized": lambda x, bits: x,  # only marks what the value costs to send
 }
 

@@ -5,6 +5,7 @@ from learners.td.compressed import CompressedTD
 from learners.td.consensus import ConsensusTD
 from learners.td.consensus_gtd import ConsensusGTD
 from learners.td.consensus_lstd import ConsensusLSTD
+from learners.td.diffusion import DiffusionTD
 from learners.td.distributed import DistributedTDv1, DistributedTDv2
 from learners.td.push_sum import PushSumTD
 from learners.td.references import CentralizedTD, IndependentTD
@@ -19,6 +20,7 @@ __all__ = [
     "ConsensusGTD",
     "ConsensusLSTD",
     "ConsensusTD",
+    "DiffusionTD",
     "DistributedTDv1",
     "DistributedTDv2",
     "IndependentTD",

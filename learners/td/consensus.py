@@ -17,7 +17,7 @@ from mamdp_env.network import FAULTS
 class ConsensusTD(TDLearner):
     """θ⁺ = Wθ + αδz, with the mixing matrix W and the trace z = ρ(γλz + φ).
 
-    At a constant step the agents never quite agree. On a server with a period this is federated TD.
+    At a constant step the agents never quite agree.
 
     Parameters
     ----------

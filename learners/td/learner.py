@@ -1,6 +1,6 @@
 """The base of every TD learner: one rule, written once, for one agent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -28,16 +28,20 @@ class Target(NamedTuple):
         Whether it is the minimiser of the Bellman error, and not a fixed point.
     own_reward : bool
         Whether it is each agent's own value. `run` still scores it against the team's.
+    solve : callable, optional
+        Any other answer: a function from the `Problem` to `(features,)`, or to `(agents, features)` if each agent has
+        its own. Only the scorer calls it, and it takes the place of the other fields' answer.
 
     Examples
     --------
     >>> Target(trace_decay=0.8)
-    Target(trace_decay=0.8, msbe=False, own_reward=False)
+    Target(trace_decay=0.8, msbe=False, own_reward=False, solve=None)
     """
 
     trace_decay: float = 0.0
     msbe: bool = False
     own_reward: bool = False
+    solve: Callable[[Any], ArrayLike] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

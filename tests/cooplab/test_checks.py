@@ -20,7 +20,7 @@ def test_the_built_in_learners_pass(name):
     assert cooplab.check(getattr(learners, name)()) is None
 
 
-@pytest.mark.parametrize("name", ["ExactDiffusion", "AdamTD", "GTD2", "Polyak"])
+@pytest.mark.parametrize("name", ["ExactDiffusion", "AdamTD", "GTD2", "TriggeredTD"])
 def test_the_example_rules_pass(example, name):
     assert cooplab.check(getattr(example("more_rules"), name)()) is None
 

@@ -37,7 +37,7 @@ def every_rule(example):
             more.ExactDiffusion(),
             more.AdamTD(),
             more.GTD2(),
-            more.Polyak(inner=DistributedTDv1(coupling=RobbinsMonro(1))),
+            learners.Averaged(DistributedTDv1(coupling=RobbinsMonro(1))),
         ),
     ]
 

@@ -36,8 +36,6 @@ class OnlineLearning:
         self.longest = briefing.feature_norm or 0.0
         self._one_step = StepBuffer(briefing)
         self._vector_step = StepBuffer(briefing, n_copies=1)
-        # Where the tape cannot tell which variables are traces, each copy's rows must be episodes of their own.
-        self._hidden_traces = rule.reads("first") and not rule.traces
         self._ignores_ratio = not rule.reads("ratio")
         for name, value in state.items():
             self._start_at(name, value)
@@ -53,16 +51,12 @@ class OnlineLearning:
             return
         n_copies = rollout.valid.shape[1]
         if n_copies != len(self.first):
-            self.rule.check_traces(n_copies)
-            self.first = np.ones((n_copies, self.first.shape[1]), bool)
             self.stepper.keep_traces(n_copies)
+            self.first = np.ones((n_copies, self.first.shape[1]), bool)
         if batch.ratio is not None:
             self._check_ratio(rollout.ratio[rollout.valid])
-        by_copy = n_copies > 1 and self._hidden_traces
-        first = rollout.first(self.first | by_copy)
+        first = rollout.first(self.first)
         rows = np.flatnonzero(rollout.valid)
-        if by_copy:
-            rows = rows[np.argsort(rows % n_copies, stable=True)]
         self._learn_rows(rollout, first[:-1], rows)
         self.first = first[-1].copy()
 
@@ -70,7 +64,7 @@ class OnlineLearning:
         """Take one step of a vector environment."""
         if self._vector_step.n_copies != n_copies:
             self._vector_step = StepBuffer(self.briefing, n_copies)
-        if self._hidden_traces or not self._learn_buffered(self._vector_step, batch):
+        if not self._learn_buffered(self._vector_step, batch):
             self.learn(tuple(None if x is None else np.asarray(x)[None] for x in batch))
 
     def _learn_buffered(self, buffer: StepBuffer, arguments: tuple) -> bool:

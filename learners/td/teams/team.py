@@ -87,12 +87,12 @@ class TDTeam:
     @property
     def floats_sent(self) -> float:
         """How many numbers an average agent has sent so far."""
-        return self._rule.floats_sent(self.steps)
+        return float(self._learning.stepper.sent()[0, 0])
 
     @property
     def bits_sent(self) -> float:
         """How many bits they took: 64 a number, unless the rule compresses them."""
-        return self._rule.bits_sent(self.steps)
+        return float(self._learning.stepper.sent()[1, 0])
 
     def values(self, phi: Table) -> np.ndarray:
         """Return each agent's value of the same features.
@@ -251,6 +251,8 @@ class TDTeam:
     def load(self, path: str | PathLike[str]) -> None:
         """Take over the variables, the step count and the random state of a saved team. The settings stay."""
         saved = load_arrays(path, f"{self._rule.name} team")
+        if self._rule.name == "ScaffoldTD":  # release 0.2 had no `progress`, and estimated by θ itself
+            saved = {"progress": np.zeros_like(saved["theta"]), **saved}
         found = saving.variable_shapes(saved)
         expected = saving.variable_shapes(self._arrays())
         if found != expected:

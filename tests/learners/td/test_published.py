@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import cooplab
 import learners
-from learners import ConsensusGTD, ConsensusTD, ScaffoldTD
+from learners import ConsensusGTD, ConsensusTD, DiffusionTD, ScaffoldTD
 from mamdp_env import Briefing, Network, Problem, problems
 
 pytestmark = pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
@@ -29,33 +29,35 @@ def unlike(period):
 
 
 def federated_mean(period, alpha, steps, scaffold=False):
-    """Return every agent's E[θ]: local steps on Aθ + b, of which each round's last starts from the server's mean."""
-    theta, control = np.zeros((2, 3, 2))
-    for step in range(1, steps + 1):
-        mixed = theta if step % period else theta.mean(axis=0)
-        drift = np.einsum("iab,ib->ia", A, theta) + B + control
-        theta, control = mixed + alpha * drift, control + scaffold * (mixed - theta) / (2 * alpha * period)
-    return theta
+    """Return the mean of the server's model, in rounds as FedLSA and SCAFFLSA have them. The first is a step short."""
+    server, control = np.zeros(2), np.zeros((3, 2))
+    for first in range(0, steps, period):
+        local = np.tile(server, (3, 1))
+        for _ in range(period - (first == 0)):
+            local = local + alpha * (np.einsum("iab,ib->ia", A, local) + B + control)
+        server = local.mean(axis=0)
+        control = control + scaffold * (server - local) / (alpha * period)
+    return server
 
 
 def value_error(theta):
     return np.mean(((theta - TARGET) @ PHI.T) ** 2 @ WEIGHTS.mean(axis=0))
 
 
-@pytest.mark.parametrize("n_agents", [1, 4, 16, 64])
-def test_with_identical_agents_the_error_falls_as_one_over_their_number(n_agents):
-    # Two equally likely states pay ±1, and φ = 1. Then δ = r − (1 − γ)θ, and the agents' mean is an AR(1) process of
-    # variance α² / (1 − (1 − α(1 − γ))²) / N. Each agent's own last step lies on top of that, as `consensus_error`.
-    alpha, seeds, network = 0.02, 400, Network.server(n_agents)
+@pytest.mark.parametrize(("n_agents", "period"), [(1, 1), (10, 1), (100, 10), (1000, 10)])
+def test_with_identical_agents_the_error_falls_as_one_over_their_number(n_agents, period):
+    # Two equally likely states pay ±1, and φ = 1. Then δ = r − (1 − γ)θ, and the server's model is an AR(1) process of
+    # variance α² / (1 − (1 − α(1 − γ))²) / N.
+    alpha, seeds, network = 0.2, 400, Network.server(n_agents, period=period)
     problem = Problem.from_chain(np.full((2, 2), 0.5), [[1, -1]] * n_agents, np.ones((2, 1)), 0.5, network)
-    results = cooplab.run(problem.replace(shared_state=False), ConsensusTD(step_size=alpha), 500, seeds)
-    errors = (results["value_error"] - results["consensus_error"])[0, :, -1]
+    results = cooplab.run(problem.replace(shared_state=False), DiffusionTD(step_size=alpha), 50, seeds)
+    errors = results["value_error"][0, :, -1]
     expected = alpha**2 / (1 - (1 - alpha / 2) ** 2) / n_agents
     assert abs(errors.mean() - expected) < 4 * errors.std() / seeds**0.5
 
 
 @pytest.mark.parametrize("period", [1, 10, 100, 1000])
-@pytest.mark.parametrize("kind", [ConsensusTD, ScaffoldTD])
+@pytest.mark.parametrize("kind", [DiffusionTD, ScaffoldTD])
 def test_the_mean_of_federated_td_equals_its_exact_recursion(kind, period):
     estimates = cooplab.run(unlike(period), kind(step_size=0.02), 3000, seeds=200)["estimate"][0]
     miss = estimates.mean("seed") - federated_mean(period, 0.02, 3000, kind is ScaffoldTD)
@@ -66,10 +68,30 @@ def test_its_bias_grows_with_the_period_and_scaffold_tds_does_not():
     biases = []
     for period in (1, 10, 100, 1000):
         biases.append(value_error(federated_mean(period, 0.02, 15_000)))
-        assert cooplab.analyze(unlike(period), ConsensusTD(step_size=0.02)).bias == pytest.approx(biases[-1], rel=1e-4)
+        assert cooplab.analyze(unlike(period), DiffusionTD(step_size=0.02)).bias == pytest.approx(biases[-1], rel=1e-4)
         assert cooplab.analyze(unlike(period), ScaffoldTD(step_size=0.02)).bias < 1e-15
     assert biases == sorted(biases)
     assert biases[-1] > 100 * biases[0]
+
+
+@pytest.mark.parametrize("kind", [DiffusionTD, ScaffoldTD])
+def test_an_agent_estimates_by_the_last_model_that_the_server_sent_it(kind):
+    network = Network.server(4, period=3, message_loss=0.4)
+    team = kind(step_size=0.1).start(Briefing(network=network, n_features=2, discount=0.5), seed=2)
+    rng, expected = np.random.default_rng(0), np.zeros((4, 2))
+    for uploads, downloads in network.delivered(2, 0, 40).reshape(40, 2, 4):
+        if uploads.any():
+            expected[downloads] = team.state["theta"][uploads].mean(axis=0)
+        team.update(rng.random(2), rng.random(4), rng.random(2))
+        assert_allclose(team.estimate, expected, atol=1e-12)
+    assert expected.all()
+
+
+def test_a_scaffold_team_of_release_0_2_opens():
+    team = ScaffoldTD().start(Briefing(network=Network.server(2, period=2), n_features=1, discount=0.5))
+    team.load(Path(__file__).parent / "format_2" / "scaffold.npz")
+    assert team.steps == 3
+    assert_allclose([team.estimate.ravel(), team.state["control"].ravel()], [[1, 3.625], [0.5, -0.5]])  # as it printed
 
 
 def test_version_2_is_biased_on_unlike_chains_and_the_run_says_so():

@@ -324,3 +324,14 @@ def test_undeclared_traces_are_refused_more_than_one_copy(kind, trace_decay):
     apart = Briefing(network=nx.path_graph(3), n_features=2, discount=0.5, shared_state=False)
     with pytest.raises(ValueError, match="`traces` must name"):
         central.start(apart).update(*rollout(np.random.default_rng(0), 6, agents=(3,)))
+
+
+def test_a_rule_without_a_tape_that_never_reads_first_needs_no_declaration():
+    class Slow(learners.ConsensusTD):
+        def update(self, own, peers, sample, alpha):
+            return super().update(own, peers, sample, float(alpha))
+
+    teams = [kind(step_size=0.1).start(BRIEFING) for kind in (Slow, learners.ConsensusTD)]
+    for team in teams:
+        team.update(*rollout(np.random.default_rng(0), 6, 4))
+    assert_allclose(teams[0].estimate, teams[1].estimate)

@@ -31,7 +31,7 @@ def joint_estimation(progress: ProgressCallback | None = None) -> xr.Dataset:
         **{f"joint filter, similarity {s:g}": learners.JointKalman(similarity=s) for s in (0.25, 0.5, 0.75, 1.0)},
         "joint filter, similarity learned": learners.JointKalman(),
     }
-    results = Plan(steps=100, seeds=4, theory=True).run(fleet, team, progress=progress)
+    results = Plan(steps=100, seeds=4, theory="auto").run(fleet, team, progress=progress)
     return results.assign_attrs(metric="disturbance_error")  # the paper's measure
 
 

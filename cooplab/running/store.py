@@ -45,7 +45,8 @@ class Store:
         folder = self._unfinished / _hash(key, case.name, case.point)
         with suppress(Exception):  # a user's schedule that raises is reported by its job
             if case.rule and case.task.digest and (rule := case.rule.digest(job.checkpoints[-1])):
-                folder = self._lasting / _hash(key, rule, declared_target(case.learner))
+                target = declared_target(case.learner)._replace(solve=None), np.asarray(case.target).tolist()
+                folder = self._lasting / _hash(key, rule, target)
         return Shelf(folder, job.checkpoints)
 
     def finish(self) -> None:

@@ -51,6 +51,7 @@ class Fixed:
     members: dict
     plays: np.ndarray | None = None
     family: str = "td"
+    communication = "none"
 
     def start(self, briefing, seed=0):
         rng = np.random.default_rng(seed)

@@ -255,6 +255,14 @@ def test_a_users_attack_is_never_answered_from_the_store(tmp_path):
     assert errors[0] < errors[1]
 
 
+def test_a_target_is_stored_by_its_answer(tmp_path):
+    answer = [1.0]
+    learner = type("Mine", (learners.ConsensusTD,), {"target": learners.Target(solve=lambda _: answer * 4)})()
+    for answer[0] in (1.0, 2.0):
+        results = Plan(1, 1).run(problems.boyan_chain([[0]]), {"td": learner}, store=Store(tmp_path, "unchanged"))
+        assert results["parameter_error"][0, 0, 0] == 4 * answer[0] ** 2
+
+
 def test_a_job_that_cannot_be_stored_names_its_file(tmp_path, monkeypatch):
     def full_disk(*_, **__):
         raise OSError(28, "No space left on device")

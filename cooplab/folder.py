@@ -41,7 +41,7 @@ class Folder:
         files
             The content of each file, by name.
         replacing
-            Glob patterns. Our older files that match are removed, since they would pass for this run's.
+            Glob patterns. Our older files that match are removed first, since they would pass for this run's.
         """
         for name in files:
             self._claim(name)
@@ -50,14 +50,15 @@ class Folder:
             self._marks.mkdir(parents=True, exist_ok=True)
 
         with tempfile.TemporaryDirectory(dir=self._marks.parent) as backups, ExitStack() as undo:
-            for name in [*files, *sorted(older - {*files})]:
+            # The older files all go first, so that a kill never leaves them among new ones.
+            for name, content in [*dict.fromkeys(sorted(older)).items(), *files.items()]:
                 path = self.path / name
                 with naming_errors(path):
                     # Putting a file back is a rename, which needs no room on a full disk.
                     restore = partial(os.replace, shutil.copy2(path, backups), path) if path.exists() else path.unlink
-                    if name in files:
+                    if content is not None:
                         with atomic(path) as draft:
-                            draft.write_bytes(files[name])
+                            draft.write_bytes(content)
                             self._mark(name, draft).touch()  # before the file appears, whenever a crash comes
                     else:
                         path.unlink()

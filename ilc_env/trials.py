@@ -1,6 +1,6 @@
 """A fleet's logged trials, as arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from ilc_env.models.plant import Plant
 from ilc_env.statistics import filled, mean
 
 LEAST_SAMPLES = 21  # a shorter run does not show what is ordinary for it, and is not judged
+MAX_PLACES = 4  # that a note names
 LEAST_CHANGE = 1e-4  # of a reference's standard deviation, for a new task
 
 
@@ -43,6 +44,8 @@ class Trials:
         What was subtracted from them.
     faults
         For each kind of fault that `screen` found, a mask of the outputs that were left out for it.
+    notes
+        Plain sentences on all that reading and screening changed or left out.
 
     Examples
     --------
@@ -67,6 +70,7 @@ class Trials:
     reference: np.ndarray | None = None
     time_unit: str = ""
     faults: Mapping[str, np.ndarray] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
     def __repr__(self) -> str:
         sizes = f"{len(self.agents)} machines, {len(self.numbers)} trials, {len(self.time)} samples"
@@ -193,15 +197,26 @@ class Trials:
 
 
 def _differs(reference: np.ndarray, known: np.ndarray) -> bool:
-    """Tell another reference `(time, channel)` from the same one, logged with rounding, noise or a few bad cells."""
-    change = reference - known
-    if not np.any(np.abs(change) > 0):
+    """Tell another reference `(time, channel)` from the same one, logged with noise or up to a sample early or late."""
+    if not np.any(np.abs(reference - known) > 0):
         return False
+    beyond = 2 * known[[0, -1]] - known[[1, -2]] if len(known) > 1 else known
+    padded = np.concatenate([beyond[:1], known, beyond[-1:]])
+    nearby = [padded[:-2], known, padded[2:]]
+    change = reference - np.clip(reference, np.min(nearby, axis=0), np.max(nearby, axis=0))
     variance = mean((known - mean(known, axis=0)) ** 2, axis=0)
     # Noise, rounding and bad cells change at random from one sample to the next, and a new move does not.
     power = mean(change**2, axis=0)
     smooth = mean(change[1:] * change[:-1], axis=0) > 0.7 * power
     return bool(np.any(smooth & (power > LEAST_CHANGE**2 * variance)))
+
+
+def note(what: str, places: Iterable[str]) -> list[str]:
+    """Return a sentence that says what was done and names the first few places, or no sentence if there are none."""
+    names = [name if name.isprintable() else repr(str(name)) for name in places]
+    if len(names) > MAX_PLACES:
+        names[MAX_PLACES:] = [f"and {len(names) - MAX_PLACES} more"]
+    return [f"{what}: {'; '.join(names)}."] if names else []
 
 
 def run_lengths(known: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ def write_results(analysis: FleetAnalysis, folder: Path) -> None:
             channels = {key: _cells(u, trials) for key, u in zip(input_names(analysis), inputs.T, strict=True)}
             files[name] = _csv({trials.time_name: time[:length]} | channels, trials)
     files["report.html"] = render("Fleet report", sections(analysis, input_files), headline(analysis)).encode()
-    Folder(folder, files).write(files, replacing=["next_input_*.csv"])
+    Folder(folder, files).write(files, replacing=["report.html", "estimates.csv", "next_input_*.csv"])
 
 
 def _file_names(agents: list[str]) -> list[str]:

@@ -11,7 +11,6 @@ from cooplab.fleet.analysis import FleetAnalysis
 from cooplab.fleet.pooling import verdict
 from cooplab.fleet.progress import LearningState
 from ilc_env import Trials
-from ilc_env.screening.dead_sensors import constant_readings
 
 MAX_NAMES = 10
 MAX_ROWS = 24
@@ -86,7 +85,7 @@ def cautions(analysis: FleetAnalysis) -> list[str]:
             "The reference changed, so this is a new task: {}. "
             "The error is learned anew, and what is known of the machines is kept.",
         ),
-        *_faults(trials),
+        *trials.notes,
         *_naming(_runs(trials, np.argwhere(learned.runaway)), "Left out as runaway trials: {}."),
         *_naming(unlike, "Unlike the rest of the fleet, and not pooled: {}. Check before the next run."),
         *_naming(_runs(trials, learned.restarts.items(), "from trial"), "Changed for good, and learned anew: {}."),
@@ -120,35 +119,6 @@ def _held_back(analysis: FleetAnalysis) -> list[str]:
     if len(lines) > MAX_NAMES:
         lines[MAX_NAMES:] = [f"In all, {len(analysis.holds)} machines get it again; the report gives each reason."]
     return lines
-
-
-def _faults(trials: Trials) -> Iterator[str]:
-    def sensors(mask: np.ndarray) -> Iterator[str]:
-        """Name the places in a mask `(agent, trial, output)`, or in one with time as its third axis."""
-        for agent, trial, *sample, output in np.argwhere(mask):
-            moment = f", time {trials.time[sample[0]]:g}" if sample else ""
-            yield f"{trials.output_names[output]} of {trials.agents[agent]} (trial {trials.numbers[trial]}{moment})"
-
-    dead = np.any(trials.faults["dead sensor"], axis=2)
-    yield from _naming(sensors(dead), "Left out because they never move: {}. Check the sensor.")
-    yield from _naming(
-        sensors(constant_readings(trials) & ~dead),
-        "The sensor reads one value although the reference moves: {}. "
-        "If the machine has feedback, check the sensor before you send any input.",
-    )
-    for kind, words in {"glitch": "as glitches", "input glitch": "since a spike in the input did not show"}.items():
-        if np.any(mask := trials.faults.get(kind, False)):
-            onsets = np.diff(mask, axis=2, prepend=False) & mask
-            yield f"Left out {words}: {_listed(sensors(onsets))}."
-    if trials.reference is not None:
-        unaimed = np.isnan(trials.reference) & ~np.isnan(trials.readings) & ~trials.faults["glitch"]
-        if unaimed.any():
-            yield f"{unaimed.sum()} samples were not used, since their reference is empty. Fill it in on every row."
-    if lost := np.count_nonzero(trials.faults.get("input gap", 0)):
-        yield (
-            f"{lost} samples were not used, since they follow an absent row or an empty input cell. "
-            "If a cell is empty because no input was applied, write 0."
-        )
 
 
 def _runs(trials: Trials, runs: Iterable[Sequence[int]], word: str = "trial") -> Iterator[str]:

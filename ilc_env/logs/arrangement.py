@@ -1,47 +1,78 @@
-"""Gives each row of a log its machine, its trial and its sample."""
+"""Sorts the rows of a log into runs: one machine's rows of one trial, in the order of their times."""
 
 import re
+from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from ilc_env.logs.alignment import align
-from ilc_env.logs.clock import read_times, sample_numbers
 from ilc_env.logs.log import Log
 
-MAX_VALUES = 50_000_000
 TRIAL_NUMBER = re.compile(r"[^\d.,-]*(?:\w-)?(\d+)(?:[.,]0*)?")
+ZIGZAG = 10  # times the mean square of a signal's ordinary steps
 
 
-def arrange(log: Log, values: list[np.ndarray], guides: slice) -> tuple[list[str], list[int], np.ndarray, np.ndarray]:
-    """Return the machines, the trials' numbers, the clock, and columns of `values` as `(column, agent, trial, time)`.
+class Run(NamedTuple):
+    """A run's place among the machines and the trials, its name for a message, and its rows of the log."""
 
-    The columns `guides` tell where a run starts if its clock does not.
-    """
-    times = read_times(log)
+    agent: int
+    trial: int
+    name: str
+    rows: np.ndarray
+
+
+def arrange(log: Log, times: np.ndarray, values: np.ndarray) -> tuple[list[str], list[int], list[Run]]:
+    """Return the machines, the trials' numbers and the runs. Repeated rows of `values` `(column, row)` are merged."""
     trial, numbers = _trials(log)
     agent, agents = _agents(log, trial, times)
     n_rows = np.bincount(agent)
     if n_rows.max() > len(numbers):
         log.refuse(n_rows[agent] == 1, "no other row names this machine; remove a row of totals, or correct it")
-    run = agent * len(numbers) + trial
-    sample, clock, adrift = sample_numbers(log, times, run, len(numbers))
 
-    shape = len(agents), len(numbers), len(clock), len(values)
-    if np.prod(shape, dtype=float) > MAX_VALUES:
-        raise ValueError(f"(agents, trials, samples, columns) = {shape} is past the limit of {MAX_VALUES:,} values")
-    place = run * len(clock) + sample
-    grid = np.full((len(values), *shape[:3]), np.nan)
-    for column, signal in zip(values, grid.reshape(len(values), -1), strict=True):
-        filled = ~np.isnan(column)
-        signal[place[filled]] = column[filled]
-        clash = filled & (signal[place] != column)
-        if clash.any():
-            twin = log.where(np.flatnonzero(place == place[clash.argmax()])[-1])
-            log.refuse(clash, f"it has the same agent, trial and time as {twin}, but other values; remove one")
-    horizon = align(grid.reshape(len(values), -1, len(clock)), adrift, guides) if len(adrift) else None
-    return agents, numbers, clock[:horizon], grid[..., :horizon]
+    run = agent * len(numbers) + trial
+    order = _in_order(log, run, times, values)
+    runs = []
+    for rows in np.split(order, np.flatnonzero(np.diff(run[order])) + 1):
+        machine, place = agent[rows[0]], trial[rows[0]]
+        runs.append(Run(machine, place, f"trial {numbers[place]} of {agents[machine]}", rows))
+
+    counts = np.bincount([run.agent for run in runs])
+    if 2 * counts.max() < len(numbers):  # arrays by trial would be mostly empty
+        log.notes.append("The machines share one count of trials, so each one's trials are numbered anew from 1.")
+        firsts = counts.cumsum() - counts
+        runs = [run._replace(trial=index - firsts[run.agent]) for index, run in enumerate(runs)]
+        numbers = list(range(1, counts.max() + 1))
+    return agents, numbers, runs
+
+
+def _in_order(log: Log, run: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the rows by run and time. Rows of one moment are one sample if all agree, and else came in a batch."""
+    by_run = run.argsort(kind="stable")
+    by_time = np.lexsort((times[by_run], run[by_run]))
+    order = by_run[by_time]
+    tied = (np.diff(run[order]) == 0) & (np.diff(times[order]) == 0)
+    if not tied.any():
+        return order
+
+    firsts = np.r_[True, ~tied]
+    moments = pd.DataFrame(values.T[order]).groupby(firsts.cumsum())
+    squares = np.nan_to_num(values.T[order] - moments.transform("first").to_numpy())[1:] ** 2
+    if not squares.any():
+        values[:, order[firsts]] = moments.first().T
+        return order[firsts]
+
+    # The rows of a batch follow each other in the file, and lie on one curve. Those of two runs or two axes do not.
+    ordinary = moments.first().diff().pow(2).mean().to_numpy()
+    two_curves = np.any(squares[tied].mean(axis=0) > ZIGZAG * ordinary)
+    clashes = np.flatnonzero(squares.any(axis=1) & (two_curves | (np.diff(by_time) != 1)))
+    if len(clashes):
+        first, second = map(log.where, order[clashes[0] :][:2])
+        raise ValueError(
+            f"{first}: it has the same agent, trial and time as {second}, but other values; "
+            "remove one, or name the column that tells them apart with --agent or --trial"
+        )
+    return order
 
 
 def _trials(log: Log) -> tuple[np.ndarray, list[int]]:

@@ -1,85 +1,89 @@
-"""Places the logged times of every run on one clock, which starts anew with each trial."""
+"""What the stamps of each run tell of the moments at which its rows were sampled."""
 
 import re
-from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 
 from ilc_env.logs.log import Log
-from ilc_env.logs.period import MAX_JITTER, best_grid, rounded
 
-WALL_CLOCK = 1e8  # no trial lasts this many units, and every date since 1973 is later
 TIME_UNIT = re.compile(r"(?<![a-z])(m|milli|u|μ|micro|n|nano)?s(ec(ond)?s?)?(?![a-z])")
-MAX_OVERRUN = 5  # times the usual length of a run
-LEAST_PAUSE = 10  # samples
+LOOK_AHEAD = 9  # rows, within which a late stamp has caught up
+
+
+class Clock(NamedTuple):
+    """One run's rows, and the even clock that fits their stamps best."""
+
+    samples: np.ndarray
+    """Each row's sample, counted from the first and past any lost rows."""
+    times: np.ndarray
+    """Each row's stamp, with the rows of a batch spread over the wait before it."""
+    start: float
+    period: float
+    scatter: float
+    """The range of the stamps about the even clock, without those of late rows."""
 
 
 def read_times(log: Log) -> np.ndarray:
     """Return each row's time. Milliseconds to nanoseconds since 1970 become seconds, unless a unit is stated."""
-    times = np.concatenate([clock.times() for clock in log.clocks])
-    log.refuse(np.isnan(times), "the time is empty; fill it in on every row")
     name = log.keys["time"]
+    times = np.concatenate([clock.times() for clock in log.columns(name)])
+    log.refuse(np.isnan(times), "the time is empty; fill it in on every row")
     if name in log.units or TIME_UNIT.search(name):
         return times
     typical = np.median(times)
     return next((times / per_second for per_second in (1e3, 1e6, 1e9) if 1e9 < typical / per_second < 1e10), times)
 
 
-def sample_numbers(
-    log: Log, times: np.ndarray, run: np.ndarray, n_trials: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each row's sample, the time of each sample, and the runs whose clock does not tell where they start.
+def fit_clocks(runs: list[np.ndarray]) -> list[Clock]:
+    """Return a clock for the stamps of each run, which are in order."""
+    # Over a quarter of a run, batches and jitter even out.
+    spans = [(stamps, len(stamps) // 4 + 1) for stamps in runs]
+    rough = _middle(np.concatenate([(stamps[span:] - stamps[:-span]) / span for stamps, span in spans])) or 1.0
+    punctual = [_punctual(stamps, rough) for stamps in runs]
 
-    `run` numbers each row's run as agent × `n_trials` + trial. Rows of a run with equal times share a sample.
-    """
-    runs, counts = np.unique(run, return_counts=True)
-    rows = np.split(run.argsort(kind="stable"), counts.cumsum()[:-1])
-    moments, moment_of_row = zip(*(np.unique(times[own], return_inverse=True) for own in rows), strict=True)
-
-    def refuse(index: int, wrong_moments: np.ndarray, cause: str) -> None:
-        if wrong_moments.any():
-            row = rows[index][wrong_moments[moment_of_row[index]]][0]
-            raise ValueError(f"{log.where(row)}: its time is off the clock: {cause}")
-
-    period, samples, starts, misfits = best_grid(moments)
-    largest = [misfit.max() for misfit in misfits]
-    if max(largest) > MAX_JITTER:
-        worst = largest.index(max(largest))
-        cause = f"the others come every {period:g}, give or take half of that; resample the runs to one even clock"
-        refuse(worst, misfits[worst] == largest[worst], cause)
-
-    lengths = np.array([own[-1] for own in samples])
-    restarting = _restarts(starts, lengths, runs // n_trials) & (np.abs(starts * period) < WALL_CLOCK)
-    origin = median_low(starts[restarting]) if restarting.any() else 0.0
-    delays = restarting * np.round(starts - origin)
-    usual = median_low(delays + lengths)
-    last = max(usual, max(map(len, moments)) - 1)
-    span = f"most runs go from {origin * period:g} to {(origin + last) * period:g}"
-
-    sample_of_row = np.empty(len(times), dtype=int)
-    for index, delay in enumerate(delays):
-        own = delay + samples[index]
-        # A run that starts late has lost its first rows. If it ends late too, it is shifted, and so is all its error.
-        limit = last if delay > 0 else MAX_OVERRUN * last + 1
-        refuse(index, (own < 0) | (own > limit), f"{span}; start each run's clock at the same moment")
-        resumed = (own > usual) & (np.diff(own, prepend=delay) > max(usual / 4, LEAST_PAUSE))
-        cause = "it follows a pause, after most runs have ended; give each run a trial number of its own"
-        refuse(index, resumed, cause)
-        sample_of_row[rows[index]] = own[moment_of_row[index]]
-
-    standard_error = np.concatenate(misfits).std() / np.sqrt(counts.mean())
-    first = rounded(origin * period, period * (3 * standard_error + 1e-9))
-    return sample_of_row, first + period * np.arange(sample_of_row.max() + 1), runs[~restarting]
+    waits = np.concatenate([np.diff(stamps[rows]) for stamps, rows in zip(runs, punctual, strict=True)])
+    counts = np.concatenate([np.diff(rows) for rows in punctual])
+    period = _middle(waits / counts) or rough
+    whole = np.abs(waits / period - counts) < 0.5
+    if whole.any():
+        period = waits[whole].sum() / counts[whole].sum()
+    return [_fit(stamps, rows, period) for stamps, rows in zip(runs, punctual, strict=True)]
 
 
-def _restarts(starts: np.ndarray, lengths: np.ndarray, agents: np.ndarray) -> np.ndarray:
-    """Return which runs are on a clock that starts anew with each trial, rather than running on through them."""
-    near_most = np.abs(starts - median_low(starts)) <= lengths.max()
-    restarting = near_most & (near_most.mean() > 0.5)
-    # Tomorrow's run may be at an earlier time of day, so it only matters that two runs do not overlap.
-    ends = starts + lengths
-    runs_on = (starts[1:] > ends[:-1]) | (ends[1:] < starts[:-1])
-    for agent in np.flatnonzero(np.bincount(agents) > 1):
-        own = np.flatnonzero(agents == agent)
-        restarting[own] = runs_on[own[:-1]].mean() < 0.5
-    return restarting
+def _punctual(stamps: np.ndarray, period: float) -> np.ndarray:
+    """Return the rows that were stamped on time. A row that the next one follows at once had been waiting."""
+    rows = np.flatnonzero(np.diff(stamps, append=np.inf) > period / 2)
+    last_batch = len(rows) > 1 and rows[-1] - rows[-2] > 1  # it may have waited for rows that never came
+    return rows[: len(rows) - last_batch]
+
+
+def _fit(stamps: np.ndarray, punctual: np.ndarray, period: float) -> Clock:
+    rows = np.arange(len(stamps))
+    lags = (stamps[punctual] - stamps[0]) / period - punctual
+    times = stamps[0] + period * (rows + np.interp(rows, punctual, lags))
+    # A late stamp catches up. A lost row leaves all later stamps a period behind for good.
+    lasting = minimum_filter1d(lags, LOOK_AHEAD, origin=-(LOOK_AHEAD // 2), mode="nearest")
+    lost = np.diff(lasting, prepend=lasting[0]).round().clip(0).cumsum()
+
+    def through(samples: np.ndarray) -> Clock:
+        x = samples[punctual] - samples[punctual].mean()
+        y = stamps[punctual] - stamps[0]
+        slope = x @ y / (x @ x) if len(x) > 1 else period
+        offsets = y - slope * samples[punctual]
+        return Clock(samples, times, stamps[0] + offsets[:LOOK_AHEAD].mean(), slope, np.ptp(offsets))
+
+    counted = through(rows)
+    if not lost[-1]:
+        return counted
+    stepped = through(rows + np.interp(rows, punctual, lost))
+    nearest = np.round((stamps - stepped.start) / stepped.period)  # jitter blurs at which row the loss came
+    if np.diff(nearest).all():
+        stepped = through(nearest - nearest[0])
+    return counted if counted.scatter < stepped.scatter and len(punctual) > 2 else stepped
+
+
+def _middle(values: np.ndarray) -> float:
+    """Return the lower median, which is one of the values, or 0 if there are none."""
+    return np.quantile(values, 0.5, method="lower") if len(values) else 0.0

@@ -1,8 +1,8 @@
 """A column of a log file, as numbers, times or labels. An error names the file, the row and the column."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,14 +21,13 @@ DAY = 86_400  # seconds
 
 @dataclass(frozen=True)
 class Column:
-    """The cells below one heading, indexed by their row in the file, and how that file writes them."""
+    """The cells below one heading. `where` gives the file and the row for an entry of their index."""
 
-    path: Path
     heading: str
     cells: pd.Series
-    unit: str = ""
-    separator: str = ","
-    decimal: str = "."
+    unit: str
+    decimal: str
+    where: Callable[[int], str]
 
     def is_signal(self) -> bool:
         """Tell a column of numbers, perhaps with some mistyped, from an empty one and from remarks and dates."""
@@ -42,6 +41,12 @@ class Column:
         if 2 * len(filled) < len(self.cells):  # a few remarks, such as "2nd try", may well start with a digit
             return text.str.fullmatch(PLAIN_NUMBER).mean() > 0.5
         return (text.str.match(NUMBER_START) & ~text.str.match(DATE_OR_CLOCK)).mean() > 0.5
+
+    def has_names(self) -> bool:
+        """Tell whether every row has a word here, and not all the same one, as in a column of machines."""
+        if self.cells.dtype.kind != "O" or self.cells.hasnans or re.fullmatch(NO_SIGNAL, key(self.heading)):
+            return False
+        return self.cells.nunique() > 1 and not re.match(NUMBER_START, str(self.cells.iloc[0]))
 
     def numbers(self) -> np.ndarray:
         """Return floats, with NaN for an empty cell."""
@@ -87,7 +92,7 @@ class Column:
     def _refuse(self, wrong: pd.Series | np.ndarray, cause: str) -> None:
         if wrong.any():
             row = self.cells.index[wrong.argmax()]
-            raise ValueError(f"{self.path}, row {row}, column {self.heading!r}: {str(self.cells[row])!r} {cause}")
+            raise ValueError(f"{self.where(row)}, column {self.heading!r}: {str(self.cells[row])!r} {cause}")
 
 
 def _epoch_seconds(dates: pd.Series) -> np.ndarray:

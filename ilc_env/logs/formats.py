@@ -1,53 +1,85 @@
 """The bytes of a log file, decoded by the library for its format."""
 
+import csv
 import gzip
+import io
 import zipfile
 import zlib
+from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ilc_env.logs.text import decode
+from ilc_env.logs.matlab import read_matlab
+from ilc_env.logs.text import MAX_BYTES, check_size, decode
 
-MAX_BYTES = 256 * 2**20
 WORKBOOKS = (".xlsx", ".xlsm")
 
 
-def load(path: Path) -> list[bytes] | pd.DataFrame:
-    """Return a file's text as UTF-8, such a text for each sheet, or the columns of a format that names them."""
+def load(path: Path, left_out: list[str]) -> dict[str, bytes] | pd.DataFrame:
+    """Return UTF-8 text by the name of its file or sheet, or the columns of a format that names them.
+
+    Parts of the file that are not read are added to `left_out`.
+    """
     suffix = path.suffix.casefold()
-    _check_bytes(path, path.stat().st_size)
+    check_size(path, path.stat().st_size)
     try:
         if suffix == ".parquet":
             return _parquet(path)
         if suffix == ".mat":
-            return _matlab(path)
+            return read_matlab(path, left_out)
         if suffix in WORKBOOKS:
-            return _sheets(path)
-        return [_as_utf8(_unzipped(path) if suffix == ".gz" else path.read_bytes())]
+            return _sheets(path, left_out)
+        content = _unzipped(path) if suffix == ".gz" else path.read_bytes()
     except (EOFError, KeyError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path} is damaged, or is no {suffix} file: {error}") from None
+    return {str(path): content if content.isascii() else decode(content).encode()}  # decoding a large log takes time
 
 
 def _unzipped(path: Path) -> bytes:
     with gzip.open(path) as file:
         content = file.read(MAX_BYTES + 1)
-    _check_bytes(path, len(content))
+    check_size(path, len(content))
     return content
 
 
-def _as_utf8(content: bytes) -> bytes:
-    return content if content.isascii() else decode(content).encode()  # decoding a large log takes time
-
-
-def _sheets(path: Path) -> list[bytes]:
+def _sheets(path: Path, left_out: list[str]) -> dict[str, bytes]:
     _require(path, "openpyxl", extra="excel")
+    from openpyxl import load_workbook
+
     with zipfile.ZipFile(path) as archive:
-        _check_bytes(path, sum(member.file_size for member in archive.infolist()))
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    return [sheet.to_csv(header=False, index=False).encode() for sheet in sheets.values()]
+        check_size(path, sum(member.file_size for member in archive.infolist()))
+        # A program that writes formulas leaves their values empty or 0, and asks Excel to calculate them.
+        calculated = b'fullCalcOnLoad="1"' not in archive.read("xl/workbook.xml")
+    book = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=calculated)
+    book._date_formats = set()  # or openpyxl rounds times to milliseconds
+
+    def value(cell: Any) -> object:
+        if cell.data_type == "f":
+            raise ValueError(f"{name}, cell {cell.coordinate}: its formula has no value; open and save it in Excel")
+        if cell.value is not None and cell.data_type == "n" and cell.is_date:
+            moment = book.epoch + timedelta(days=cell.value)
+            return moment.time() if cell.value < 1 else moment
+        return cell.value
+
+    texts = {}
+    for sheet in book.worksheets:
+        name = f"{path}, sheet {sheet.title!r}"
+        if sheet.sheet_state != "visible":
+            left_out.append(f"{name}, which is hidden")
+            continue
+        sheet.reset_dimensions()  # or one stray cell pads every row
+        text = io.StringIO()
+        table = csv.writer(text)
+        n_cells = 0
+        for row in sheet.rows:
+            n_cells += len(row)
+            check_size(path, 8 * n_cells)
+            table.writerow(map(value, row))
+        texts[name] = text.getvalue().encode()
+    return texts
 
 
 def _parquet(path: Path) -> pd.DataFrame:
@@ -56,45 +88,14 @@ def _parquet(path: Path) -> pd.DataFrame:
 
     try:
         metadata = parquet.read_metadata(path)
-        _check_bytes(path, 4 * metadata.num_rows * metadata.num_columns)
+        check_size(path, 4 * metadata.num_rows * metadata.num_columns)
         columns = pd.read_parquet(path, engine="pyarrow")
     except ArrowException as error:
         raise ValueError(f"{path} is damaged, or is no .parquet file: {error}") from None
-    return columns.reset_index(drop=not any(columns.index.names))
-
-
-def _matlab(path: Path) -> pd.DataFrame:
-    """Return the longest vectors, also from within structs, with each single value repeated beside them."""
-    from scipy.io import matlab
-
-    try:
-        variables = matlab.loadmat(path, simplify_cells=True)
-    except (NotImplementedError, ValueError, IndexError, OSError, matlab.MatReadError):
-        raise ValueError(f"{path} is damaged, or is a version 7.3 file; in MATLAB, save it with '-v7'") from None
-    for name, value in list(variables.items()):
-        if isinstance(value, dict):
-            variables |= variables.pop(name)
-    arrays = {name: np.asarray(value) for name, value in variables.items() if not name.startswith("__")}
-    length = max((array.size for array in arrays.values() if array.ndim == 1), default=0)
-    if not length:
-        raise ValueError(f"{path} holds no vectors; save each column as a variable, not in a matrix or a table")
-    columns: dict[str, np.ndarray] = {}
-    for name, array in arrays.items():
-        if array.ndim == 2 and length in array.shape:
-            channels = array.T if len(array) == length else array
-            columns |= {f"{name}_{number}": channel for number, channel in enumerate(channels, start=1)}
-        elif array.shape == (length,):
-            columns[name] = array
-        elif array.ndim == 0:  # as a category it can name the machine or the trial, and is never taken for a signal
-            columns[name] = pd.Categorical([str(array)]).repeat(length)
-    return pd.DataFrame(columns)
+    levels = {name or "index": columns.index.get_level_values(k) for k, name in enumerate(columns.index.names)}
+    return pd.DataFrame(levels | dict(columns.reset_index(drop=True).items()))
 
 
 def _require(path: Path, library: str, extra: str) -> None:
     if not find_spec(library):
         raise ImportError(f'reading {path} needs {library}; in cooplab\'s folder, run: pip install ".[{extra}]"')
-
-
-def _check_bytes(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise ValueError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB; split it into a file for each machine")

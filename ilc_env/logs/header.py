@@ -2,15 +2,14 @@
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 from ilc_env.logs.headings import key, tidy
 
 MAX_TITLE_LINES = 200
+MAX_TITLE_BYTES = 131_072
 SPACED_CELL = re.compile(r'"([^"]*)"|([^\s#%]\S*(?:\s[(\[][^)\]]*[)\]])?)')
 
 
@@ -46,7 +45,7 @@ def split_line(line: bytes, separator: str) -> list[str]:
     return [tidy(cell) for cell in cells]
 
 
-def check_header(path: Path, names: list[str], needed: Mapping[str, str]) -> None:
+def check_header(path: str, names: Sequence[str], needed: Mapping[str, str]) -> None:
     """Refuse headings that repeat, lack one of the `needed` keys, which are listed by role, or have no other."""
     keys = [key(name) for name in names]
     missing = {role: name for role, name in needed.items() if name not in keys}
@@ -56,12 +55,17 @@ def check_header(path: Path, names: list[str], needed: Mapping[str, str]) -> Non
         return
 
     lack = " or ".join(map(repr, missing.values())) or "for an output"
-    message = f"{path} has no column {lack}; the nearest to a header row is {str(names)[:200]}."
-    stems = Counter(re.sub(r"\d+", "", name) for name in keys if re.search(r"\d", name))
-    if missing and max(stems.values(), default=0) > 1:
-        message += " If that is a column for each run or sample, stack them, so that each sample has a row of its own."
-    if {"agent", "trial"} & {*missing}:
-        message += " With a file for each run, give a pattern such as 'logs/{agent}/run{trial}.csv'."
+    message = f"{path} has no column {lack}; the nearest to a header row is {str(list(names))[:200]}."
     if missing:
-        message += f" Name a column that has another heading with {', '.join(f'--{role} NAME' for role in missing)}."
+        options = ", ".join(f"--{role} NAME" for role in missing)
+        message += (
+            " Each sample needs a row of its own, so stack a table that has a column for each run."
+            " With a file for each run, give a pattern such as 'logs/{agent}/run{trial}.csv'."
+            f" Name a column that has another heading with {options}."
+        )
     raise ValueError(message)
+
+
+def first_lines(text: bytes) -> list[bytes]:
+    """Return enough lines to hold a header, and blank ones after them."""
+    return [*text[:MAX_TITLE_BYTES].splitlines(keepends=True), b"", b""]

@@ -1,15 +1,19 @@
-"""Which columns of a log are outputs, inputs and references, as their names tell."""
+"""Which columns of a log are outputs, inputs and references. A name gives a role only if it is plain."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NoReturn
 
 from ilc_env.logs.headings import key
 from ilc_env.logs.log import Log
 
-INPUT = r"(?<![a-z])(u|ff|inputs?|feed[ _-]?forward)(?![a-z])"
-FEEDBACK = r"(?<![a-z])(fb|feed[ _-]?back|pid|total)(?![a-z])"  # an input with this word is not the learned one
-REFERENCE = r"(?<![a-z])(ref|reference|desired|set[ _-]?point|target|goal)(?![a-z])"
-COMMAND = r"(?<![a-z])(cmd|command(ed)?|demand)(?![a-z])"  # said of references and of inputs alike
+INPUT = r"\b(u|ff|inputs?|feed ?forward)\b"
+FEEDBACK = r"\b(fb|feed ?back|pid|total)\b"  # an input with this word is not the learned one
+REFERENCE = r"\b(ref|reference|desired|set ?point|target|goal)\b"
+COMMAND = r"\b(cmd|command(ed)?|demand)\b"  # said of references and of inputs alike
+MEASURED = r"\b(actual|measured)\b"
+CHANNEL = r"[a-z]?\d*"
 ERROR = re.compile(r"error|deviation|(?<![a-z])err|err(?![a-z])")  # also within a name such as FollowingError
 
 
@@ -22,52 +26,52 @@ def assign_roles(
     """
     signals = log.signals()
     outputs, inputs, reference = (_as_headed(given, signals) for given in (outputs, inputs, reference))
-    free = _without(signals.values(), outputs, inputs, reference)
-    candidates = _matching(REFERENCE, free) if reference is None else []
-    like_inputs = _matching(INPUT, free)
-    feedback = _matching(FEEDBACK, like_inputs)
-    if inputs is None:
-        inputs = _without(like_inputs, candidates, feedback)
-    free = _without(free, inputs, candidates, feedback)
+    # An empty column is a candidate too: it would be wrong to take it for zero.
+    empty = {column.heading for name, column in log.all_columns() if name not in signals and column.cells.isna().all()}
+    free = _without([*signals.values(), *empty], outputs, inputs, reference)
+    like_references = _matching(f"{REFERENCE}|{COMMAND}", free) if reference is None else []
+    like_inputs = _without(_matching(INPUT, free), _matching(REFERENCE, free))
+    outputs = outputs or _without(free, like_references, like_inputs, empty)
 
-    if reference is None and not candidates:
-        # A command is a reference if it names an output, or has an output's unit while the input is another column.
-        commands = _matching(COMMAND, free)
-        measured = _without(outputs or free, commands)
-        units = _units(log, measured if inputs else [])
-        candidates = [name for name in commands if _stem(name) in map(_words, measured) or _units(log, [name]) & units]
-    outputs = outputs or _without(free, candidates)
+    def stop(cause: str) -> NoReturn:
+        roles = {"--outputs": outputs, "--reference": reference, "--inputs": inputs}
+        words = ["cooplab", "fleet", log.pattern]
+        for option, names in roles.items():
+            for name in ["NAME"] if names is None else names or ["none"]:
+                words += [option, name]
+        raise ValueError(
+            f"{cause}. The columns of numbers are {[*signals.values()]}. Say what each is, with an option for each "
+            f"column, or 'none' for a role that the log lacks. With your other options, run:\n  {shlex.join(words)}"
+        )
+
     if not outputs:
         raise ValueError(f"none of the columns {[*signals.values()]} looks like an output; name them with --outputs")
-
+    stems = [_stem(name, MEASURED) for name in outputs]
     if reference is None:
-        reference = _paired(log, outputs, candidates)
-    if (reference or candidates) and len(reference) != len(outputs):
+        named = {_stem(name, f"{REFERENCE}|{COMMAND}"): name for name in like_references}
+        if len(outputs) == 1 and _matching(REFERENCE, [named.get("", "")]):
+            named[stems[0]] = named.pop("")
+        pairs = [named[stem] for stem in stems if stem in named]
+        if like_references and (len(pairs) < len(outputs) or len(named) < len(like_references)):
+            stop(f"it is not plain which of {like_references}, if any, to subtract from each of {outputs}")
+        for output, name in zip(outputs, pairs, strict=False):
+            if ERROR.search(key(output)) or len({log.units.get(key(each)) for each in (output, name)} - {None}) > 1:
+                stop(f"{name!r} looks like a reference, but {output!r} has another unit or is an error already")
+        reference = pairs
+    if reference and len(reference) != len(outputs):
+        stop(f"the outputs {outputs} need one reference each, but there are {reference}")
+
+    if inputs is None:
+        learned = _without(like_inputs, reference, _matching(FEEDBACK, like_inputs))
+        for name in learned:
+            if not re.fullmatch(CHANNEL, _stem(name, INPUT)) and _stem(name, INPUT) not in stems:
+                stop(f"{name!r} may be the learned input, but its name is not plain")
+        inputs = learned
+    if unfilled := empty & {*inputs, *reference}:
         raise ValueError(
-            f"the outputs {outputs} need one reference each, but there are {candidates or reference}. "
-            "Say what each column is with --outputs, --reference and --inputs"
+            f"the column {unfilled.pop()!r} is empty, or too short; fill it in, or say 'none' for its role"
         )
     return outputs, inputs, reference, _without(signals.values(), outputs, inputs, reference)
-
-
-def _paired(log: Log, outputs: list[str], candidates: list[str]) -> list[str]:
-    """Return the references in the order of their outputs. Refuse an empty one, and one that is wrong to subtract."""
-    for column in log.tables[0].values():
-        if not candidates and _matching(REFERENCE, [column.heading]) and column.cells.isna().all():
-            raise ValueError(
-                f"{column.path}: the column {column.heading!r} is empty; fill it in, or say --reference none"
-            )
-    by_stem = {_stem(name): name for name in candidates}
-    pairs = {name: by_stem[_words(name)] for name in outputs if _words(name) in by_stem}
-    if len(candidates) == len(outputs) == 1:
-        pairs = {outputs[0]: candidates[0]}
-    for output, name in pairs.items():
-        if ERROR.search(key(output)) or len(_units(log, [output, name])) > 1:
-            raise ValueError(
-                f"{name!r} looks like a reference, but {output!r} has another unit or is an error already. "
-                "To subtract it all the same, name it with --reference; if not, give --outputs and --reference none"
-            )
-    return list(pairs.values())
 
 
 def _as_headed(given: Sequence[str] | None, headings: Mapping[str, str]) -> list[str] | None:
@@ -77,7 +81,7 @@ def _as_headed(given: Sequence[str] | None, headings: Mapping[str, str]) -> list
     return [headings.get(key(name), name) for name in ([given] if isinstance(given, str) else given)]
 
 
-def _without(names: Iterable[str], *taken: list[str] | None) -> list[str]:
+def _without(names: Iterable[str], *taken: Iterable[str] | None) -> list[str]:
     return [name for name in names if not any(name in group for group in taken if group)]
 
 
@@ -85,16 +89,11 @@ def _matching(pattern: str, names: list[str]) -> list[str]:
     return [name for name in names if re.search(pattern, _words(name))]
 
 
-def _units(log: Log, names: list[str]) -> set[str]:
-    """Return the units that these columns state."""
-    return {log.units[name] for name in map(key, names) if name in log.units}
-
-
 def _words(heading: str) -> str:
-    """Return a heading's key, with the words of a name such as `TargetPos` apart."""
-    return key(re.sub("(?<=[a-z])(?=[A-Z])", "_", heading))
+    """Return a heading's key, with the words of a name such as `TargetPos_2` apart."""
+    return re.sub(r"[\W_]+|(?<=\D)(?=\d)", " ", key(re.sub("(?<=[a-z])(?=[A-Z])", "_", heading)))
 
 
-def _stem(reference: str) -> str:
-    """Return the output that a name such as `ref_y` points to."""
-    return re.sub(f"{COMMAND}|{REFERENCE}", "", _words(reference)).strip("_-. ")
+def _stem(heading: str, role: str) -> str:
+    """Return what is left of a name such as `ref_y` without the words for its role."""
+    return re.sub(f"{role}| ", "", _words(heading))

@@ -1,4 +1,8 @@
-"""From the bytes of a user's file to its text."""
+"""From the bytes of a user's file to its text, and how many of them there may be."""
+
+from pathlib import Path
+
+MAX_BYTES = 256 * 2**20
 
 
 def decode(content: bytes) -> str:
@@ -7,3 +11,9 @@ def decode(content: bytes) -> str:
 
     text, _ = guess_bytes(content)
     return text.removeprefix("\ufeff")
+
+
+def check_size(path: Path, size: int) -> None:
+    """Refuse a file that takes too many bytes, once it is unpacked."""
+    if size > MAX_BYTES:
+        raise ValueError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB, unpacked; split it into several files")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ilc_env.models.plant import Plant
-from ilc_env.statistics import mean
+from ilc_env.statistics import mean, median
 from ilc_env.trials import LEAST_SAMPLES, Trials
 
 JUMP = 5  # times the largest ordinary step between samples
@@ -33,14 +33,19 @@ def sensor_glitches(errors: np.ndarray, readings: np.ndarray) -> np.ndarray:
     return glitches | _by_run(_frozen, errors, readings)
 
 
+def clipped_samples(readings: np.ndarray) -> np.ndarray:
+    """Return the samples at which a sensor is at the end of its range."""
+    return _by_run(_clipped, readings)
+
+
 def reference_glitches(reference: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Return the reference's bad cells: a few samples that jumps cut off, and that other runs do not have."""
+    """Return the reference's bad cells, which other runs do not have: spikes, and steps that came a sample off."""
     spikes = _by_run(_cut_off, reference)
     spikes &= ~_repeated(spikes)
     if spikes.any():  # a step just after the start cuts off the first samples too, but the error comes after it
         opening, rest = np.split(np.abs(errors), [LONGEST_GLITCH], axis=2)
         spikes[:, :, :LONGEST_GLITCH] &= opening > np.fmax.reduce(rest, axis=2, keepdims=True)
-    return spikes
+    return spikes | _displaced_edges(np.where(spikes, np.nan, reference))
 
 
 def input_glitches(trials: Trials, plant: Plant) -> np.ndarray:
@@ -76,6 +81,13 @@ def _by_run(test: Callable[..., np.ndarray | bool], *signals: np.ndarray) -> np.
     return mask
 
 
+def _displaced_edges(reference: np.ndarray) -> np.ndarray:
+    """Return the lone samples that are a large step away from the machine's usual reference."""
+    away = np.abs(reference - median(reference, axis=1)[:, None])
+    lone = away > JUMP * np.maximum(np.roll(away, 1, axis=2), np.roll(away, -1, axis=2))
+    return lone & (away > JUMP * mean(np.abs(np.diff(reference, axis=2)), axis=2)[:, :, None])
+
+
 def _repeated(mask: np.ndarray) -> np.ndarray:
     """Return the moments that are marked in several runs of a machine, or on most machines."""
     on_this_machine = mask.sum(axis=1, keepdims=True) > 1
@@ -102,6 +114,20 @@ def _frozen(errors: np.ndarray, readings: np.ndarray) -> np.ndarray | bool:
     held[edges[longest] + 1 : edges[longest + 1]] = True
     others = np.abs(errors[~held])
     return held & (len(others) >= LEAST_SAMPLES and np.ptp(errors[held]) > JUMP * others.max())
+
+
+def _clipped(readings: np.ndarray) -> np.ndarray | bool:
+    """Return where a run stays at its highest or lowest reading, if it runs into it. A machine slows down to rest."""
+    steps = np.abs(np.diff(readings))
+    if steps.all():
+        return False
+    clipped = np.zeros(len(readings), dtype=bool)
+    for end in {readings.min(), readings.max()} - {0}:
+        held = readings == end
+        entries = steps[held[1:] & ~held[:-1]]
+        if held.sum() > LONGEST_GLITCH * len(entries) > 0 and entries.max() > JUMP * steps[steps > 0].min():
+            clipped |= held
+    return clipped
 
 
 def _cut_off(signal: np.ndarray, readings: np.ndarray | None = None) -> np.ndarray | bool:

@@ -1,20 +1,26 @@
-"""The judge of logged samples: which of them would mislead the fit and the filters.
-
-Whole runs that went astray are a matter for `ilc_env.outliers`.
-"""
+"""The judge of logged samples: which of them would mislead the fit and the filters."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from ilc_env.models.plant import Plant
-from ilc_env.screening.dead_sensors import dead_sensors
+from ilc_env.screening.dead_sensors import constant_readings, dead_sensors
 from ilc_env.screening.gaps import fill_gaps
-from ilc_env.screening.glitches import input_glitches, reference_glitches, sensor_glitches
+from ilc_env.screening.glitches import clipped_samples, input_glitches, reference_glitches, sensor_glitches
 from ilc_env.statistics import mean
-from ilc_env.trials import Trials
+from ilc_env.trials import LEAST_SAMPLES, Trials, note
 
 MAX_GAP_EFFECT = 0.5  # of a run's RMS error
+REASONS = {
+    "duplicate": "Left out, as exact copies of an earlier run",
+    "dead sensor": "Check these sensors, which are left out since they never move",
+    "glitch": "Left out as glitches",
+    "clipped": "Left out, since the sensor is at the end of its range",
+    "empty reference": "Left out, since their reference is empty",
+    "input glitch": "Left out, since a spike in the input did not show",
+    "input gap": "Left out, since they follow an absent row or an empty input cell (write 0 for no input)",
+}
 
 
 def screen(trials: Trials, plant: Plant | None = None) -> Trials:
@@ -32,8 +38,9 @@ def screen(trials: Trials, plant: Plant | None = None) -> Trials:
     Returns
     -------
     Trials
-        A copy with NaN for each faulty output, and in `faults` a mask for each of ``"dead sensor"`` and ``"glitch"``.
-        Inputs and a plant add ``"input glitch"`` and ``"input gap"``.
+        A copy with NaN for each faulty output, and in `faults` a mask for each of ``"duplicate"``, ``"dead sensor"``,
+        ``"glitch"``, ``"clipped"`` and ``"empty reference"``. Inputs and a plant add ``"input glitch"`` and
+        ``"input gap"``. Its `notes` name them.
 
     Examples
     --------
@@ -52,12 +59,54 @@ def screen(trials: Trials, plant: Plant | None = None) -> Trials:
 
 def _screen_outputs(trials: Trials) -> Trials:
     dead = dead_sensors(trials)
-    glitches = sensor_glitches(trials.outputs, trials.readings)
-    if trials.reference is not None:
-        bad_cells = reference_glitches(trials.reference, trials.outputs)
-        trials = replace(trials, reference=np.where(bad_cells, np.nan, trials.reference))
-        glitches |= bad_cells
-    return replace(trials.without(dead | glitches), faults={"dead sensor": dead, "glitch": glitches & ~dead})
+    unsure = np.argwhere(constant_readings(trials) & ~dead.any(axis=2))
+    doubt = "The sensor reads one value although the reference moves, so check it if the machine has feedback"
+    notes = [*trials.notes, *note(doubt, (_sensor(trials, *place) for place in unsure))]
+    faults = {
+        "duplicate": _copies(trials),
+        "dead sensor": dead,
+        "glitch": sensor_glitches(trials.outputs, trials.readings),
+        "clipped": clipped_samples(trials.readings),
+        "empty reference": np.isnan(trials.outputs) & ~np.isnan(trials.readings),
+    }
+    reference = trials.reference
+    if reference is not None:
+        bad_cells = reference_glitches(reference, trials.outputs)
+        reference = np.where(bad_cells, np.nan, reference)
+        faults["glitch"] |= bad_cells
+    return _leave_out(replace(trials, reference=reference, notes=notes), faults)
+
+
+def _copies(trials: Trials) -> np.ndarray:
+    """Return the runs that repeat an earlier one of their machine in every digit, which noise would not allow."""
+    copies = np.zeros(trials.outputs.shape, dtype=bool)
+    moving = np.sum(np.abs(np.diff(trials.readings, axis=2)) > 0, axis=(2, 3)) >= LEAST_SAMPLES
+    signals = trials.readings, trials.outputs, trials.applied()
+    seen = set()
+    for agent, trial in np.argwhere(moving):
+        content = agent, *(signal[agent, trial].tobytes() for signal in signals)
+        copies[agent, trial] = content in seen
+        seen.add(content)
+    return copies
+
+
+def _leave_out(trials: Trials, faults: dict[str, np.ndarray]) -> Trials:
+    """Return the trials without these samples, each under the first of its faults, and with a note on each kind."""
+    notes = list(trials.notes)
+    gone = np.zeros(trials.outputs.shape, dtype=bool)
+    for kind, mask in faults.items():
+        faults[kind] = mask = mask & ~gone
+        gone |= mask
+        places = []
+        for agent, trial, output in np.argwhere(mask.any(axis=2)):
+            times = trials.time[mask[agent, trial, :, output]]
+            places.append(f"{_sensor(trials, agent, trial, output)}, {len(times)} sample(s) from time {times[0]:g}")
+        notes += note(REASONS[kind], places)
+    return replace(trials.without(gone), faults={**trials.faults, **faults}, notes=notes)
+
+
+def _sensor(trials: Trials, agent: int, trial: int, output: int) -> str:
+    return f"{trials.output_names[output]} of {trials.agents[agent]} (trial {trials.numbers[trial]})"
 
 
 def _screen_inputs(trials: Trials, plant: Plant) -> Trials:
@@ -76,6 +125,4 @@ def _screen_inputs(trials: Trials, plant: Plant) -> Trials:
             effect += np.abs(plant(margins.reshape(*trials.ran.shape, -1))).reshape(outputs.shape)
         size = np.sqrt(mean(outputs**2, axis=2))[:, :, None]
         lost = ~np.isnan(outputs) & (np.isnan(effect) | (effect > MAX_GAP_EFFECT * size))
-        outputs[lost] = np.nan
-    faults = {**trials.faults, "input glitch": glitches, "input gap": lost}
-    return replace(trials, outputs=outputs, inputs=inputs, faults=faults)
+    return _leave_out(replace(trials, inputs=inputs), {"input glitch": glitches, "input gap": lost})

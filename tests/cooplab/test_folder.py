@@ -35,3 +35,17 @@ def test_a_file_that_is_open_elsewhere_leaves_all_as_it_was(tmp_path, monkeypatc
     with pytest.raises(PermissionError, match=f"{locked}: Access is denied.*close it"):
         Folder(tmp_path, []).write({"a.csv": b"2", "new.csv": b"2", "b.csv": b"2"}, replacing=["*.csv"])
     assert contents(tmp_path) == before
+
+
+def test_no_moment_has_old_and_new_files_side_by_side(tmp_path, monkeypatch):
+    names = ["a.csv", "b.csv", "c.csv"]
+    Folder(tmp_path, []).write(dict.fromkeys(names, b"old"))
+    moments, replace = [], Path.replace
+
+    def watched(path, target):
+        replace(path, target)
+        moments.append({*contents(tmp_path).values()})
+
+    monkeypatch.setattr(Path, "replace", watched)
+    Folder(tmp_path, []).write(dict.fromkeys(names, b"new"), replacing=["*.csv"])
+    assert moments == [{b"new"}] * 3

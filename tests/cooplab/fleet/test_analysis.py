@@ -179,10 +179,10 @@ def test_the_interval_of_two_identical_machines_reaches_1(smoothness):
 @pytest.mark.parametrize(
     ("signal", "place", "value", "said"),
     [
-        ("outputs", np.s_[0, 1], 0, "never move: y of a (trial 2)."),
-        ("outputs", np.s_[0, 1, 100], 20, "glitches: y of a (trial 2, time 100)."),
-        ("outputs", np.s_[0, 0, 199], -20, "glitches: y of a (trial 1, time 199)."),
-        ("inputs", np.s_[0, 1, 100], -9999, "did not show: y of a (trial 2, time 100)."),
+        ("outputs", np.s_[0, 1], 0, "never move: y of a (trial 2)"),
+        ("outputs", np.s_[0, 1, 100], 20, "glitches: y of a (trial 2), 1 sample(s) from time 100."),
+        ("outputs", np.s_[0, 0, 199], -20, "glitches: y of a (trial 1), 1 sample(s) from time 199."),
+        ("inputs", np.s_[0, 1, 100], -9999, "did not show: y of a (trial 2), 1 sample(s) from time 100."),
         ("outputs inputs", np.s_[:, 1, 10], np.nan, ""),
         ("outputs inputs", np.s_[:, 1, 15:], np.nan, ""),
     ],

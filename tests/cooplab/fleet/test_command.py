@@ -86,7 +86,7 @@ def test_unlike_machines_gain_nothing_and_a_broken_one_is_named(run):
 def test_a_trial_of_zeros_is_a_dead_sensor_unless_the_sensor_is_coarse(run):
     log, disturbances = learning_log()
     log.loc[(log.agent == "m2") & (log.trial == 3), "y"] = 0
-    assert "never move: y of m2 (trial 3)." in run(log)
+    assert "never move: y of m2 (trial 3)" in run(log)
     assert errors_under_next_inputs(disturbances).max() < 0.1 / np.sqrt(3)
     assert "never move" not in run(log.assign(y=4 * np.round(log.y / 4)).drop(columns="u"), inputs=["none"])
 
@@ -194,7 +194,7 @@ def test_the_spectrum_of_white_noise_lies_level_at_its_rms():
 
 def test_what_is_lacking_is_named(run):
     log = learning_log()[0]
-    assert "480 samples were not used" in run(log.assign(u=log.u.where(log.trial > 1)))
+    assert "an empty input cell" in run(log.assign(u=log.u.where(log.trial > 1)))
     with pytest.raises(ValueError, match="supply the plant"):
         run(log, plant=None)
     with pytest.raises(ValueError, match=r"dt is 0\.1, but the logs are sampled every 0\.2"):
@@ -237,7 +237,7 @@ def test_learning_whose_input_was_not_logged_gets_no_input(run, folder):
 
 def test_rows_without_a_reference_are_counted(run):
     log = learning_log()[0]
-    assert "480 samples were not used, since their reference" in run(log.assign(ref=np.where(log.trial < 3, 0, np.nan)))
+    assert "since their reference is empty" in run(log.assign(ref=np.where(log.trial < 3, 0, np.nan)))
 
 
 def test_a_shorter_task_gets_a_shorter_input(run):

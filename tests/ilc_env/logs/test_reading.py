@@ -73,9 +73,7 @@ def test_references_find_their_outputs_by_name(read):
         ("y (mm),Target (mm),u", ["Target (mm)"]),
         ("y,Set point,u", ["Set point"]),
         ("y,y_cmd,volts", ["y_cmd"]),
-        ("y (mm),Command (mm),u", ["Command (mm)"]),
-        ("y (mm),Command (V),u", []),
-        ("y (V),Command (V),load", []),  # it may be the input
+        ("y,load,u", []),
     ],
 )
 def test_a_reference_is_recognised_only_where_it_is_plain(read, columns, reference):
@@ -109,25 +107,33 @@ def test_a_file_for_each_run(tmp_path):
         (CLEAN + "007,9,0.1,99,1", "row 3: it has the same agent, trial and time as .*row 14"),
         ("title\n\n" + CLEAN.replace(",11.5,", ",oops,"), "row 8, column 'y': 'oops' is not a number"),
         (CLEAN.replace(",11.5,", ",inf,"), "row 6, column 'y': 'inf' is not a finite"),
-        (CLEAN + "NA,10,0.02,1,1\nNA,10,0.04,1,1", "its time is off the clock"),
         (CLEAN + "Total,114,1.2,672,168", "row 14: no other row names this machine"),
         ("time,run1,run2,run3\n0,1,2,3", "a column for each run"),
         (CLEAN.replace(",", " ").replace(" 11.5 ", "  "), "row 6 has too few cells"),
         ("agent,trial,time,y\na,1,02/03/2026 09:15,1", "row 2, column 'time'.*no ISO date"),
-        (CLEAN.replace("NA,10,0.0", "NA,10,0.3"), "row 11: its time is off the clock"),  # one sample late
         (CLEAN.replace("NA,10,0.2", "NA,10,2e11"), "row 13: its time is off the clock"),
         (CLEAN.replace("NA,10,0.2", ",10,0.2"), "row 13: the agent is empty"),
         (CLEAN.replace("NA,10,", "NA,1/2/2026,"), "row 11: the trial is not a whole number"),
         (CLEAN.replace(".", ","), "row 2 has a cell under no heading"),
         (CLEAN.replace(",11.5,", ',"1,500",'), "row 6.*decimal comma or a thousands separator"),
-        (CLEAN.replace("agent", "machine"), "no column 'agent';.*'machine'.*with --agent NAME.$"),
+        (
+            CLEAN.replace("agent", "machine").replace("007", "EU").replace("NA", "US"),
+            "no column 'agent'. If 'machine' names.*--agent NAME",
+        ),
         (CLEAN.replace(",u", ",Y"), "have the same name"),
         (HEADER, "no measurements"),
-        (CLEAN.replace(",11.5,", ",11.5,1,2,3,"), "in line 6.*separators"),
-        ("", "--agent NAME, --trial NAME, --time NAME"),
-        ("agent,trial,time,y,z,ref\na,1,0,1,2,3", r"\['y', 'z'\].*\['ref'\].*--reference and --inputs"),
+        (CLEAN.replace(",11.5,", ",11.5,1,2,3,"), "row 6 has too many cells"),
+        ("", "--trial NAME, --time NAME"),
+        ("agent,trial,time,y,z,ref\na,1,0,1,2,3", r"\['ref'\].*\['y', 'z'\]"),
         ("agent,trial,time,y (mm),target (m)\na,1,0,1,2", "has another unit"),
         ("agent,trial,time,error,target\na,1,0,1,2", "is an error already"),
+        ("agent,trial,time,FollowingError,Setpoint\na,1,0,1,5", "is an error already"),
+        ("agent,trial,time,y (mm),Command (mm),u\na,1,0,1,2,3", "not plain which"),
+        ("agent,trial,time,y,target_temperature\na,1,0,1,2", "not plain which"),
+        (
+            "agent,trial,time,actual_q_0,target_q_0,actual_digital_input_bits\na,1,0,1,2,4",
+            r"run:\n  cooplab fleet .*log.csv --outputs actual_q_0 --reference target_q_0 --inputs NAME$",
+        ),
     ],
 )
 def test_a_bad_log_is_refused_with_its_row(read, content, message):
@@ -143,7 +149,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 
 def test_a_log_too_sparse_to_hold_is_refused(read):
-    rows = (f"m{run},{run},{time},1" for run in range(6000) for time in (0, 1))
+    rows = (f"m{run},1,{time},1" for run in range(20) for time in (0, 1, 3e6))
     with pytest.raises(ValueError, match="past the limit"):
         read("\n".join(["agent,trial,time,y", *rows]))
 
@@ -156,22 +162,6 @@ def test_files_in_different_units_are_not_merged(tmp_path):
         (tmp_path / f"{name}-1.csv").write_text(f"time,error ({unit})\n0,1\n1,2")
     with pytest.raises(ValueError, match=r"'error' is m in .*a-1.csv and mm in .*b-1.csv"):
         read_trials(tmp_path / "{agent}-{trial}.csv")
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("agent,trial,time,FollowingError,Setpoint\na,1,0,1,5\na,1,1,2,6", "is an error already"),
-        (
-            "agent,trial,time,y\na,1,0,1\na,1,1,1\nb,1,0,1\nb,1,1,1\nc,1,-1,1\nc,1,0,1\nc,1,1,1",
-            "row 6: its time is off",
-        ),
-    ],
-)
-def test_what_would_shift_every_error_is_refused(tmp_path, text, message):
-    (tmp_path / "log.csv").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        read_trials(tmp_path / "log.csv")
 
 
 def test_names_that_differ_in_case_are_one_machine_unless_both_ran_the_same_trial(tmp_path):
@@ -211,7 +201,7 @@ def test_files_that_were_joined_may_differ_in_their_line_ends(read):
 
 
 def test_headings_as_controllers_write_them(read):
-    trials = read("index,agent,trial,time,ActualPos,TargetPos,TorqueFF,u_fb\n0,a,1,0,5,3,1,7")
+    trials = read("index,agent,trial,time,ActualPos,TargetPos,u_ff,u_fb\n0,a,1,0,5,3,1,7")
     assert (trials.outputs.item(), trials.inputs.item(), trials.unused_names) == (2, 1, ["u_fb"])
 
 
@@ -229,3 +219,31 @@ def test_a_files_name_may_give_the_machine_twice_and_outranks_a_column(tmp_path)
     (tmp_path / "a/b-4.csv").touch()
     with pytest.raises(ValueError, match=r"b-4\.csv nearly fits"):
         read_trials(tmp_path / "{agent}/{agent}-{trial}.csv")
+
+
+def test_one_machine_needs_no_name(read):
+    assert read("trial,time,y\nrun1,0,1\nrun2,0,2").agents == ["machine"]
+    assert read("trial,time,y,state\n1,0,1,idle\n1,1,2,moving", agent="none").agents == ["machine"]
+
+
+@pytest.mark.parametrize("end", ["NA,10,", "NA,1", "NA,10,0.3,1,-", "NA,10,0.3,1,1e-\0\0"])
+def test_a_last_line_that_was_cut_off_is_named(read, end):
+    trials = read(CLEAN + end)
+    assert_array_equal(trials.outputs, EXPECTED)
+    assert "cut off" in trials.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Ü", "utf-8"), ("Côté ", "cp1252"), ("Ö-", "cp1252"), ("北", "utf-16")]
+)
+def test_names_keep_their_letters(read, name, encoding):
+    assert read(CLEAN.replace("NA", f"{name}1").encode(encoding)).agents[1] == f"{name}1"
+
+
+def test_files_that_are_parsed_together_keep_their_own_rows(tmp_path):
+    for trial, remark in enumerate(["", '"two\nlines"', "", ""]):
+        (tmp_path / f"{trial}.csv").write_text(f"run {trial}\ntime,y,remark\n0,{trial},{remark}\n\n1,{trial},")
+    assert read_trials(tmp_path / "{trial}.csv").outputs[0, :, :, 0].tolist() == [[k, k] for k in range(4)]
+    (tmp_path / "2.csv").write_text("time,y,remark\n0,1,\n1,oops,")
+    with pytest.raises(ValueError, match=r"2\.csv, row 3, column 'y'"):
+        read_trials(tmp_path / "{trial}.csv")

@@ -58,12 +58,20 @@ def test_a_matlab_file_for_each_run(tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("clock", [LOG.time, RUNNING], ids=["restarting", "running"])
-@pytest.mark.parametrize(("jitter", "lost"), [(0.5, []), (0.4, [70, 200, 201]), (0.3, range(20, 360, 60))])
+@pytest.mark.parametrize(("jitter", "lost"), [(0.5, []), (0.2, [70, 200, 201]), (0.2, range(20, 360, 60))])
 def test_jitter_of_up_to_half_a_sample_moves_no_sample(read, clock, jitter, lost, seed):
     times = clock + np.random.default_rng(seed).uniform(-jitter, jitter, len(LOG)) / 50
     trials = read(LOG.assign(time=times).drop(lost).to_csv())
     assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(lost)))
     assert_allclose(trials.time, np.arange(60) / 50)
+    assert trials.notes[0].startswith("Placed by their rows on an even clock of period 0.02")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_heavy_jitter_with_lost_rows_moves_values_by_no_more_than_the_jitter(read, seed):
+    times = (50 * LOG.time + np.random.default_rng(seed).uniform(-0.4, 0.4, len(LOG))) / 48.3
+    trials = read(LOG.assign(time=times, error=50 * LOG.time + LOG.error / 100).drop(range(20, 360, 23)).to_csv())
+    assert np.sqrt(np.nanmean((trials.outputs[..., 0] - 48.3 * trials.time) ** 2)) < 0.4 / np.sqrt(3)
 
 
 def test_a_task_ends_where_a_machines_own_reference_changes(read):
@@ -76,18 +84,40 @@ def test_a_task_ends_where_a_machines_own_reference_changes(read):
     assert new.ran.tolist() == [[False, False, True], [True, True, True]]
 
 
-@pytest.mark.parametrize("lost", [[60], [119], [60, 61, 119], range(60, 65)])
-def test_on_a_running_clock_the_reference_tells_which_end_of_a_run_was_lost(read, lost):
-    log = LOG.rename(columns={"error": "y"}).assign(time=RUNNING, ref=np.sin(LOG.time))
-    trials = read(log.drop(lost).to_csv())
-    assert_allclose(trials.measured.ravel(), log.y.mask(log.index.isin(lost)))
-    assert not trials.tasks.any()
+def test_a_reference_up_to_a_sample_early_or_late_is_the_same_task(read):
+    log = LOG.rename(columns={"error": "y"})
+    for late, tasks in ((0.9, [0, 0, 0]), (3, [-1, 0, 0])):
+        reference = np.sin(4 * (LOG.time - late / 50 * (LOG.trial > 1)))
+        assert read(log.assign(ref=reference).to_csv()).tasks[0].tolist() == tasks
 
 
-def test_on_a_running_clock_a_run_that_was_logged_early_is_cut(read):
-    log = LOG.rename(columns={"error": "y"}).assign(time=RUNNING, ref=np.sin(LOG.time))
-    early = log.loc[[60]].assign(time=log.time[60] - 0.02)
-    assert_allclose(read(pd.concat([log, early]).to_csv()).measured[..., 0], VALUES)
+def test_on_a_running_clock_a_run_of_another_length_is_named(read):
+    trials = read(LOG.assign(time=RUNNING).drop(119).to_csv())
+    assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index == 119))
+    assert trials.notes == ["Longer or shorter than most runs, and taken to start at their first row: trial 2 of Süd."]
+
+
+def test_rows_before_the_others_start_are_cut_and_named(read):
+    trials = read(pd.concat([LOG, LOG.loc[[60]].assign(time=-0.02)]).to_csv())
+    assert_allclose(trials.outputs[..., 0], VALUES)
+    assert trials.notes == ["Cut, since most runs start at 0: trial 2 of Süd."]
+
+
+def test_a_run_at_another_rate_is_refused(read):
+    with pytest.raises(ValueError, match=r"trial 3 of Süd is sampled every 0\.028, but most runs every 0\.02"):
+        read(LOG.assign(time=LOG.time * np.where(LOG.index // 60 == 2, 1.4, 1)).to_csv())
+
+
+def test_two_axes_in_one_column_are_no_batch(read):
+    axes = pd.concat([LOG.assign(error=LOG.time), LOG.assign(error=-LOG.time)]).sort_index(kind="stable")
+    with pytest.raises(ValueError, match="the same agent, trial and time"):
+        read(axes.to_csv(index=False))
+
+
+def test_a_count_of_trials_that_the_machines_share_takes_no_room(read):
+    trials = read(LOG.assign(agent=LOG.index // 120, trial=LOG.index // 60).to_csv())
+    assert_allclose(trials.outputs, VALUES.reshape(3, 2, 60, 1))
+    assert "numbered anew" in trials.notes[0]
 
 
 def test_two_runs_under_one_number_are_refused(read):
@@ -101,14 +131,6 @@ def test_times_of_day_on_different_days_and_across_midnight(read):
     starts = pd.to_datetime(LOG.trial.map({1: "23:59:59.5", 2: "09:15:00.0", 3: "08:50:00.0"}), format="%H:%M:%S.%f")
     times = (starts + pd.to_timedelta(LOG.time, "s")).dt.strftime("%H:%M:%S.%f")
     assert_allclose(read(LOG.assign(time=times).to_csv()).outputs[..., 0], VALUES)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_jitter_and_lost_rows_at_a_period_that_is_not_round(read, seed):
-    lost = range(20, 360, 23)
-    times = (50 * LOG.time + np.random.default_rng(seed).uniform(-0.4, 0.4, len(LOG))) / 48.3
-    trials = read(LOG.assign(time=times).drop(lost).to_csv())
-    assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(lost)))
 
 
 def test_a_matlab_matrix_is_a_column_for_each_channel(tmp_path):

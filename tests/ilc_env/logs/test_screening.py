@@ -153,3 +153,50 @@ def test_screening_twice_changes_nothing_and_leaves_the_given_trials_alone(read)
     assert_array_equal(twice.outputs, once.outputs)
     assert_array_equal(twice.inputs, once.inputs)
     assert np.isnan(given.inputs).sum() == 50
+
+
+@pytest.mark.parametrize("turn", [2 * np.pi, 360])
+@pytest.mark.parametrize("reference_wraps", [True, False])
+def test_an_angle_that_wraps_is_unwrapped(read, turn, reference_wraps):
+    table = log()
+    errors = (table.y - table.ref) * turn / 200
+    goal = table.time * turn / 80
+    trials = read(table.assign(y=(goal + errors) % turn, ref=goal % turn if reference_wraps else goal))
+    assert_allclose(trials.outputs.ravel(), errors, atol=1e-9)
+    assert trials.notes[0].startswith("Unwrapped")
+
+
+def test_a_counter_that_wraps_is_refused(read):
+    table = log().assign(y=lambda x: (x.y - x.ref + 37 * x.time) % 4096, ref=lambda x: 37 * x.time)
+    with pytest.raises(ValueError, match="y in trial 1 of a wraps around"):
+        read(table)
+
+
+def test_an_error_that_steps_by_a_turn_and_decays_is_no_wrap(read):
+    errors = 360 * (TIME >= 50) * 0.8 ** (TIME - 50.0)
+    assert_allclose(read(pd.DataFrame({"trial": 1, "time": TIME, "error": errors})).outputs.ravel(), errors)
+
+
+def test_a_sensor_at_the_end_of_its_range_is_named_but_a_coarse_one_may_rest_at_its_peak(read):
+    table = log()
+    trials = read(table.assign(y=table.y.clip(upper=45).round(3)))
+    assert_array_equal(np.isnan(trials.outputs).ravel(), table.y >= 45)
+    assert "end of its range: y of a (trial 1)" in trials.notes[0]
+    assert not read(table.assign(y=table.y.round())).notes
+
+
+def test_a_run_saved_twice_counts_once(read):
+    table = log("a")
+    trials = read(pd.concat([table, table.query("trial == 1").assign(trial=3)]))
+    assert trials.ran.tolist() == [[True, True, False]]
+    assert "copies of an earlier run: y of a (trial 3)" in trials.notes[0]
+
+
+def test_a_step_of_the_reference_that_is_logged_a_sample_late_costs_that_sample(read):
+    goal = np.where(TIME < 100, 5.0, -5.0)
+    noise = np.random.default_rng(0).normal(0, 0.01, (3, len(TIME)))
+    runs = [{"trial": k, "time": TIME, "y": PLANT(goal) + noise[k], "ref": goal} for k in range(3)]
+    runs[1]["ref"] = np.where(TIME < 101, 5.0, -5.0)
+    trials = read(pd.concat(map(pd.DataFrame, runs)))
+    assert np.flatnonzero(np.isnan(trials.outputs)).tolist() == [300]
+    assert not trials.tasks.any()

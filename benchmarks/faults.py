@@ -15,7 +15,6 @@ from mamdp_env import Network, Problem, problems
 
 STEPS, SEEDS = 20_000, range(16)
 RING, STAR, REGULAR = nx.cycle_graph(100), nx.star_graph(99), nx.random_regular_graph(4, 100, seed=0)
-GRAPHS = {"ring": RING, "star": STAR, "4-regular": REGULAR}
 FAULTS = {
     "none": {},
     "20% of links fail": {"link_failure": 0.2},
@@ -23,7 +22,7 @@ FAULTS = {
     "period 5": {"period": 5},
     "delay 3": {"delay": 3},
 }
-NAMES = ["DistributedTDv1", "DistributedTDv2", "ConsensusTD", "TrackingTD", "PushSumTD", "ScaffoldTD", "ConsensusLSTD"]
+NAMES = ["DistributedTDv1", "DistributedTDv2", "DiffusionTD", "TrackingTD", "PushSumTD", "ScaffoldTD", "ConsensusLSTD"]
 
 
 def print_row(*cells):
@@ -52,14 +51,10 @@ def gaussian_problem(network):
 
 def fault_settings():
     """Yield a graph's name, a setting's name and the problem."""
-    for graph_name, graph in GRAPHS.items():
-        for fault_name, fault in FAULTS.items():
-            yield graph_name, fault_name, gaussian_problem(Network(graph, **fault))
-        yield graph_name, "own trajectories", gaussian_problem(graph).replace(shared_state=False)
-    halves = [nx.create_empty_copy(REGULAR), nx.create_empty_copy(REGULAR)]
-    for index, edge in enumerate(REGULAR.edges):
-        halves[index % 2].add_edge(*edge)
-    yield "4-regular", "its two halves in turn", gaussian_problem(Network(halves))
+    yield "ring", "none", gaussian_problem(RING)
+    yield "star", "none", gaussian_problem(STAR)
+    for fault_name, fault in FAULTS.items():
+        yield "4-regular", fault_name, gaussian_problem(Network(REGULAR, **fault))
     yield "server", "period 50", gaussian_problem(Network.server(100, period=50))
 
 
@@ -101,7 +96,7 @@ def attacks():
         "own trajectories": {"disagreement": 0, "shared_state": False},
     }
     for name, settings in samples.items():
-        for attack in (None, "sign_flip", "noise", "constant"):
+        for attack in (None, "sign_flip", "constant"):
             network = Network(nx.complete_graph(20), **({"byzantine": [0, 5], "attack": attack} if attack else {}))
             problem = problems.garnet(50, 8, network, **settings)
             results = cooplab.run(problem, [ConsensusTD(), TrimmedTD(trim=2)], STEPS, range(4))

@@ -1,8 +1,9 @@
-"""Ranks all learners, tuned, on a fixed set of problems. Run: python benchmarks/ranking.py > docs/ranking.md"""
+"""Ranks all learners, tuned and untuned. Run: python benchmarks/ranking.py > docs/ranking.md"""
 
 import timing  # noqa: F401  # isort: skip
 
 import itertools
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -15,7 +16,7 @@ import learners
 from mamdp_env import Network, Problem, problems
 
 STEPS, TRIALS = 20_000, 5
-TUNING_SEEDS, SEEDS, FLEET_SEEDS = range(12), range(12, 212), range(12, 60)
+TUNING_SEEDS, SEEDS, FLEET_SEEDS = range(12), range(12, 112), range(12, 60)
 
 REGULAR = nx.random_regular_graph(4, 20, seed=0)
 ONE_WAY = nx.DiGraph([*((i, (i + 1) % 20) for i in range(20)), *((i, 0) for i in range(2, 20, 3))])
@@ -56,8 +57,12 @@ SCHEDULES = [
     learners.RobbinsMonro(start, offset, power=1)
     for start, offset in itertools.product([0.03, 0.1, 0.3, 1], [30, 100, 300, 1000, 3000, 10_000])
 ]
-KINDS = {name: getattr(learners, name) for name in learners.td.__all__}
-TD = {name: [kind()] if "LSTD" in name else [kind(step_size=x) for x in SCHEDULES] for name, kind in KINDS.items()}
+DEFAULTS = {name: getattr(learners, name)() for name in learners.td.__all__}
+DEFAULTS |= {f"Averaged({name})": learners.Averaged(DEFAULTS[name]) for name in ("DistributedTDv2", "DiffusionTD")}
+TD = {
+    name: [learner] if "LSTD" in name else [replace(learner, step_size=x) for x in SCHEDULES]
+    for name, learner in DEFAULTS.items()
+}
 
 FLEETS = {
     "Unlike": (ilc_env.Fleet(similarity=0.1, horizon=100), "iid"),
@@ -131,54 +136,72 @@ def final_errors(problem, sampling, candidates, seeds):
     return results["value_error" if evaluates else "tracking_error"].values[..., -1], results["notes"].values[0]
 
 
-def tuned_errors(problem, sampling, candidates, seeds):
-    """Return the best candidate's errors in these seeds and its mark, or None if the learner refuses the network."""
+def measure(problem, sampling, candidates, default, seeds):
+    """Return the errors of the best candidate and of the default, and a mark. None means a refusal of the network."""
     try:
         tuning, _ = final_errors(problem, sampling, candidates, TUNING_SEEDS)
     except ValueError as error:
         if "directed" not in str(error) and "trim" not in str(error):
             raise
         return None
-    [errors], notes = final_errors(problem, sampling, [candidates[tuning.mean(axis=1).argmin()]], seeds)
+    best = candidates[tuning.mean(axis=1).argmin()]
+    errors, notes = final_errors(problem, sampling, [best] if default in (None, best) else [best, default], seeds)
     return errors, "†" * any(word in notes for word in ("assumptions", "tolerates", "bias"))
 
 
+def rounded(ratio, digits):
+    return f"{float(f'{ratio:.{digits}g}'):,g}" if ratio < 1e6 else "fails"
+
+
 def column(problem, sampling, learners, seeds):
-    """Return each learner's ratio to the yardstick, and its cell. The margin is that of a ratio of paired means."""
-    found = {name: tuned_errors(problem, sampling, candidates, seeds) for name, candidates in learners.items()}
+    """Return each learner's tuned and untuned ratio to the yardstick, and its cell."""
+    found = {name: measure(problem, sampling, each, DEFAULTS.get(name), seeds) for name, each in learners.items()}
     if isinstance(problem, Problem):
         yardstick = plain_lstd_errors(problem, STEPS, seeds, sampling)
     else:
-        yardstick = min((errors for errors, _ in found.values()), key=np.mean)
-    cells = dict.fromkeys(found, (np.nan, "cannot"))
+        yardstick = min((errors[0] for errors, _ in found.values()), key=np.mean)
+    cells = dict.fromkeys(found, (np.inf, np.inf, "cannot"))
     for name in filter(found.get, found):
         errors, mark = found[name]
-        ratio = errors.mean() / yardstick.mean()
-        if not ratio < 1e9:
-            cells[name] = np.inf, f"diverges{mark}"
-            continue
-        margin = stats.t.ppf(0.975, len(errors) - 1) * stats.sem(errors / errors.mean() - yardstick / yardstick.mean())
-        interval = f" ±{margin:.0%}" if margin >= 0.005 else ""
-        cells[name] = ratio, f"{float(f'{ratio:.3g}'):,g}{interval}{mark}"
+        ratios = errors.mean(axis=1) / yardstick.mean()
+        cell = rounded(ratios[0], 3)
+        if cell != "fails":  # the margin is that of a ratio of paired means
+            spread = stats.sem(errors[0] / errors[0].mean() - yardstick / yardstick.mean())
+            margin = stats.t.ppf(0.975, len(seeds) - 1) * spread
+            cell += f"±{margin:.0%}" * bool(margin >= 0.005)
+        if len(ratios) > 1:
+            cell += f" ({rounded(ratios[1], 2)})"
+        cells[name] = ratios[0], ratios[-1], cell + mark
     return cells
 
 
-def ranking(tasks, learners, seeds):
-    columns = [column(*task, learners, seeds) for task in tasks.values()]
-    order = sorted(learners, key=lambda name: np.nanmedian([cells[name][0] for cells in columns]))
+def columns_of(tasks, learners, seeds):
+    return {name: column(*task, learners, seeds) for name, task in tasks.items()}
+
+
+def medians(columns, learner):
+    """Return a learner's median ratio, tuned and untuned. A refusal counts as the worst."""
+    return np.median([cells[learner][:2] for cells in columns.values()], axis=0)
+
+
+def table(columns):
+    order = sorted(next(iter(columns.values())), key=lambda name: medians(columns, name)[0])
     rows = [
-        ["Learner", *tasks],
-        ["---"] * (1 + len(tasks)),
-        *([name, *(cells[name][1] for cells in columns)] for name in order),
+        ["Learner", *columns],
+        ["---"] * (1 + len(columns)),
+        *([name, *(cells[name][2] for cells in columns.values())] for name in order),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-if __name__ == "__main__":
-    tables = {
-        "fleets": ranking(FLEETS, ILC, FLEET_SEEDS),
-        "samples": ranking(SAMPLES, TD, SEEDS),
-        "networks": ranking(NETWORKS, TD, SEEDS),
-    }
+def page(networks, samples, fleets):
+    plain, averaged = (
+        medians(networks | samples, name)[1] for name in ("DistributedTDv2", "Averaged(DistributedTDv2)")
+    )
+    tables = {"networks": table(networks), "samples": table(samples), "fleets": table(fleets)}
     counts = {"tuning": len(TUNING_SEEDS), "seeds": len(SEEDS), "fleet_seeds": len(FLEET_SEEDS)}
-    print(PAGE.format(steps=STEPS, trials=TRIALS, **counts, **tables))
+    return PAGE.format(steps=STEPS, trials=TRIALS, plain=plain, averaged=averaged, **counts, **tables)
+
+
+if __name__ == "__main__":
+    print(page(columns_of(NETWORKS, TD, SEEDS), columns_of(SAMPLES, TD, SEEDS), columns_of(FLEETS, ILC, FLEET_SEEDS)))

@@ -40,7 +40,7 @@ class Averaged(TDLearner):
     """
 
     learner: TDLearner = field(kw_only=False)
-    power: float = 2.0
+    power: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

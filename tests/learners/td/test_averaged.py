@@ -41,7 +41,7 @@ def test_it_is_the_weighted_mean_of_the_rules_own_estimates(rule):
     plain, averaged = results["trajectory"].values[:, 0]
     steps = np.arange(7)
     assert_allclose(averaged[0], plain[0])
-    assert_allclose(averaged[-1], np.average(plain, axis=0, weights=steps * (steps + 1)), atol=1e-12)
+    assert_allclose(averaged[-1], np.average(plain, axis=0, weights=steps), atol=1e-12)
     for name in ("bits_sent", "target"):
         assert_array_equal(*results[name].values)
     assert len({"assumptions" in note for note in results["notes"].values}) == 1

@@ -8,6 +8,7 @@ from ilc_env.briefing import Briefing
 from ilc_env.environment import FleetEnv, env, parallel_env
 from ilc_env.fleet import Fleet
 from ilc_env.logs.reading import read_trials
+from ilc_env.models.identification import probe
 from ilc_env.models.plant import Plant
 from ilc_env.screening.screen import screen
 from ilc_env.trials import Trials
@@ -22,6 +23,7 @@ __all__ = [
     "oracle",
     "parallel_env",
     "plants",
+    "probe",
     "read_trials",
     "screen",
 ]

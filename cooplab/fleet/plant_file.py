@@ -1,27 +1,47 @@
 """Plants, and the settings of their next input, written as TOML."""
 
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from cooplab.messages import unknown
 from ilc_env import Plant, plants
+from ilc_env.logs.plain_tables import read_numbers
+from ilc_env.logs.text import decode
 from ilc_env.models.conversion import transfer_function
+from ilc_env.statistics import mean
+from ilc_env.validation import count, per_channel
 
 KINDS = {"servo": ("load", "horizon", "inject"), "precision_stage": ("sensor_height", "horizon")}
 LIFTED = ("matrix", "n_inputs", "n_outputs", "dt")
 SYSTEM = ("numerator", "denominator", "A", "B", "C", "D", "discrete")
 LOOP = ("horizon", "dt", "delay", "inject", "controller")
+STEP = ("step", "step_size", "n_inputs", "dt", "horizon")
 NEXT_INPUT = ("input_limits", "rate_limit", "input_penalty", "change_penalty", "output_weights")
+
+# What the words in a frequency response's headings stand for
+WORDS = {
+    **dict.fromkeys(("hz", "hertz"), "Hz"),
+    **dict.fromkeys(("rad", "radians"), "rad"),
+    **dict.fromkeys(("deg", "degrees", "°"), "deg"),
+    **dict.fromkeys(("magnitude", "mag", "gain", "amplitude"), "magnitude"),
+    **dict.fromkeys(("real", "re"), "real"),
+    **dict.fromkeys(("imaginary", "imag", "im"), "imaginary"),
+    "db": "dB",
+}
+FORMS = {("real", "imaginary"), ("magnitude", "deg"), ("magnitude", "rad"), ("dB", "deg"), ("dB", "rad")}
+TO_RADIANS = {"Hz": 2 * np.pi, "rad": 1, "deg": np.pi / 180}
 
 
 def read_plant_file(path: Path, horizon: int) -> tuple[Plant, dict[str, Any]]:
     """Return a file's plant, over `horizon` samples unless it says otherwise, and its `[next_input]` table."""
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        table = tomllib.loads(decode(path.read_bytes()))
         settings = table.pop("next_input", {})
         _check_keys("next_input", settings, NEXT_INPUT)
         if misplaced := {*table} & {*NEXT_INPUT}:
@@ -29,8 +49,6 @@ def read_plant_file(path: Path, horizon: int) -> tuple[Plant, dict[str, Any]]:
         if "matrix" not in table:
             table.setdefault("horizon", horizon)
         return plant_from_table(table, path.parent), settings
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -47,8 +65,12 @@ def plant_from_table(table: Mapping[str, Any], folder: Path) -> Plant:
     if "matrix" in table:
         _check_keys("plant", table, LIFTED)
         return Plant(_matrix(settings.pop("matrix"), folder), **settings)
+    if "step" in table:
+        _check_keys("plant", table, STEP)
+        return _step(folder / str(settings.pop("step")), **settings)
 
-    _check_keys("plant", table, (*SYSTEM, *LOOP, "kind", "matrix"))
+    own = ("n_inputs",) if "response" in table else SYSTEM
+    _check_keys("plant", table, (*own, *LOOP, "kind", "matrix", "step", "response"))
     if "horizon" not in table:
         raise ValueError("plant: horizon is missing; give the number of samples in a trial")
     loop = {name: table[name] for name in LOOP if name in table}
@@ -56,6 +78,9 @@ def plant_from_table(table: Mapping[str, Any], folder: Path) -> Plant:
         _check_keys("controller", table["controller"], SYSTEM)
         controller = {"discrete": table.get("discrete", False), **table["controller"]}
         loop["controller"] = _system("controller", controller, table.get("dt"))
+    if "response" in table:
+        response = _response(folder / str(table["response"]), table.get("n_inputs", 1), table.get("dt"))
+        return Plant.from_system(response, **loop)
     return Plant.from_system(_system("plant", table, table.get("dt")), **loop)
 
 
@@ -65,9 +90,58 @@ def _matrix(given: str | list[list[float]], folder: Path) -> np.ndarray:
             return np.asarray(given)
         if given.endswith(".npy"):
             return np.lib.format.open_memmap(folder / given, mode="r")  # its size is checked before it is read
-        return np.loadtxt(folder / given, delimiter=",", ndmin=2, encoding="utf-8-sig")
+        return read_numbers(folder / given)[1]
     except ValueError as error:
-        raise ValueError(f"matrix must be rows of numbers, or a .npy or .csv file of them: {error}") from None
+        raise ValueError(f"matrix must be rows of numbers, or a .npy file or a table of them: {error}") from None
+
+
+def _response(path: Path, n_inputs: int, dt: float | None) -> SimpleNamespace:
+    """Return a table of frequencies and two columns for each path, as python-control would hold it."""
+    headings, numbers = read_numbers(path)
+    words = [[word for word in re.findall("[a-z]+|°", heading.casefold()) if word in WORDS] for heading in headings]
+    kinds = [WORDS[found[-1]] if found else "" for found in words]
+    forms = set(zip(kinds[1::2], kinds[2::2], strict=False))
+    if not forms or forms - FORMS or len(kinds) % 2 == 0 or kinds[0] not in TO_RADIANS:
+        raise ValueError(
+            f"{path} has the headings {headings}. Give 'frequency [Hz]' or 'frequency [rad/s]', and then for each path "
+            "'real' and 'imaginary', or 'magnitude' or 'magnitude [dB]' and 'phase [deg]' or 'phase [rad]'"
+        )
+    paths = []
+    for column in range(1, len(kinds), 2):
+        first, second = numbers[:, column : column + 2].T
+        if kinds[column] == "real":
+            paths.append(first + 1j * second)
+            continue
+        if kinds[column] != "dB" and np.any(first < 0):
+            raise ValueError(f"{path}: {headings[column]!r} is negative; if it is in decibels, add [dB] to its heading")
+        magnitude = 10 ** (first / 20) if kinds[column] == "dB" else first
+        paths.append(magnitude * np.exp(1j * second * TO_RADIANS[kinds[column + 1]]))
+    response = _by_path(np.transpose(paths), n_inputs).transpose(1, 2, 0)
+    return SimpleNamespace(omega=numbers[:, 0] * TO_RADIANS[kinds[0]], frdata=response, dt=dt)
+
+
+def _step(path: Path, dt: Any = None, horizon: Any = None, n_inputs: int = 1, step_size: object = 1) -> Plant:
+    """Return the plant of a table of times and a column for each path, in which the input steps at time 0."""
+    dt = per_channel("dt", dt, 1).item()
+    numbers = read_numbers(path)[1]
+    time = numbers[:, 0]
+    gaps = np.diff(time)
+    if numbers.shape[1] < 2 or not np.all(gaps > 0) or np.median(gaps) > 2 * dt or time[0] > dt / 2:
+        raise ValueError(f"{path} must start with the time since the step, from 0 or before, in dt's unit and as fine")
+    outputs = numbers[:, 1:]
+    if time[0] < 0:
+        outputs = outputs - mean(outputs[time < 0], axis=0)
+    elif abs(outputs[0]).max() > np.nanstd(outputs):
+        raise ValueError(f"{path} does not start at 0; subtract the value at rest, or keep some rows before time 0")
+    grid = dt * np.arange(min(count("horizon", horizon), round(time[-1] / dt) + 1))
+    response = _by_path(np.transpose([np.interp(grid, time, column) for column in outputs.T]), n_inputs)
+    return Plant.from_step(response / per_channel("step_size", step_size, n_inputs, low=-np.inf), dt, horizon)
+
+
+def _by_path(columns: np.ndarray, n_inputs: int) -> np.ndarray:
+    if columns.shape[1] % count("n_inputs", n_inputs):
+        raise ValueError(f"n_inputs is {n_inputs}, which does not divide the table's {columns.shape[1]} paths")
+    return columns.reshape(len(columns), -1, n_inputs)
 
 
 def _system(name: str, table: Mapping[str, Any], dt: float | None) -> tuple:

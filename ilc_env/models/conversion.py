@@ -2,31 +2,24 @@
 
 from functools import reduce
 from itertools import zip_longest
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
+from scipy import linalg, sparse
 
 from ilc_env.models.systems import System
 from ilc_env.validation import per_channel
 
 RANK_TOLERANCE = 1e-8  # the square root of the precision, to which a double pole is known
+MAX_STATES = 5_000  # of a sparse system, which is held as a dense one
 
 
 def sampled_loop(system: object, dt: float | None, controller: object, inject: str, delay: int) -> System:
     """Return the discrete system from the learned signal to the output. See `Plant.from_system`."""
-    if dt is not None:
-        dt = per_channel("dt", dt, 1, low=1e-300).item()
     plant = state_space("system", system, 0.0 if dt else None)
-    feedback = None
-    if controller is not None:
-        continuous_tuple = dt and isinstance(controller, tuple | list)
-        feedback = state_space("controller", controller, 0.0 if continuous_tuple else plant.dt)
-    periods = [period for period in (dt, plant.dt, feedback and feedback.dt) if period]
-    if not np.allclose(periods, periods[:1], rtol=1e-9, atol=0):
-        raise ValueError(f"dt, the system and the controller must share one sampling period, but have {periods}")
-    dt = periods[0] if periods else None
+    feedback, dt = _feedback(controller, dt, plant.dt)
     if feedback and plant.dt == feedback.dt == 0 and not delay:
         return plant.closed(feedback, inject).sampled(dt, "zoh")
     plant = plant.sampled(dt, "zoh")
@@ -35,8 +28,31 @@ def sampled_loop(system: object, dt: float | None, controller: object, inject: s
     return plant.closed(feedback.sampled(dt, "tustin"), inject) if feedback else plant
 
 
+def measured_loop(data: Any, dt: float | None, controller: object, inject: str, delay: int) -> dict[str, Any]:
+    """Return the `hertz`, `response` and `dt` of the sampled loop around python-control's frequency response data."""
+    period = _timebase(data, 0.0)
+    feedback, dt = _feedback(controller, dt, period)
+    if not dt:
+        raise ValueError("dt is missing: a frequency response needs the sampling period")
+    moving = data.omega > 0  # a controller's integrator has no finite gain at rest
+    angles = data.omega[moving] * dt
+    response = data.frdata[..., moving] * np.exp(-1j * delay * angles)
+    if period == 0:  # the input is held for a sample
+        response = response * (1 - np.exp(-1j * angles)) / (1j * angles)
+    response = response.transpose(2, 0, 1)
+    if feedback:
+        feedback.check_closes(response.shape[1:])
+        gains = feedback.sampled(dt, "tustin").at(np.exp(1j * angles))
+        loop = response @ gains
+        response = np.linalg.solve(np.eye(loop.shape[1]) + loop, loop if inject == "reference" else response)
+    return {"hertz": angles / (2 * np.pi * dt), "response": response, "dt": dt}
+
+
 def state_space(name: str, system: object, default_dt: float | None) -> System:
     """Return any supported system in state space. One that states no timebase gets `default_dt`."""
+    match system:
+        case [zeros, poles, gain, float(period) | int(period)] if period and _is_zpk(zeros, gain):
+            system = SimpleNamespace(zeros=zeros, poles=poles, gain=gain, dt=period)
     dt = _timebase(system, default_dt)
     try:
         converted = _realization(system, continuous=dt == 0)
@@ -44,7 +60,8 @@ def state_space(name: str, system: object, default_dt: float | None) -> System:
         raise ValueError(f"{name}: {error}") from None
     if converted is None:
         raise ValueError(
-            f"{name} must be a python-control or scipy.signal system, (A, B, C, D) or (numerator, denominator)"
+            f"{name} must be a python-control or scipy.signal system, (A, B, C, D), (numerator, denominator) "
+            "or (zeros, poles, gain, period)"
         )
     return converted._replace(dt=dt).balanced()
 
@@ -73,6 +90,25 @@ def transfer_function(numerator: ArrayLike, denominator: ArrayLike) -> System:
     return System(a, b, c, d).balanced()
 
 
+def _is_zpk(zeros: object, gain: object) -> bool:
+    """Tell SciPy's zeros and gain from the A and C of another tuple of four."""
+    return np.array(zeros, object).ndim == 1 and np.isscalar(gain)
+
+
+def _feedback(controller: object, dt: float | None, period: float | None) -> tuple[System | None, float | None]:
+    """Return the controller, if any, and the sampling period of the loop around a plant of this `period`."""
+    if dt is not None:
+        dt = per_channel("dt", dt, 1, low=1e-300).item()
+    feedback = None
+    if controller is not None:
+        continuous_tuple = dt and isinstance(controller, tuple | list)
+        feedback = state_space("controller", controller, 0.0 if continuous_tuple else period)
+    periods = [given for given in (dt, period, feedback and feedback.dt) if given]
+    if not np.allclose(periods, periods[:1], rtol=1e-9, atol=0):
+        raise ValueError(f"dt, the system and the controller must share one sampling period, but have {periods}")
+    return feedback, periods[0] if periods else None
+
+
 def _timebase(system: object, default: float | None) -> float | None:
     """Return `System.dt`. To SciPy, None means continuous; to python-control, whatever the rest of the loop is."""
     if hasattr(system, "to_discrete"):  # a continuous system of SciPy's
@@ -89,7 +125,8 @@ def _realization(system: Any, continuous: bool) -> System | None:
         case [numerator, denominator] | object(num=numerator, den=np.ndarray(ndim=1) as denominator):
             return transfer_function(numerator, denominator)
         case [a, b, c, d] | [a, b, c, d, _] | object(A=a, B=b, C=c, D=d):
-            return _matrices(a, b, c, d)
+            matrices = _matrices(a, b, c, d)
+            return _real_form(matrices, continuous) if any(map(np.iscomplexobj, matrices[:4])) else matrices
         case object(gain=gain, zeros=zeros, poles=poles):
             return _sections(zeros, poles, gain)
         case object(num=numerators, den=denominators):  # python-control's, with an entry for each path
@@ -100,7 +137,7 @@ def _realization(system: Any, continuous: bool) -> System | None:
 
 
 def _matrices(*matrices: ArrayLike) -> System:
-    a, b, c, d = (np.atleast_2d(np.asarray_chkfinite(matrix, dtype=float)) for matrix in matrices)
+    a, b, c, d = map(_dense, matrices)
     if np.ndim(matrices[1]) == 1:
         b = b.T
     if d.size == 1 and not d.any():
@@ -108,6 +145,25 @@ def _matrices(*matrices: ArrayLike) -> System:
     if not len(a) == a.shape[1] == len(b) == c.shape[1] or d.shape != (len(c), b.shape[1]):
         raise ValueError(f"the shapes of A {a.shape}, B {b.shape}, C {c.shape} and D {d.shape} do not fit together")
     return System(a, b, c, d)
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    if sparse.issparse(matrix):
+        if max(matrix.shape) > MAX_STATES:
+            raise ValueError(f"a matrix has the shape {matrix.shape}, and the limit is {MAX_STATES:,} states")
+        matrix = matrix.toarray()
+    return np.atleast_2d(np.asarray_chkfinite(matrix, dtype=complex if np.iscomplexobj(matrix) else float))
+
+
+def _real_form(system: System, continuous: bool) -> System:
+    """Return a complex state space, such as a modal form, with its states' real and imaginary parts for states."""
+    a, b, c, d, _ = system
+    gains = system.at(np.pi * abs(np.linalg.eigvals(a)) + 1)  # a real system is real on the real axis
+    if abs(gains.imag).max() > RANK_TOLERANCE * abs(gains).max():
+        raise ValueError("a real input gives a complex output; complex modes must come in conjugate pairs")
+    a = np.block([[a.real, -a.imag], [a.imag, a.real]])
+    doubled = System(a, np.vstack([b.real, b.imag]), np.hstack([c.real, -c.imag]), d.real)
+    return _merge_unstable_poles(doubled, continuous)
 
 
 def _sections(zeros: np.ndarray, poles: np.ndarray, gain: float) -> System:

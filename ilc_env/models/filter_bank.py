@@ -10,7 +10,6 @@ from ilc_env.models.convolution import recursive_filter
 
 HIGHEST = 3.05  # radians a sample, as all frequencies here
 WIDEST = 1.2  # above this frequency the sections are evenly spaced
-OVERLAP = 0.6  # a section's decay over the spacing
 
 
 class FilterBank:
@@ -24,6 +23,8 @@ class FilterBank:
         The range of the sections' frequencies.
     density : float
         The number of sections over which the frequency grows by a factor of e.
+    overlap : float
+        A section's rate of decay over the spacing. A smooth response is matched to about exp(−π × `overlap`).
 
     Examples
     --------
@@ -32,15 +33,20 @@ class FilterBank:
     True
     """
 
-    def __init__(self, horizon: int, top: float = HIGHEST, bottom: float = 0.0, density: float = 6) -> None:
+    def __init__(
+        self, horizon: int, top: float = HIGHEST, bottom: float = 0.0, density: float = 6, overlap: float = 0.6
+    ) -> None:
         resolution = 2 * np.pi / horizon
         sections = []
         centre = top
         while centre > max(bottom, resolution / 4):
             spacing = max(min(centre, WIDEST) / density, resolution)
-            sections.append((centre, OVERLAP * spacing))
+            sections.append((centre, overlap * spacing))
             centre -= spacing
         self.centres, self.decays = np.reshape(sections[::-1], (-1, 2)).T
+        poles = np.exp(1j * self.centres - self.decays)
+        self._denominators = np.column_stack([np.ones(len(poles)), -2 * poles.real, abs(poles) ** 2])
+        self._gains = abs(np.column_stack([1 + poles, 1 - poles])) * np.sqrt((1 - self._denominators[:, 2:]) / 2)
         self.horizon = horizon
         self.top = top
 
@@ -63,17 +69,23 @@ class FilterBank:
         padded = np.zeros((*leading, horizon + 2))
         passed = padded[..., 2:]
         passed[:] = signals
-        for index, pole in enumerate(np.exp(1j * self.centres - self.decays)):
-            damping = 1 - abs(pole) ** 2
-            resonance = recursive_filter(np.array([1, -2 * pole.real, 1 - damping]), padded)
+        for index, denominator in enumerate(self._denominators):
+            resonance = recursive_filter(denominator, padded)
             now = resonance[..., 2:]
             previous = resonance[..., 1:-1]
             earlier = resonance[..., :-2]
-            size = np.sqrt(damping / 2)  # for unit energy
-            responses[..., 2 * index + 1, :] = size * abs(1 + pole) * (previous - earlier)
-            responses[..., 2 * index + 2, :] = size * abs(1 - pole) * (previous + earlier)
-            passed += damping * (earlier - now)  # an all-pass, which keeps the next section orthogonal
+            responses[..., 2 * index + 1, :] = self._gains[index, 0] * (previous - earlier)
+            responses[..., 2 * index + 2, :] = self._gains[index, 1] * (previous + earlier)
+            passed += (1 - denominator[2]) * (earlier - now)  # an all-pass, which keeps the next section orthogonal
         return responses
+
+    def spectra(self, frequencies: np.ndarray) -> np.ndarray:
+        """Return the frequency responses, `(filters, frequencies)`."""
+        delays = np.exp(-1j * np.outer(range(3), frequencies))
+        mirrored = self._denominators @ delays[::-1]
+        resonances = np.cumprod(mirrored / (self._denominators @ delays), axis=0) / mirrored
+        pairs = resonances[:, None] * self._gains[..., None] * [delays[1] - delays[2], delays[1] + delays[2]]
+        return np.vstack([delays[0], *pairs])
 
     @cached_property
     def taps(self) -> np.ndarray:

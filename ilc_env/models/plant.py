@@ -6,8 +6,10 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ilc_env.models.conversion import sampled_loop
+from ilc_env.models import identification, measured
+from ilc_env.models.conversion import measured_loop, sampled_loop
 from ilc_env.models.convolution import Convolution, toeplitz_matrix
+from ilc_env.models.measured import Measurement
 from ilc_env.models.systems import System
 from ilc_env.validation import count, per_channel
 
@@ -41,10 +43,12 @@ class Plant:
     """`(lifted outputs, lifted inputs)`."""
     impulse_response: np.ndarray
     """`(lags, outputs, inputs)`, up to where it has died away. For a matrix, the mean along each block diagonal."""
-    system: System | None
+    system: System | None = None
     """The discrete state space, for a plant that was given as a system."""
     time_invariant: bool
     """Whether `impulse_response` is the whole plant. It is False for a matrix."""
+    measurement: Measurement | None = None
+    """For a measured or identified plant: its `response` and that response's `deviation` at each of its `hertz`."""
 
     def __init__(self, matrix: ArrayLike, n_inputs: int = 1, n_outputs: int = 1, dt: float | None = None) -> None:
         matrix = np.asarray(matrix)
@@ -65,7 +69,6 @@ class Plant:
         diagonals = [blocks.diagonal(-lag, 0, 2) for lag in range(len(blocks))]
         self.impulse_response = np.array([diagonal.mean(axis=-1) for diagonal in diagonals])
         self.shape = matrix.shape
-        self.system = None
         self.time_invariant = False
         self.dt = _period(dt)
 
@@ -85,8 +88,8 @@ class Plant:
         ----------
         system
             From python-control or `scipy.signal`, or a tuple `(A, B, C, D)` or `(numerator, denominator)`, with a row
-            of the numerator for each output. A tuple is continuous if `dt` is given and discrete if not;
-            `(A, B, C, D, dt)` is discrete.
+            of the numerator for each output, or `(zeros, poles, gain, period)`. A tuple is continuous if `dt` is given
+            and discrete if not; `(A, B, C, D, period)` is discrete. A `control.FRD` is fitted as by `from_response`.
         horizon : int
             The number of samples in a trial.
         dt : float, optional
@@ -111,6 +114,8 @@ class Plant:
         check_lifted_size(count("horizon", horizon))
         if count("delay", delay, least=0) > MAX_MATRIX:
             raise ValueError(f"delay is {delay:,} samples, and the limit is {MAX_MATRIX:,}; sample more slowly")
+        if hasattr(system, "omega"):
+            return cls.from_response(**measured_loop(system, dt, controller, inject, delay), horizon=horizon)
         loop = sampled_loop(system, dt, controller, inject, delay)
         check_lifted_size(horizon * max(loop.d.shape))
         if horizon * loop.b.size > MAX_STATE_SAMPLES:
@@ -120,6 +125,75 @@ class Plant:
             )
         loop.check_growth(horizon, closed=controller is not None)
         return cls._from_discrete(loop, horizon)
+
+    @classmethod
+    def from_response(cls, hertz: ArrayLike, response: ArrayLike, horizon: int, dt: float) -> Self:
+        """Fit a plant to a measured frequency response, whose noise is smoothed away.
+
+        Parameters
+        ----------
+        hertz : (frequencies,)
+            On any grid. Those above half the sampling rate are not used.
+        response : complex (frequencies,) or (frequencies, outputs, inputs)
+            From the learned input to the output, with any feedback loop closed. NaN marks a missing value.
+        horizon : int
+            The number of samples in a trial.
+        dt : float
+            The sampling period.
+
+        Examples
+        --------
+        >>> hertz = np.linspace(0, 50, 200)
+        >>> plant = Plant.from_response(hertz, 1 / (np.exp(2j * np.pi * hertz * 0.01) - 0.5), horizon=100, dt=0.01)
+        >>> plant.impulse_response[1:4].ravel().round(3)
+        array([1.  , 0.5 , 0.25])
+        """
+        check_lifted_size(count("horizon", horizon))
+        return cls._from_measurement(measured.from_spectrum(hertz, response, horizon, _period(dt) or 1), horizon, dt)
+
+    @classmethod
+    def from_step(cls, response: ArrayLike, dt: float | None = None, horizon: int | None = None) -> Self:
+        """Fit a plant to a measured response to a unit step, whose noise is smoothed away.
+
+        Parameters
+        ----------
+        response : (time,), (time, outputs) or (time, outputs, inputs)
+            The change of the output from rest, from the sample in which the input steps. NaN marks a missing value.
+        dt : float, optional
+            The sampling period.
+        horizon : int, optional
+            The number of samples in a trial, by default as many as were measured. After those, the output stays put.
+
+        Examples
+        --------
+        >>> Plant.from_step(1 - 0.5 ** np.arange(100), dt=0.01).impulse_response[1:3].ravel().round(3)
+        array([0.5 , 0.25])
+        """
+        measurement = measured.from_step(response, _period(dt) or 1)
+        return cls._from_measurement(measurement, len(measurement.taps) if horizon is None else horizon, dt)
+
+    @classmethod
+    def identify(cls, inputs: ArrayLike, outputs: ArrayLike, dt: float | None = None) -> Self:
+        """Fit a plant to two or more trials of one task, whose inputs differ, as by an `ilc_env.probe`.
+
+        Parameters
+        ----------
+        inputs, outputs : (trials, time[, channels])
+            In the order in which they ran, with NaN where missing. For several machines or tasks, give a list of
+            `(trials, time, channels)` for each. They share one plant.
+        dt : float, optional
+            The sampling period.
+
+        Examples
+        --------
+        >>> from ilc_env import probe
+        >>> inputs = np.array([np.zeros((200, 1)), probe(200, 1.0)])
+        >>> outputs = 3 * inputs + np.random.default_rng(0).normal(5, 0.01, inputs.shape)
+        >>> Plant.identify(inputs, outputs).impulse_response[0].round(1)
+        array([[3.]])
+        """
+        measurement = identification.identify(inputs, outputs, _period(dt) or 1)
+        return cls._from_measurement(measurement, len(measurement.taps), dt)
 
     @classmethod
     def identity(cls, horizon: int, channels: int = 1) -> Self:
@@ -153,13 +227,13 @@ class Plant:
         >>> Plant.from_taps(np.reshape([0, 2], (2, 1, 1)), horizon=3)([1, 0, 0]).round()
         array([0., 2., 0.])
         """
+        check_lifted_size(count("horizon", horizon) * max(taps.shape[1:]))
         plant = cls.__new__(cls)
         plant.impulse_response = np.asarray_chkfinite(taps[:horizon], dtype=float)
         if not plant.impulse_response.any():
             raise ValueError("system: no input reaches the output within the horizon")
         plant._operator = Convolution(plant.impulse_response, horizon)
         plant.shape = (horizon * plant.n_outputs, horizon * plant.n_inputs)
-        plant.system = None
         plant.time_invariant = True
         plant.dt = _period(dt)
         return plant
@@ -169,6 +243,23 @@ class Plant:
         plant = cls.from_taps(system.impulse_response(horizon), horizon, system.dt or None)
         plant.system = system
         return plant
+
+    @classmethod
+    def _from_measurement(cls, measurement: Measurement, horizon: int, dt: float | None) -> Self:
+        plant = cls.from_taps(measurement.taps, horizon, dt)
+        plant.measurement = measurement
+        return plant
+
+    def check_task(self, outputs: np.ndarray) -> None:
+        """Refuse a task that lies at frequencies where this plant was not measured. Other plants pass.
+
+        Parameters
+        ----------
+        outputs : (time, outputs)
+            The error before any learning, with NaN where missing.
+        """
+        if self.measurement:
+            self.measurement.check_task(outputs, "measure its response there")
 
     @property
     def n_outputs(self) -> int:

@@ -4,6 +4,10 @@ import numpy as np
 from scipy import fft, ndimage
 
 BAND = 33  # modes that a spectrum is averaged over
+NEIGHBOURS = 9  # weights that share a variance
+ROUNDS = 8
+FIRMNESS = 0.01  # in samples: how much a variance's last value counts, where the data say nothing
+PRECISION = 1e-12  # the least noise, in power, which keeps the equations solvable
 
 
 def dct(signals: np.ndarray) -> np.ndarray:
@@ -16,9 +20,9 @@ def idct(modes: np.ndarray) -> np.ndarray:
     return fft.idct(modes, norm="ortho")
 
 
-def spectrum(power: np.ndarray) -> np.ndarray:
+def spectrum(power: np.ndarray, band: int = BAND) -> np.ndarray:
     """Return the mean of `power` `(..., modes)` around each mode. A running sum would lose the quiet bands."""
-    return ndimage.correlate1d(power, np.full(BAND, 1 / BAND), mode="mirror")
+    return ndimage.correlate1d(power, np.full(band, 1 / band), mode="mirror")
 
 
 def posterior_covariance(prior: np.ndarray, gram: np.ndarray) -> np.ndarray:
@@ -26,3 +30,49 @@ def posterior_covariance(prior: np.ndarray, gram: np.ndarray) -> np.ndarray:
     unit = np.sqrt(prior)
     units = unit[..., None] * unit[..., None, :]
     return units * np.linalg.inv(np.eye(prior.shape[-1]) + units * gram)
+
+
+def regress(
+    regressors: np.ndarray, targets: np.ndarray, shape: np.ndarray, scale: np.ndarray | float = 1.0, band: int = BAND
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights and their covariance, by which `regressors` explain `targets`.
+
+    The noise has a smooth spectrum in each record, and the weights a variance that is smooth along the filters. Both
+    move to where the data are most probable (MacKay, 1992), so weights that would only fit noise fall to 0.
+
+    Parameters
+    ----------
+    regressors : (inputs, filters, records, modes)
+    targets : (records, modes)
+    shape : (filters,)
+        A first guess of the weights' variances, in proportion.
+    scale : float or (modes,)
+        The noise's deviation in proportion, as far as it is known.
+    band : int
+        The number of modes over which the noise is averaged.
+    """
+    gains = np.mean(targets**2) / np.mean(regressors**2, axis=(1, 2, 3))
+    prior = np.outer(gains, shape / shape.sum()).ravel()
+    if not targets.any():
+        return prior, np.diag(prior)
+    design = (regressors / scale).reshape(len(prior), -1)
+    targets = targets / scale
+    least_noise = PRECISION * np.mean(targets**2)
+    noise = FIRMNESS * spectrum(targets**2, band).ravel()
+    for _ in range(ROUNDS):
+        noise += least_noise
+        whitened = design / np.sqrt(noise)
+        covariance = posterior_covariance(prior, whitened @ whitened.T)
+        weights = covariance @ (design @ (targets.ravel() / noise))
+        leverage = np.einsum("kt,kt->t", covariance @ whitened, whitened)
+        noise = _variance(noise, targets.ravel() - weights @ design, 1 - leverage, len(targets), band)
+        # With the freedom doubled, weights are kept only where they stand clear of the noise.
+        determined = 1 - np.diag(covariance) / prior
+        prior = _variance(prior, weights, 2 * determined, len(gains), NEIGHBOURS)
+    return weights, covariance
+
+
+def _variance(last: np.ndarray, values: np.ndarray, freedom: np.ndarray, rows: int, band: int) -> np.ndarray:
+    """Return the squares of `values` over their degrees of `freedom`, both averaged along each row."""
+    sums = spectrum(np.reshape([values**2, freedom.clip(0)], (2, rows, -1)), band).reshape(2, -1)
+    return (sums[0] + FIRMNESS * last) / (sums[1] + FIRMNESS)

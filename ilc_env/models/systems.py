@@ -66,10 +66,7 @@ class System(NamedTuple):
 
     def closed(self, controller: "System", inject: str) -> "System":
         """Return the loop under negative feedback, from a signal added to the `"input"` or to the `"reference"`."""
-        if controller.d.shape != self.d.T.shape:
-            raise ValueError(
-                f"controller has (outputs, inputs) {controller.d.shape}; the system needs {self.d.T.shape}"
-            )
+        controller.check_closes(self.d.shape)
         if inject == "reference":
             return controller.then(self).closed(System.gain(np.eye(len(self.d))), "input")
         # Around the loop the plant's input is v = u - (c x + d v), which is solved for v.
@@ -81,6 +78,15 @@ class System(NamedTuple):
         c = np.hstack([self.c, np.zeros((len(self.c), len(controller.a)))])
         back = through @ loop.c
         return System(loop.a - loop.b @ back, loop.b @ through, c - self.d @ back, self.d @ through, self.dt)
+
+    def check_closes(self, plant: tuple[int, ...]) -> None:
+        """Refuse this controller unless it fits a plant with these `(outputs, inputs)`."""
+        if self.d.shape != plant[::-1]:
+            raise ValueError(f"controller has (outputs, inputs) {self.d.shape}; the system needs {plant[::-1]}")
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """Return the transfer function at these values of s or z, `(points, outputs, inputs)`."""
+        return np.array([self.c @ np.linalg.solve(x * np.eye(len(self.a)) - self.a, self.b) for x in points]) + self.d
 
     def check_growth(self, horizon: int, closed: bool) -> None:
         """Refuse a discrete system that blows up within a trial. `closed` says that a controller is part of it."""

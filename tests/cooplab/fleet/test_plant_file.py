@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -50,3 +51,54 @@ def test_a_bad_table_is_refused(tmp_path, table, message):
     np.save(tmp_path / "objects.npy", np.array([{}]))
     with pytest.raises(ValueError, match=message):
         plant_from_table(table, tmp_path)
+
+
+HERTZ = np.geomspace(0.1, 50, 60)
+GAINS = 1 / (np.exp(2j * np.pi * HERTZ * 0.01) - 0.5)
+STEPS = np.arange(-20, 100)
+RISE = 2 - 2 * 0.5 ** STEPS.clip(0)
+
+
+def read(tmp_path, columns, **table):
+    pd.DataFrame(columns).to_csv(tmp_path / "f.csv", index=False, sep=";", decimal=",")
+    return plant_from_table({"dt": 0.01, "horizon": 50} | table, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"hertz": HERTZ, "real": GAINS.real, "imaginary": GAINS.imag},
+        {"Frequency (Hz)": HERTZ, "Gain (dB)": 20 * np.log10(abs(GAINS)), "Phase (°)": np.angle(GAINS, deg=True)},
+        {"w [rad/s]": 2 * np.pi * HERTZ, "magnitude [m/N]": abs(GAINS), "phase_rad": np.unwrap(np.angle(GAINS))},
+    ],
+)
+def test_a_table_of_a_frequency_response(tmp_path, columns):
+    assert_allclose(read(tmp_path, columns, response="f.csv").matrix[:3, :3], HALVING, atol=0.01)
+    closed = read(tmp_path, columns, response="f.csv", controller={"numerator": [0.5], "denominator": [1]})
+    assert_allclose(closed.matrix[:3, 0], [0, 1, 0], atol=0.01)
+
+
+def test_a_table_of_steps_from_an_operating_point(tmp_path):
+    columns = {"time": 0.01 * STEPS, "from a": 20 + 5 * RISE, "from b": 20 - 3 * RISE}
+    plant = read(tmp_path, columns, step="f.csv", n_inputs=2, step_size=[5, -1])
+    assert_allclose(plant.impulse_response[:3, 0], np.outer([0, 1, 0.5], [1, 3]), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("key", "columns", "message"),
+    [
+        ("response", {"Hz": HERTZ, "magnitude": abs(GAINS), "phase": np.angle(GAINS)}, r"phase \[deg\]"),
+        ("response", {"frequency": HERTZ, "re": GAINS.real, "im": GAINS.imag}, r"frequency \[Hz\]"),
+        ("response", {"Hz": HERTZ, "gain": np.log(abs(GAINS)), "rad": np.angle(GAINS)}, "in decibels"),
+        ("step", {"time [ms]": 10 * STEPS, "y": RISE}, "in dt's unit"),
+        ("step", {"time": 0.01 * STEPS[20:], "y": 20 + RISE[20:]}, "subtract the value at rest"),
+    ],
+)
+def test_an_ambiguous_measurement_is_refused(tmp_path, key, columns, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, columns, **{key: "f.csv"})
+
+
+def test_a_matrix_as_a_spreadsheet_saves_it(tmp_path):
+    (tmp_path / "f.csv").write_text("u0;u1;u2\r\n0;0;0\r\n1;0;0\r\n0,5;1;0\r\n", "utf-16")
+    assert_allclose(plant_from_table({"matrix": "f.csv"}, tmp_path).matrix, HALVING)

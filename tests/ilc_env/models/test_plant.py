@@ -4,7 +4,7 @@ import control
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import signal
+from scipy import signal, sparse
 
 from ilc_env import Plant, plants
 
@@ -192,3 +192,28 @@ def test_a_long_trial_needs_no_matrix():
     assert_allclose(plant(inputs), signal.lfilter(numerator[0], denominator, inputs), atol=1e-10)
     with pytest.raises(ValueError, match="the limit is 5,000 rows"):
         _ = plant.matrix
+
+
+def test_a_sparse_state_space():
+    assert_responds_like(Plant.from_system((*map(sparse.csc_array, control.ssdata(SAMPLED)), DT), HORIZON), SAMPLED)
+    with pytest.raises(ValueError, match="the limit is 5,000 states"):
+        Plant.from_system((sparse.eye_array(10**6), 1, 1, 0), HORIZON)
+
+
+@pytest.mark.filterwarnings("ignore::scipy.signal.BadCoefficients")
+@pytest.mark.parametrize("zeros", [[], [-2.0], [-2.0, 1.0]])
+def test_scipys_tuple_of_zeros_poles_gain_and_period(zeros):
+    system = signal.cont2discrete((zeros, [-5.0, -1.0], 3.0), DT)
+    assert_responds_like(Plant.from_system(system, HORIZON), control.c2d(control.zpk(zeros, [-5, -1], 3), DT))
+
+
+def test_a_complex_modal_form_with_an_unstable_pole_in_a_loop():
+    system = control.ss(control.tf([1, 3, 30], np.polymul([1, -0.5], [1, 2, 26])))
+    poles, modes = np.linalg.eig(system.A)
+    modal = np.diag(poles), np.linalg.solve(modes, system.B), system.C @ modes, 0
+    plant = Plant.from_system(modal, 2000, DT, controller=([4], [1]))
+    assert_allclose(
+        plant.matrix[:HORIZON, 0], control.impulse_response(control.c2d(system.feedback(4), DT)).outputs[:HORIZON] * DT
+    )
+    with pytest.raises(ValueError, match="conjugate pairs"):
+        Plant.from_system(([[-1 + 1j]], [[1]], [[1]], 0), HORIZON, DT)

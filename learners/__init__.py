@@ -1,6 +1,7 @@
 """Learners for both environments, and the language in which to write your own."""
 
 from learners.api import Learner, LearnerWarning, Team
+from learners.control import IndependentQ, ScalableActorCritic
 from learners.ilc import IndependentKalman, JointKalman, NormOptimalILC
 from learners.rules import (
     Peers,
@@ -51,6 +52,7 @@ __all__ = [
     "DistributedTDv1",
     "DistributedTDv2",
     "IndependentKalman",
+    "IndependentQ",
     "IndependentTD",
     "JointKalman",
     "Learner",
@@ -63,6 +65,7 @@ __all__ = [
     "RobbinsMonro",
     "Sample",
     "ScaffoldTD",
+    "ScalableActorCritic",
     "TDLearner",
     "TDTeam",
     "Target",

@@ -27,7 +27,7 @@ def compiled(loop: Loop, *helpers: Callable[..., object]) -> Loop:
             _inline(helper)
         dispatcher = numba.njit(loop, nogil=True, **_OPTIONS)
         with suppress(RuntimeError):  # a read-only install with no home has nowhere to keep machine code
-            dispatcher._cache = _forgiving_cache(loop)
+            dispatcher._cache = _forgiving_cache(loop)  # type: ignore[attr-defined]
     return cast(Loop, dispatcher)
 
 

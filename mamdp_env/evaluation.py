@@ -92,7 +92,7 @@ def evaluate(
     seed = validation.count("seed", seed, least=0)
     episodes = None if episodes is None else validation.count("episodes", episodes, least=2)
     play = functools.partial(VectorMDP, max_cycles=MAX_STEPS + 1, **settings)
-    envs = play(problem)  # which checks the problem and the settings
+    envs = play(problem=problem)  # which checks the problem and the settings
     if exact is not False:
         with suppress(*[] if exact else [NoExactValue]):
             if hasattr(policy, "act"):
@@ -110,7 +110,8 @@ def evaluate(
         returns = [_returns(envs, _alone(envs, policy), seeds[0] + episode) for episode in range(episodes)]
     else:
         functions = one_each(policy, briefing.n_agents, 1) if _has_functions(policy) else None
-        envs = play(problem if functions else problem.with_policy(policy).on_policy(), n_copies)
+        played = problem if functions else problem.with_policy(policy).on_policy()
+        envs = play(problem=played, num_envs=n_copies)
         actor: Any = envs.briefing.policy
         if functions:
             answers = Answers(functions, briefing.n_actions)

@@ -13,10 +13,11 @@ import numpy as np
 
 from cooplab.arguments import numbered
 from cooplab.messages import unknown
-from mamdp_env import Network, Problem
+from mamdp_env import LocalProblem, Network, Problem
 
 MAX_POINTS = 100_000
 MAX_LABEL = 80  # characters
+PROBLEMS = (Problem, LocalProblem)
 
 Point = dict[str, int]  # a place on each of the axes that matter
 Sweep = Mapping[str, Iterable[object]]
@@ -108,6 +109,10 @@ def _replaced(target: Any, changes: Mapping[str, object]) -> object:
         return target
     if isinstance(target, Network) and target.is_server:  # its size is spelled as in `Network.server`
         changes = {"graph.n_agents" if path == "n_agents" else path: x for path, x in changes.items()}
+    if isinstance(target, LocalProblem) and "graph" in changes and len(changes) > 1:  # the network may follow it
+        others = {path: x for path, x in changes.items() if path != "graph"}
+        if "network" not in others:
+            return _replaced(target.replace(graph=changes["graph"]), others)
     by_setting: dict[str, dict[str, object]] = defaultdict(dict)
     for path, value in changes.items():
         name, _, rest = path.partition(".")
@@ -116,21 +121,22 @@ def _replaced(target: Any, changes: Mapping[str, object]) -> object:
     new = {}
     for name, inner in by_setting.items():
         value = inner.pop("", _setting(target, name))
-        if isinstance(target, Problem) and name == "network":  # a swept graph takes the settings of a network too
+        if isinstance(target, PROBLEMS) and name == "network":  # a swept graph takes the settings of a network too
             value = Network.of(value)
         if value is None and inner:
             raise ValueError(f"sweep: {name} has no value in which to set {min(inner)!r}; give it one first")
         new[name] = _replaced(value, inner)
     if isinstance(target, dict):
         return target | new
-    return target.replace(**new) if isinstance(target, Problem) else dataclasses.replace(target, **new)
+    return target.replace(**new) if isinstance(target, PROBLEMS) else dataclasses.replace(target, **new)
 
 
 def _setting(target: Any, name: str) -> object:
     """Return the value of a setting, or say why it cannot be swept."""
     if isinstance(target, dict):
-        return target.get(name)  # a table's keys are checked as it is built
-    if isinstance(target, Problem):
+        # A table's keys are checked as it is built. One with a graph need not have a network to be given faults.
+        return target.get(name, {} if name == "network" and "graph" in target else None)
+    if isinstance(target, PROBLEMS):
         settings = target.settings
     elif dataclasses.is_dataclass(target):
         settings = {field.name: getattr(target, field.name) for field in dataclasses.fields(target) if field.init}
@@ -138,6 +144,6 @@ def _setting(target: Any, name: str) -> object:
         raise ValueError(f"sweep: {name!r} cannot be set on {target!r}, which is neither a dataclass nor a table")
     if name in settings:
         return settings[name]
-    if hasattr(type(target), name) and not isinstance(target, Problem | Network):
+    if hasattr(type(target), name) and not isinstance(target, (*PROBLEMS, Network)):
         raise ValueError(f"sweep: {name!r} is not a field; annotate it, in a class decorated with @dataclass")
     raise unknown("sweep: the setting", name, settings)

@@ -16,11 +16,11 @@ from cooplab.running.plan import Plan
 from cooplab.tasks import Task
 from ilc_env import Fleet
 from learners import LearnerWarning
-from mamdp_env import Briefing, Problem
+from mamdp_env import Briefing, LocalProblem, Problem
 
 
 def run(
-    problem: Problem | Fleet | ParallelEnv | Task,
+    problem: Problem | LocalProblem | Fleet | ParallelEnv | Task,
     learners: Learners,
     steps: int = 10_000,
     seeds: int | Sequence[int] = 8,

@@ -9,12 +9,12 @@ import gymnasium
 from cooplab.arguments import require_learner
 from cooplab.messages import unknown
 from cooplab.studies.datafiles import read_arrays
-from cooplab.studies.networks import network_from
+from cooplab.studies.networks import NETWORK_KEYS, as_table, network_from
 from cooplab.studies.plugins import Plugins
 from cooplab.studies.toml_tables import TomlTable, call, split_kind
 from ilc_env import Fleet
 from learners import Learner
-from mamdp_env import Problem, problems
+from mamdp_env import LocalProblem, Problem, problems
 from mamdp_env.problems.specification import Specification
 
 PROBLEM_KINDS = (*problems.__all__, "gymnasium", "arrays", "fleet")
@@ -23,13 +23,15 @@ GYMNASIUM_ARRAYS = ("features", "policy", "behavior")
 ARRAY_BUILDERS: dict[str, Callable[..., Problem]] = {"policies": Problem.from_tables, "policy": Problem.from_mdp}
 
 
-def problem_from(table: object, plugins: Plugins) -> Problem | Fleet:
+def problem_from(table: object, plugins: Plugins) -> Problem | LocalProblem | Fleet:
     """Return the problem or the fleet that the table `[problem]` describes."""
     kind, arguments = split_kind("problem", table)
     if kind not in PROBLEM_KINDS:
         raise unknown("problem: the kind", kind, PROBLEM_KINDS)
     if kind == "fleet":
         return _fleet(arguments, plugins.folder)
+    if kind in problems.__all__ and "graph" in inspect.signature(getattr(problems, kind)).parameters:
+        return _local(getattr(problems, kind), arguments, plugins)
     if "network" in arguments:
         arguments["network"] = network_from(arguments["network"], plugins)
     if kind == "arrays":
@@ -60,6 +62,18 @@ def _instance(where: str, table: object, plugins: Plugins) -> object:
         elif isinstance(value, str) and "Path" in annotations.get(key, ""):
             settings[key] = (plugins.folder / value).resolve()
     return call(where, make, settings)
+
+
+def _local(builder: Callable[..., LocalProblem], arguments: TomlTable, plugins: Plugins) -> LocalProblem:
+    """Each of `graph` and `network` stands in for the other. A network with faults alone has the graph's links."""
+    network = arguments.pop("network", {})
+    if "graph" not in arguments and network:
+        arguments["graph"] = network
+    elif network:
+        only_faults = as_table(network).keys() <= set(NETWORK_KEYS)
+        arguments["network"] = as_table(arguments["graph"]) | network if only_faults else network
+    networks = {key: network_from(arguments[key], plugins) for key in arguments.keys() & {"graph", "network"}}
+    return call("problem", builder, arguments | networks)
 
 
 def _fleet(arguments: TomlTable, folder: Path) -> Fleet:

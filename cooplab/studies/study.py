@@ -41,8 +41,8 @@ class Contents(Plan):
         if self.metric not in (None, *MEANINGS):
             raise unknown("metric", self.metric, MEANINGS)
         self.sweep = dict(_flattened(self.sweep))
-        if "network" in self.problem:  # so that a sweep can add faults to it
-            self.problem["network"] = as_table(self.problem["network"])
+        for key in self.problem.keys() & {"graph", "network"}:  # so that a sweep can add faults to it
+            self.problem[key] = as_table(self.problem[key])
 
 
 class Study:

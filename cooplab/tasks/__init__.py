@@ -8,12 +8,13 @@ from cooplab.messages import unknown
 from cooplab.tasks.control import ControlTask
 from cooplab.tasks.external import ExternalTask
 from cooplab.tasks.fleet import FleetTask
+from cooplab.tasks.local import LocalTask
 from cooplab.tasks.problem import ProblemTask
 from cooplab.tasks.result import Result
 from cooplab.tasks.scores import ValueErrors
 from cooplab.tasks.task import Scorer, Snapshot, Task
 from ilc_env import Fleet
-from mamdp_env import Briefing, Problem
+from mamdp_env import Briefing, LocalProblem, Problem
 
 __all__ = [
     "ControlTask",
@@ -45,9 +46,11 @@ def task_for(
         return problem
     if isinstance(problem, Problem):
         return ProblemTask(problem, independent=sampling == "iid")
+    if isinstance(problem, LocalProblem):
+        return LocalTask(problem, independent=sampling == "iid")
     if isinstance(problem, Fleet):
         return FleetTask(problem)
     if isinstance(problem, ParallelEnv):
         return ExternalTask.record(problem, briefing, seeds, steps)
-    kinds = "a Problem, a Fleet, a PettingZoo ParallelEnv or a subclass of cooplab.Task"
+    kinds = "a Problem, a LocalProblem, a Fleet, a PettingZoo ParallelEnv or a subclass of cooplab.Task"
     raise TypeError(f"problem: expected {kinds}, got {type(problem).__name__}")

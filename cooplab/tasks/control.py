@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from pettingzoo import ParallelEnv
@@ -11,23 +12,26 @@ import mamdp_env
 from cooplab.tasks.task import Arrays, Scorer, Snapshot, Task
 from learners import Learner
 from mamdp_env import Briefing
-from mamdp_env.oracle.control import best_start_value, start_value
+from mamdp_env.oracle.control import best_start_value, exact_cost
+from mamdp_env.problems.policies import NoExactValue
 from mamdp_env.problems.protocol import AnyProblem
+
+HORIZONS = 5  # in an episode, so that the states near the start, which count the most, are seen often
+EPISODE_STEPS = (100, 1000)  # the fewest and the most
+QUICK = 2**19  # the largest `exact_cost` that is paid at every checkpoint, and not only at the last
+EPISODES = 20  # at the checkpoints before the last
 
 
 @dataclass(frozen=True, eq=False)
 class ControlTask(Task):
-    """A problem on which teams choose their actions. They play real episodes, and their `policy` is valued exactly."""
+    """A problem on which teams choose their actions. They play real episodes, and `evaluate` scores their `policy`."""
 
     family = "control"
 
     problem: AnyProblem
 
-    def __post_init__(self) -> None:
-        _ = self.optimum  # a problem without choices is bad input, and no failure of a learner
-
     def __str__(self) -> str:
-        sizes = repr(self.problem).removeprefix("Problem(").removesuffix(")")
+        sizes = repr(self.problem).partition("(")[2].removesuffix(")")
         return f"{sizes}, control over whole episodes"
 
     @cached_property
@@ -35,21 +39,54 @@ class ControlTask(Task):
         return self.environment(1).briefing
 
     @cached_property
-    def optimum(self) -> float:
-        """The value of the best joint policy, from the start distribution."""
-        return best_start_value(self.problem)
+    def optimum(self) -> float | None:
+        """The value of the best joint policy, from the start distribution, if that is within reach."""
+        try:
+            return best_start_value(self.problem)
+        except NoExactValue:
+            return None
+
+    @property
+    def digest(self) -> str | None:
+        return None if callable(self.problem.network.attack) else f"{self.problem.digest} control"
+
+    def for_learner(self, learner: Learner) -> Task:
+        _ = self.optimum  # a problem without choices is bad input, and no failure of a learner
+        return self
 
     def environment(self, steps: int) -> ParallelEnv:
-        # Only a policy that ignores the neighbours' last actions has an exact value.
-        return mamdp_env.parallel_env(self.problem, show_actions=False, dtype=np.float64)
+        return self.environment_for(None)
+
+    def environment_for(self, learner: Learner | None) -> Any:
+        """Return a parallel environment, or a vector environment for a learner that has `num_envs`."""
+        horizon = HORIZONS / max(1 - self.problem.briefing.discount, 1e-9)
+        settings = {"max_cycles": round(np.clip(horizon, *EPISODE_STEPS)), **_settings(learner)}
+        if num_envs := getattr(learner, "num_envs", None):
+            return mamdp_env.vector_env(self.problem, num_envs, **settings)
+        return mamdp_env.parallel_env(self.problem, **settings)
 
     def scorer(self, learner: Learner, seeds: Sequence[int], steps: int) -> Scorer:
-        return Scorer(self._score)
+        def score(snapshot: Snapshot) -> Arrays:
+            if "policy" not in dir(snapshot.team):
+                raise ValueError("policy: a control learner's team needs one, in any form that evaluate takes")
+            effort = {} if snapshot.last else {"episodes": EPISODES, "exact": None if self._is_quick else False}
+            found = mamdp_env.evaluate(self.problem, snapshot.team.policy, seed=seeds[0], **effort | _settings(learner))
+            scores = {"policy_value": found.value}
+            scores["policy_value_margin"] = 0.0 if found.exact else max(found.interval[1] - found.value, 1e-300)
+            if self.optimum is not None:  # rounding or luck could take the gap below 0
+                scores = {"optimality_gap": max(self.optimum - found.value, 0.0)} | scores
+            return {name: np.array([x]) for name, x in scores.items()}
 
-    def _score(self, snapshot: Snapshot) -> Arrays:
-        if "policy" not in dir(snapshot.team):
-            raise ValueError("policy: a control learner's team needs one, in any form that Problem.with_policy takes")
-        played = self.problem.with_policy(snapshot.team.policy, show_actions=False, dtype=np.float64)
-        value = np.array([start_value(played)[0]])
-        gap = np.maximum(self.optimum - value, 0)  # rounding could take it below 0
-        return {"optimality_gap": gap, "policy_value": value}
+        return Scorer(score)
+
+    @cached_property
+    def _is_quick(self) -> bool:
+        try:
+            return exact_cost(self.problem) <= QUICK
+        except NoExactValue:
+            return False
+
+
+def _settings(learner: Learner | None) -> dict[str, Any]:
+    """Last actions are hidden unless the learner asks for them, since a policy that reads them has no exact value."""
+    return {"show_actions": getattr(learner, "show_actions", False), "dtype": np.float64}

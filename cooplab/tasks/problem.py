@@ -62,11 +62,11 @@ class ProblemTask(EvaluationTask):
 
     @cached_property
     def _control(self) -> ControlTask:
-        return ControlTask(Problem(**self.problem.definition() | {"behavior": None}))  # the team chooses its own
+        return ControlTask(self.problem.on_policy())  # the team chooses its own
 
     def for_learner(self, learner: Learner) -> Task:
         if getattr(learner, "family", None) == "control":
-            return self._control
+            return self._control.for_learner(learner)
         return self
 
     def errors(self, learner: Learner) -> ValueErrors:

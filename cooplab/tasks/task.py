@@ -29,6 +29,8 @@ class Snapshot(NamedTuple):
         What an average agent has sent so far, or NaN where a team does not count it.
     team, env
         The team and its environment, where the standard loop runs. There is then one seed.
+    last : bool
+        False where the standard loop has further checkpoints, at which a scorer may spend less.
     """
 
     estimate: np.ndarray | None
@@ -37,6 +39,7 @@ class Snapshot(NamedTuple):
     bits_sent: float | np.ndarray = math.nan
     team: Any = None
     env: Any = None
+    last: bool = True
 
 
 class Scorer(NamedTuple):

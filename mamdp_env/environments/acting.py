@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mamdp_env.briefing import Observations
+from mamdp_env.adapters import Observations
 from mamdp_env.problems.observations import ObservationLayout
 
 

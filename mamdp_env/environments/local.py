@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mamdp_env.briefing import Briefing, Observations
+from mamdp_env.adapters import Observations
+from mamdp_env.briefing import Briefing
 from mamdp_env.compiling import Bound
 from mamdp_env.environments.acting import Actor
 from mamdp_env.environments.simulation import Reward, Simulation
@@ -43,6 +44,7 @@ class Copies(NamedTuple):
     keys: np.ndarray  # (copies,) of each one's stream of uniforms
     drawn: np.ndarray  # (copies,) how many it has used
     rows: np.ndarray  # (agents,) room for one copy's rows
+    chances: np.ndarray  # (agents,) and for its uniforms
 
 
 class LocalSimulation(Simulation):
@@ -79,7 +81,7 @@ class LocalSimulation(Simulation):
         over = np.zeros(n_copies, bool)
         keys, drawn = np.zeros((2, n_copies), np.uint64)
         rows = np.zeros(problem.n_agents, index)
-        self._copies = Copies(self.states, self.cycles, self.steps, over, keys, drawn, rows)
+        self._copies = Copies(self.states, self.cycles, self.steps, over, keys, drawn, rows, np.zeros(len(rows)))
         self._restart_one = Bound(restart, HELPERS, tables, self._copies)
         self._play_all = Bound(play, HELPERS, tables, self._copies)
 
@@ -142,14 +144,15 @@ def draw_states(cumulative: np.ndarray, copies: Copies, copy: int) -> None:
     """Draw each agent's state from its row of running totals, which `copies.rows` names."""
     key = copies.keys[copy]
     drawn = copies.drawn[copy]
-    for agent in range(len(copies.rows)):
-        chance = uniform(key, drawn + np.uint64(agent))
-        row = copies.rows[agent]
-        state = np.int64(cumulative[row, 0] <= chance)
-        for other in range(1, cumulative.shape[1] - 1):
-            state += cumulative[row, other] <= chance
-        copies.states[copy, agent] = state
-    copies.drawn[copy] = drawn + np.uint64(len(copies.rows))
+    rows, chances, states = copies.rows, copies.chances, copies.states[copy]
+    for agent in range(len(rows)):  # a loop of its own, so that it runs in SIMD lanes
+        chances[agent] = uniform(key, drawn + np.uint64(agent))
+    for agent in range(len(rows)):
+        states[agent] = cumulative[rows[agent], 0] <= chances[agent]
+    for state in range(1, cumulative.shape[1] - 1):
+        for agent in range(len(rows)):
+            states[agent] += cumulative[rows[agent], state] <= chances[agent]
+    copies.drawn[copy] = drawn + np.uint64(len(rows))
 
 
 def restart(tables: Tables, copies: Copies, copy: int) -> None:
@@ -179,10 +182,13 @@ def play(
             for agent in range(n_agents):
                 rewards[copy, agent] = 0.0
         else:
+            states = copies.states[copy]
+            sight = index(0)
             for agent in range(n_agents):
                 row = tables.first_rows[agent] + index(actions[copy, agent])
-                for sight in range(tables.first_sights[agent], tables.first_sights[agent + 1]):
-                    row += tables.strides[sight] * index(copies.states[copy, tables.seen[sight]])
+                while sight < tables.first_sights[agent + 1]:
+                    row += tables.strides[sight] * index(states[tables.seen[sight]])
+                    sight += index(1)
                 copies.rows[agent] = row
                 rewards[copy, agent] = tables.rewards[row]
             draw_states(tables.cumulative, copies, copy)

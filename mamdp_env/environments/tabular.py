@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mamdp_env.briefing import Briefing, Observations
+from mamdp_env.adapters import Observations
+from mamdp_env.briefing import Briefing
 from mamdp_env.compiling import Bound
 from mamdp_env.environments.acting import Actor
 from mamdp_env.environments.simulation import Reward, Simulation

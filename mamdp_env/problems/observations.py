@@ -9,7 +9,8 @@ from gymnasium.spaces import Box
 from numpy.typing import DTypeLike
 
 from mamdp_env import validation
-from mamdp_env.briefing import Briefing, Observations
+from mamdp_env.adapters import Observations
+from mamdp_env.briefing import Briefing
 from mamdp_env.compiling import compiled
 from mamdp_env.problems.process import Process
 
@@ -247,6 +248,8 @@ def _write(
     senders = links[0]
     slots = links[1]
     masks = links[2]
+    seen = sights[0]
+    places = sights[1]
     for copy in range(len(observations)):
         entries = observations[copy]
         template = templates[min(states[copy, 0], len(templates) - 1)]
@@ -256,8 +259,9 @@ def _write(
             state = np.uintp(states[copy, min(agent, states.shape[1] - 1)])
             for feature in range(features.shape[1]):
                 entries[np.uintp(agent * size + feature)] = features[state, feature]
-        for sight in range(sights.shape[1]):
-            entries[sights[1, sight] + np.uintp(states[copy, sights[0, sight]])] = 1
+        own_states = states[copy]
+        for sight in range(len(seen)):
+            entries[places[sight] + np.uintp(own_states[seen[sight]])] = 1
         if len(cycles) and cycles[copy] == 0:
             continue
         if len(actions):

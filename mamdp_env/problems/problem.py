@@ -337,7 +337,7 @@ class Problem(Process):
                 "or replace(policy=...) on a problem from Gymnasium"
             )
         labels = self.state_labels, Labels("actions")
-        policies = one_each(arranged("policy", policy, *labels), self.n_agents, 2)  # type: ignore[arg-type]
+        policies = one_each(arranged("policy", policy, *labels), self.n_agents, 2)
         if callable(policies[0]):
             layout = TabularLayout(self, message_size, dtype)
             policies = tabulate(policies, self.briefing, layout, show_actions, asked=~self.terminal)

@@ -10,7 +10,8 @@ pytestmark = pytest.mark.extras
 LAST_LINES = {
     "simple_spread": r"IndependentTD( +[\d.e-]+){4}",
     "torch_critic": r"2 +consensus LSTD( +[\d.e+-]+){4}",
-    "vector_ppo": r"exact values: uniform -[\d.]+, best -[\d.]+",
+    "jax_loop": r"exact values: learned -6\.[2-9]\d, best -6\.18",
+    "mappo": r"exact values: doing nothing -12\.02, best -6\.18",
     "torch_rollouts": r"exact: -[\d.]+",
     "train_rllib": r"fleet, the agents' summed return by iteration:( -[\d.]+){3}",
     "train_sb3": r"fleet, mean reward: -[\d.]+ at first, -[\d.]+ at last",

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mamdp_env.briefing import Briefing, Observations
+from mamdp_env.adapters import Observations
+from mamdp_env.briefing import Briefing
 from mamdp_env.problems.observations import ObservationLayout, Received
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -104,8 +105,7 @@ class Fleet:
         (array([9.]), array([1.]))
         """
         trials = as_trials(trials)
-        fits = fit_variances(trials, plant, noise_variance)
-        fields = dict(zip(fits[0]._fields, np.transpose(fits), strict=True))
+        fields: dict[str, Any] = fit_variances(trials, plant, noise_variance)
         return cls(len(trials.agents), horizon=trials.outputs.shape[2], plant=plant, **fields)
 
     @cached_property

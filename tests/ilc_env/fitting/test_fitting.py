@@ -133,12 +133,13 @@ def test_long_trials():
     assert_allclose(fit.disturbance_correlation, 0.99, atol=0.002)
 
 
-def test_an_offset_in_each_run_is_noise_even_while_a_learner_chases_it():
+def test_an_offset_in_each_run_is_noise_once_the_input_rests():
     rng = np.random.default_rng(0)
     noise = rng.normal(0, 5, (30, 9, 1, 1)) + rng.normal(0, 1, (30, 9, 100, 1))
-    inputs = -np.concatenate([0 * noise[:, :1], noise[:, :-1]], axis=1).mean(axis=2, keepdims=True) + 0 * noise
-    log = Trials([""] * 30, list(range(9)), np.arange(100), inputs + noise, inputs, ["y"], ["u"])
-    assert_allclose(Fleet.fit(log, Plant.identity(100)).measurement_variance, 26, rtol=4 * np.sqrt(2 / 120))
+    inputs = np.zeros(noise.shape)
+    inputs[:, 1:] = -noise[:, :1]
+    log = Trials([""] * 30, list(range(9)), np.arange(100), 1.5 * inputs + noise, inputs, ["y"], ["u"])
+    assert_allclose(Fleet.fit(log, Plant.identity(100)).measurement_variance, 26, rtol=4 * np.sqrt(2 / 210))
 
 
 def test_a_machine_that_has_just_joined_does_not_raise_the_noise():

@@ -24,16 +24,17 @@ class TooFewTrials(ValueError):
 
 
 def fit_noise(steps: np.ndarray, changes: np.ndarray, stated: float | None) -> tuple[float, float, float]:
-    """Return the noise's variance and correlation, and the drift. `changes` are the mean squares of Fu's steps."""
+    """Return the noise's variance and correlation, and the drift. `changes` are the steps of Fu."""
     # The largest change that left no mark on a machine's steps shows which changes are too small to matter.
     power = mean(steps**2, axis=2)
     unmarked = power <= 2 * np.fmin.reduce(power, axis=1, keepdims=True)
     unmarked &= unmarked.sum(axis=1, keepdims=True) > 2  # two steps may be level by chance, as learning turns to harm
-    harmless = 10 * changes <= np.max(changes, axis=1, keepdims=True, where=unmarked, initial=0)
+    sizes = mean(changes**2, axis=2)
+    harmless = 10 * sizes <= np.max(sizes, axis=1, keepdims=True, where=unmarked, initial=0)
     repeats = without_outliers(np.where(harmless[..., None], steps, np.nan))
     n_samples = np.isfinite(repeats).sum()
     if n_samples < LEAST_SAMPLES:
-        return _white_part(steps) if stated is None else stated, 0.0, 0.0
+        return _white_part(steps, changes) if stated is None else stated, 0.0, 0.0
 
     correlation = decay_rate(autocorrelation(repeats), n_samples)
     if stated is not None:
@@ -42,7 +43,7 @@ def fit_noise(steps: np.ndarray, changes: np.ndarray, stated: float | None) -> t
     if not drift:
         return _pooled_variance(repeats), correlation, 0.0
     total = np.nanmean(repeats**2)
-    white = min(_white_part(repeats), total / 2)
+    white = min(_white_part(repeats, changes), total / 2)
     if white > total - drift:  # a steady drift, as of a machine that warms up, hides the rest of the noise
         return white, 0.0, total - 2 * white
     return (total - drift) / 2, correlation, drift
@@ -58,10 +59,15 @@ def without_outliers(runs: np.ndarray) -> np.ndarray:
     return np.where(power[..., None] > FAR * usual, np.nan, runs)
 
 
-def _white_part(steps: np.ndarray) -> float:
-    """Return the variance of white noise that is as rough in time as the `steps`. A model's error is smooth."""
+def _white_part(steps: np.ndarray, changes: np.ndarray) -> float:
+    """Return the variance of white noise that is as rough in time as the `steps`, less a wrong gain's part."""
     order = min(ORDER, steps.shape[2] // LEAST_SAMPLES)
-    rough = without_outliers(np.diff(steps, order)[..., None])
+    steps, changes = np.diff([steps, changes], order)
+    gains = mean(steps * changes, axis=2) / mean(changes**2, axis=2).clip(1e-300)
+    rest = steps - gains[..., None] * changes
+    # A change that echoes the last run's noise explains up to half of a step, without any error in the model.
+    explained = 3 * mean(rest**2, axis=2) < mean(steps**2, axis=2)
+    rough = without_outliers(np.where(explained[..., None], rest, steps)[..., None])
     if np.isfinite(rough).sum() < LEAST_SAMPLES:
         raise TooFewTrials(
             "too few repeated trials to tell the noise from the disturbance: run the machines again, "

@@ -68,12 +68,12 @@ def _fit_channel(residuals: np.ndarray, response: np.ndarray, tasks: np.ndarray,
     tasks = tasks[order]
     steps = np.diff(residuals, axis=1, prepend=np.nan)
     steps[np.diff(tasks, prepend=0) != 0] = np.nan
-    changes = mean((np.diff(response[order], axis=1, prepend=0) + 0 * steps) ** 2, axis=2)
+    changes = np.diff(response[order], axis=1, prepend=0) + 0 * steps
     noise, correlation, drift = fit_noise(steps, changes, stated)
 
     # A wrong model moves the residual with the input, so the disturbance is read before the input first changed.
     current = tasks == 0
-    opening = current & (np.cumsum(current & (changes > 0), axis=1) == 0)
+    opening = current & (np.cumsum(current & np.any(abs(changes) > 0, axis=2), axis=1) == 0)
     runs = np.where(opening[..., None], residuals, np.nan)
     usual = median(np.concatenate(runs))
     return *_disturbance(usual + without_outliers(runs - usual), noise, correlation), noise, correlation, drift

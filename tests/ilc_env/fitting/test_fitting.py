@@ -156,3 +156,10 @@ def test_a_steady_smooth_drift_does_not_hide_the_noise():
     warming = 3 * np.arange(6)[:, None] * np.sin(np.arange(500) / 30)
     fit = Fleet.fit(warming + np.random.default_rng(0).standard_normal((3, 6, 500)))
     assert_allclose([fit.measurement_variance[0], fit.drift_variance[0]], [1, 9 / 2], rtol=0.1)
+
+
+def test_a_wrong_sign_under_a_rough_input_is_not_taken_for_noise():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(0, 10, (3, 2, 400, 1))
+    log = Trials(list("abc"), [1, 2], np.arange(400), rng.normal(-inputs), inputs, ["y"], ["u"])
+    assert_allclose(Fleet.fit(log, Plant.identity(400)).measurement_variance, 1, rtol=0.25)

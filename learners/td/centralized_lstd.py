@@ -1,7 +1,7 @@
 """Least-squares TD: the statistical limit for a given set of samples."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -9,9 +9,14 @@ from numpy.typing import ArrayLike
 
 from learners.rules import Peers, Sample, Value, Variables, outer, ridge_solve
 from learners.td.learner import TDLearner
+from learners.td.teams.least_squares import LeastSquaresTeam
+from learners.td.teams.team import TDTeam
 from mamdp_env import validation
+from mamdp_env.briefing import Briefing
 
-STATISTICS = ("moment", "matrix", "energy", "newest")  # `newest` is 1 / steps
+STATISTICS = ("moment", "energy", "idle", "newest", "matrix")  # `newest` is 1 / steps
+FEW_FEATURES = 32  # up to here, matrix products save less than they cost to call
+WINDOWS = 4  # times 1 / (1 − forgetting) steps hold nearly all the weight
 LEAST_RIDGE = 1e-12  # above the matrix's rounding error, so that dependent features stay harmless
 LEAST_ENERGY = 1e-300  # a feature that was never seen, or is forgotten; the inverse of less would overflow
 
@@ -20,14 +25,18 @@ LEAST_ENERGY = 1e-300  # a feature that was never seen, or is forgotten; the inv
 class LSTD(TDLearner):
     """Solves `matrix @ θ = moment`, the running means of ρφ(φ − γφ′)ᵀ and of ρrφ.
 
-    The first few samples give a singular matrix. So each feature is scaled by the root of its `energy`, the running
-    mean of its square, and the solution has a ridge of exp(−steps / 2 features). A ridge that fell like a power of the
-    steps would outlast the matrix's least singular value, which shrinks with 1 − γ and with correlated features.
+    Few samples give a singular matrix, or wild values. So by default each feature's `energy`, the running mean of its
+    square, is added to the diagonal, times exp(−evidence / 2). Each sample is one unit of evidence, which the features
+    that are not `idle`, or 0, share out. So a tile that is seldom visited keeps its ridge when the others have lost
+    theirs. A ridge that fell like a power of the steps would outlast the matrix's least singular value, which shrinks
+    with 1 − γ and with correlated features.
     """
 
     tolerates: ClassVar[tuple[str, ...]] = ("own_trajectories", "unlike_chains", "client_drift", "off_policy")
 
     forgetting: float = 1.0
+    ridge: float | None = None
+    _matrix_apart: bool = field(default=False, repr=False)  # the team holds it, and solves for `estimate`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,29 +44,69 @@ class LSTD(TDLearner):
             raise ValueError(f"step_size: {type(self).__name__} takes none; to favour new samples, set `forgetting`")
         validation.positive("forgetting", self.forgetting)
         validation.fraction("forgetting", self.forgetting)
+        if self.ridge is not None:
+            validation.real("ridge", self.ridge, least=0)
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return STATISTICS
+        return self._statistics
 
     def initial(self, n_features: int) -> Mapping[str, ArrayLike]:
-        return {"matrix": np.broadcast_to(0.0, (n_features, n_features)), "newest": 1.0}
+        matrices = [name for name in self.variables if name.startswith("matrix")]
+        return {**dict.fromkeys(matrices, np.broadcast_to(0.0, (n_features, n_features))), "newest": 1.0}
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         count = sample.step + 1
-        newest = 1 / count
-        share = newest if self.forgetting == 1 else (1 - self.forgetting) / (1 - self.forgetting**count)
+        share = self.share(count)
         weighted = share * sample.ratio * sample.phi
         moment = (1 - share) * own.moment + sample.reward * weighted
-        matrix = (1 - share) * own.matrix + outer(weighted, sample.phi - sample.discount * sample.next_phi)
         energy = (1 - share) * own.energy + weighted * sample.phi
-        return moment, matrix, energy, newest
+        idle = (1 - share) * own.idle + np.where(sample.phi == 0, share, 0.0)
+        if self._matrix_apart:
+            return moment, energy, idle, 1 / count
+        matrix = (1 - share) * own.matrix + outer(weighted, sample.phi - sample.discount * sample.next_phi)
+        return moment, energy, idle, 1 / count, matrix
 
     def estimate(self, own: Variables) -> Value:
+        if self._matrix_apart:
+            return own.moment
+        scale, diagonal = self.regularizer(own)
+        matrix = own.matrix * outer(scale, scale) + np.eye(len(scale)) * diagonal
+        return scale * ridge_solve(matrix, scale * own.moment, self._damping(own))
+
+    def share(self, count: Value) -> Value:
+        """Return the weight of the newest of `count` samples in a running mean."""
+        return 1 / count if self.forgetting == 1 else (1 - self.forgetting) / (1 - self.forgetting**count)
+
+    def regularizer(self, own: Variables) -> tuple[Value, Value]:
+        """Return the factors that give the features unit energy, and the ridge of each in those units."""
         scale = 1 / np.sqrt(np.where(own.energy > LEAST_ENERGY, own.energy, np.inf))
-        steps_per_feature = 1 / (own.newest * len(scale))
-        ridge = np.maximum(np.exp(-steps_per_feature / 2), LEAST_RIDGE)
-        return scale * ridge_solve(own.matrix * outer(scale, scale), scale * own.moment, ridge)
+        steps = 1 / own.newest
+        if self.ridge is not None:
+            return scale, LEAST_RIDGE + self.ridge * self.share(steps) * scale**2
+        if self.forgetting < 1:
+            steps = np.minimum(steps, WINDOWS / (1 - self.forgetting))
+        active = np.maximum(1 - own.idle, 0.0)
+        evidence = steps * active / np.maximum(np.sum(active), 1.0)
+        return scale, LEAST_RIDGE + np.exp(-evidence / 2)
+
+    def start(self, briefing: Briefing, seed: int = 0, state: Mapping[str, ArrayLike] | None = None) -> TDTeam:
+        """Return a new team, as `TDLearner.start` does. Where all agents have one matrix, it holds that once."""
+        if not state and self._shares_matrix(briefing) and briefing.n_features > FEW_FEATURES:
+            return LeastSquaresTeam(self, briefing, seed)
+        return super().start(briefing, seed, state)
+
+    @property
+    def _statistics(self) -> tuple[str, ...]:
+        return STATISTICS[:-1] if self._matrix_apart else STATISTICS
+
+    def _damping(self, own: Variables) -> Value | float:
+        """Return the singular value below which the solve gives up on a direction."""
+        return 0.0
+
+    def _shares_matrix(self, briefing: Briefing) -> bool:
+        """A subclass of a user's may form its matrix in another way."""
+        return type(self) is CentralizedLSTD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +117,16 @@ class CentralizedLSTD(LSTD):
     ----------
     forgetting : float
         A sample that is k steps old has the weight `forgetting**k`. Set it below 1 for a policy that changes.
+    ridge : float, optional
+        Added to the diagonal of the sum of φ(φ − γφ′)ᵀ over the steps, which draws θ towards 0. The default suits
+        features of any scale, and fades for each as its samples come in. At 0 this is plain LSTD.
 
     Examples
     --------
     >>> from mamdp_env import Briefing
     >>> team = CentralizedLSTD().start(Briefing(network=[[0]], n_features=1, discount=0.999))
     >>> team.update(np.ones((100, 1)), np.ones((100, 1)), np.ones((100, 1)))
-    >>> team.estimate.round(6)
+    >>> team.estimate.round(4)
     array([[1000.]])
     """
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from learners.rules import Peers, Sample, Value, Variables
-from learners.td.centralized_lstd import LSTD, STATISTICS
+from learners.td.centralized_lstd import LSTD
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FAULTS
 
 #: For each statistic, what the names of the variables that average it begin with.
-PREFIXES = {"moment": "", "matrix": "matrix_", "energy": "energy_"}
+PREFIXES = {"moment": "", "matrix": "matrix_", "energy": "energy_", "idle": "idle_"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +23,14 @@ class ConsensusLSTD(LSTD):
     """Each agent keeps LSTD's statistics b of its own samples, and z⁺ = Wz + b⁺ − b tracks their average.
 
     On a shared trajectory every agent forms the same matrix, so it sends one vector a step. On own trajectories it
-    sends the matrix and the features' energy too. Push-sum adds one number. It takes no step size.
+    sends the matrix and two more vectors too. Push-sum adds one number. It takes no step size.
 
     Parameters
     ----------
     forgetting : float
         A sample that is k steps old has the weight `forgetting**k`. Set it below 1 for a policy that changes.
+    ridge : float, optional
+        As in `CentralizedLSTD`.
     momentum : float, optional
         Heavy-ball momentum of the mixing, by default 0.8. At 0 the mixing is push-sum. That is the default around
         hubs, where it mixes faster, and with a flaw or a given `mixing`, where momentum may be unstable.
@@ -72,16 +74,14 @@ class ConsensusLSTD(LSTD):
     def variables(self) -> tuple[str, ...]:
         """A tracker z goes with its last change by mixing, for the momentum, or under delay with b⁺ − b."""
         pair = ("tracker", "increment" if self._delay else "flow")
-        return (*STATISTICS, *(prefix + name for prefix in self._tracked.values() for name in pair), "weight")
+        return (*self._statistics, *(prefix + name for prefix in self._tracked.values() for name in pair), "weight")
 
     def initial(self, n_features: int) -> Mapping[str, ArrayLike]:
-        local = super().initial(n_features)
-        matrices = {name: local["matrix"] for name in self.variables if name.startswith(PREFIXES["matrix"])}
         # The weight starts at 0, or a delayed link would deliver it once for each step of the delay.
-        return {**local, **matrices, "weight": 0.0}
+        return {**super().initial(n_features), "weight": 0.0}
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
-        local = dict(zip(STATISTICS, super().update(own, peers, sample, alpha), strict=True))
+        local = dict(zip(self._statistics, super().update(own, peers, sample, alpha), strict=True))
         received = peers.mixed if self.momentum else peers.pushed
         # Under delay the statistics are let in over 1 + delay steps, or they would circle the network as one pulse.
         before, after = (np.minimum(1.0, (sample.step + more) / (1 + self._delay)) for more in (0, 1))
@@ -110,6 +110,13 @@ class ConsensusLSTD(LSTD):
                 tracker = tracker - (1 - weight) * getattr(own, prefix + "increment")
             averages[statistic] = tracker / weight
         return super().estimate(own._replace(**averages))
+
+    def _damping(self, own: Variables) -> Value | float:
+        """A tracked matrix is at first no mean of samples, and with a ridge on its diagonal it may still be singular."""
+        return np.exp(-1 / (2 * own.newest * len(own.moment))) if self.pooled and self.ridge is None else 0.0
+
+    def _shares_matrix(self, briefing: Briefing) -> bool:
+        return type(self) is ConsensusLSTD and briefing.shared_state and not self.pooled
 
     @property
     def _tracked(self) -> dict[str, str]:

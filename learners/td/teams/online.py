@@ -1,13 +1,13 @@
 """Steps a rule on transitions as a training loop brings them, from one copy of an environment or from several."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from learners.api import LearnerWarning
-from learners.rules.feeds import Feeds, rollout_feeds
+from learners.rules.feeds import Feeds, rollout_feeds, rollout_vectors
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
 from learners.td.teams.feature_norm import SLACK, WARM_UP, running_norms, set_feature_norm
@@ -15,6 +15,7 @@ from learners.td.teams.step_buffer import StepBuffer
 from mamdp_env.rollouts import Batch, Rollout, checked_rollout
 
 BLOCK = 2**19  # features that are gathered or made dense at once, so that a rollout is never copied whole
+LISTENED_ROWS = 1024  # at least, for the sake of matrix products
 
 
 class OnlineLearning:
@@ -26,6 +27,8 @@ class OnlineLearning:
         Whether the next transition begins an episode.
     longest : float
         The length of the longest feature vector so far, or the briefing's bound.
+    listener : callable, optional
+        It is shown φ, φ′, the discount and the ratio of all that is learned from, as rows.
     """
 
     def __init__(self, rule: Rule, seed: int, state: Mapping[str, ArrayLike]) -> None:
@@ -36,6 +39,7 @@ class OnlineLearning:
         self.longest = briefing.feature_norm or 0.0
         self._one_step = StepBuffer(briefing)
         self._vector_step = StepBuffer(briefing, n_copies=1)
+        self.listener: Callable[..., None] | None = None
         self._ignores_ratio = not rule.reads("ratio")
         for name, value in state.items():
             self._start_at(name, value)
@@ -56,8 +60,7 @@ class OnlineLearning:
         if batch.ratio is not None:
             self._check_ratio(rollout.ratio[rollout.valid])
         first = rollout.first(self.first)
-        rows = np.flatnonzero(rollout.valid)
-        self._learn_rows(rollout, first[:-1], rows)
+        self._learn_rows(rollout, first[:-1])
         self.first = first[-1].copy()
 
     def learn_copies(self, batch: Batch, n_copies: int) -> None:
@@ -76,12 +79,17 @@ class OnlineLearning:
             *_, ratio = arguments
             self._check_ratio(ratio)
             self._advance(buffer.feeds, rows)
+            if self.listener:
+                self.listener(*buffer.transitions(rows))
         return rows > 0
 
-    def _learn_rows(self, rollout: Rollout, first: np.ndarray, rows: np.ndarray) -> None:
+    def _learn_rows(self, rollout: Rollout, first: np.ndarray) -> None:
         """Learn in stretches, within each of which the default step size respects one bound on the features."""
+        rows = np.flatnonzero(rollout.valid)
         norms = running_norms(rollout, rows, self.briefing.max_ratio)
         block = max(1, BLOCK // (first.shape[-1] * self.briefing.n_features))
+        if self.listener:
+            self._show(rollout, rows, max(block, LISTENED_ROWS // first.shape[-1]))
         start = 0
         while start < len(norms):
             if norms[start] > self.longest * SLACK:
@@ -91,6 +99,14 @@ class OnlineLearning:
                 stop = min(stop, start + WARM_UP - self.stepper.step)
             self._advance(rollout_feeds(rollout, self.briefing.discount, first, rows[start:stop]), stop - start)
             start = stop
+
+    def _show(self, rollout: Rollout, rows: np.ndarray, block: int) -> None:
+        assert self.listener
+        discounts = self.briefing.discount * ~rollout.terminated
+        for start in range(0, len(rows), block):
+            chosen = rows[start : start + block]
+            scalars = (x.reshape(-1, x.shape[-1])[chosen].ravel() for x in (discounts, rollout.ratio))
+            self.listener(*rollout_vectors(rollout, chosen), *scalars)
 
     def _advance(self, feeds: Feeds, steps: int) -> None:
         stepper = self.stepper

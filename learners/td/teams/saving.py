@@ -10,6 +10,9 @@ import numpy as np
 
 from learners.td.teams.online import OnlineLearning
 
+#: Variables of least squares and of `ScaffoldTD`. At 0, each estimates as it did without them.
+ADDED_IN_FORMAT_3 = ("idle", "progress")
+
 
 def to_arrays(learning: OnlineLearning, rng: np.random.Generator, ended: np.ndarray) -> dict[str, np.ndarray]:
     """Return all that a team needs to carry on bit for bit."""
@@ -55,6 +58,15 @@ def restore(arrays: Mapping[str, np.ndarray], learning: OnlineLearning, rng: np.
         slots[current] = arrays[name].reshape(slots.shape[1:])
         slots[earlier] = arrays.get(f"{name}, earlier", 0.0)
     return arrays.get("__ended__", np.zeros(0, bool))
+
+
+def migrated(saved: dict[str, np.ndarray], current: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Bring a team of an earlier format up to format 3, in which least squares may hold its matrix only once."""
+    added = {name: np.zeros_like(x) for name, x in current.items() if name.startswith(ADDED_IN_FORMAT_3)}
+    if "matrix" in saved and len(current.get("matrix", ())) == 1:
+        saved["matrix"] = saved["matrix"].mean(axis=0, keepdims=True)
+        saved = {name: x for name, x in saved.items() if name in current or name != "matrix, earlier"}
+    return added | saved
 
 
 def variable_shapes(arrays: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:

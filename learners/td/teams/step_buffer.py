@@ -67,6 +67,12 @@ class StepBuffer:
                 x[: len(rows)] = x.take(rows, axis=0)
         return len(rows)
 
+    def transitions(self, rows: int) -> tuple[np.ndarray, ...]:
+        """Return φ, φ′, the discounts and the ratios of the valid rows, with a row for each trajectory in turn."""
+        count = rows * self._ratios.size // self.n_copies
+        vectors = self._vectors.reshape(2, self._ratios.size, -1)
+        return vectors[0, :count], vectors[1, :count], self._discounts.ravel()[:count], self._ratios.ravel()[:count]
+
     def _is_plain(self, arguments: Sequence) -> bool:
         phi, rewards, next_phi, terminated, truncated, valid, ratio = arguments
         return (

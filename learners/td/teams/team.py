@@ -63,7 +63,7 @@ class TDTeam:
 
     def __reduce__(self) -> tuple:
         """A copy needs machine code and memory of its own."""
-        return TDTeam, (self.learner, self.briefing, 0, None), self._arrays()
+        return type(self), (self.learner, self.briefing, 0, None), self._arrays()
 
     def __setstate__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._ended = saving.restore(arrays, self._learning, self._rng)
@@ -250,11 +250,10 @@ class TDTeam:
 
     def load(self, path: str | PathLike[str]) -> None:
         """Take over the variables, the step count and the random state of a saved team. The settings stay."""
-        saved = load_arrays(path, f"{self._rule.name} team")
-        if self._rule.name == "ScaffoldTD":  # release 0.2 had no `progress`, and estimated by θ itself
-            saved = {"progress": np.zeros_like(saved["theta"]), **saved}
+        current = self._arrays()
+        saved = saving.migrated(load_arrays(path, f"{self._rule.name} team"), current)
         found = saving.variable_shapes(saved)
-        expected = saving.variable_shapes(self._arrays())
+        expected = saving.variable_shapes(current)
         if found != expected:
             raise ValueError(f"{path} holds variables of shapes {found}, but this team's are {expected}")
         self.__setstate__(saved)
@@ -264,9 +263,12 @@ class TDTeam:
 
     def _current_estimate(self) -> np.ndarray:
         if self._estimate is None or self._estimate[0] != self.steps:
-            [estimate] = self._learning.stepper.estimate()
+            estimate = self._read_out()
             self._estimate = self.steps, estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
         return self._estimate[1]
+
+    def _read_out(self) -> np.ndarray:
+        return self._learning.stepper.estimate()[0]
 
     def _observe_one(self, step: tuple, handed_on: bool) -> None:
         """`handed_on` says that the observations are those of the last step, and not from a reset."""

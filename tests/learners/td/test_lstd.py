@@ -118,7 +118,7 @@ def test_so_they_are_with_delay_switching_and_faults(network):
 
 @pytest.mark.filterwarnings("ignore::learners.LearnerWarning")
 def test_the_matrix_is_sent_only_where_trajectories_differ():
-    for shared_state, floats in [(True, 8), (False, 8 + 64 + 8)]:
+    for shared_state, floats in [(True, 8), (False, 8 + 64 + 2 * 8)]:
         problem = gaussian_problem(nx.cycle_graph(5), shared_state=shared_state)
         assert cooplab.run(problem, ConsensusLSTD(), 10, 1)["floats_sent"][0, -1] == 10 * 2 * floats
 
@@ -129,7 +129,16 @@ def test_samples_weigh_by_their_ratio_and_their_age():
     weights = (ratio * 0.98 ** np.arange(300)[::-1, None]).ravel()
     expected = plain_lstd(phi.reshape(-1, 3), rewards.ravel(), 0.9 * next_phi.reshape(-1, 3), weights)
     central, networked = (
-        learned(kind(forgetting=0.98), Network.server(2), 0.9, phi, rewards, next_phi, ratio=ratio, shared_state=False)
+        learned(
+            kind(forgetting=0.98, ridge=0),
+            Network.server(2),
+            0.9,
+            phi,
+            rewards,
+            next_phi,
+            ratio=ratio,
+            shared_state=False,
+        )
         for kind in (CentralizedLSTD, ConsensusLSTD)
     )
     assert_allclose(central[0], expected, atol=1e-12)

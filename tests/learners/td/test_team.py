@@ -267,7 +267,7 @@ def test_a_team_of_format_1_carries_on(name, learner):
     path = Path(__file__).with_name("format_1") / f"{name}.npz"
     loaded.load(path)
     with np.load(path) as saved:
-        assert all(np.array_equal(x, saved[variable]) for variable, x in loaded.state.items())
+        assert all(np.array_equal(x, saved.get(variable, 0 * x)) for variable, x in loaded.state.items())
     for _ in range(3):
         teach(twin, rng)
     for team in (loaded, twin):

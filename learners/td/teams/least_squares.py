@@ -1,0 +1,105 @@
+"""A least-squares team on many features: it holds the matrix once for all agents, and forms it by matrix products."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from learners.rules import Variables
+from learners.td.teams.team import TDTeam
+from mamdp_env import validation
+from mamdp_env.briefing import Briefing
+from mamdp_env.rollouts import Vectors, dense
+
+PRODUCT_ROWS = 512  # enough for a product to run at full speed
+
+
+class SharedMatrix:
+    """The running mean of ρφ(φ − γφ′)ᵀ, over the steps and the honest agents' trajectories."""
+
+    def __init__(self, learner: Any, briefing: Briefing) -> None:
+        shape = briefing.n_features, briefing.n_features
+        validation.refuse_huge("n_features", shape, "least squares holds their square; use fewer, or ConsensusTD")
+        self._learner = learner
+        honest = np.ones(1) if briefing.shared_state else briefing.network.honest
+        self._trajectory_weights = honest / honest.sum()
+        self.restore(np.zeros(shape), steps=0)
+
+    def restore(self, mean: np.ndarray, steps: int) -> None:
+        """Start from the mean of this many steps."""
+        self._mean = mean
+        self._steps = steps
+        self._waiting: list[list[np.ndarray]] = []
+        self._n_waiting = 0
+
+    def add(self, phi: Vectors, next_phi: Vectors, discount: np.ndarray, ratio: np.ndarray) -> None:
+        """Take some steps, with a row for each trajectory in turn. A few wait for more, to share one product."""
+        rows = phi, next_phi, discount, ratio
+        if len(ratio) < PRODUCT_ROWS // 4 and isinstance(phi, np.ndarray) and isinstance(next_phi, np.ndarray):
+            self._waiting.append([x.copy() for x in rows])
+            self._n_waiting += len(ratio)
+            if self._n_waiting >= PRODUCT_ROWS:
+                self.mean()
+        else:
+            self.mean()
+            self._multiply(*rows)
+
+    def mean(self) -> np.ndarray:
+        """Return the matrix itself, with every step so far in it."""
+        if self._waiting:
+            self._multiply(*map(np.concatenate, zip(*self._waiting, strict=True)))
+            self.restore(self._mean, self._steps)
+        return self._mean
+
+    def _multiply(self, phi: Vectors, next_phi: Vectors, discount: np.ndarray, ratio: np.ndarray) -> None:
+        n_steps = len(ratio) // len(self._trajectory_weights)
+        self._steps += n_steps
+        shares = self._learner.share(self._steps) * self._learner.forgetting ** np.arange(n_steps)[::-1]
+        kept = 1 - shares.sum()
+        weights = ratio * np.outer(shares, self._trajectory_weights).ravel()
+        weighted = phi * weights[:, None]
+        differences = next_phi * -discount[:, None]
+        differences += phi
+        if sparse.issparse(weighted) and sparse.issparse(differences):
+            product = (weighted.T @ differences).tocoo()
+            self._mean *= kept
+            self._mean[product.coords] += product.data
+        else:  # in place, and transposed because BLAS counts by columns
+            left, right = (dense(x).T for x in (differences, weighted))
+            linalg.blas.dgemm(1.0, left, right, kept, self._mean.T, trans_b=True, overwrite_c=True)
+
+
+class LeastSquaresTeam(TDTeam):
+    """The agents step only their vectors, with every exchange as usual, and one solve serves them all."""
+
+    def __init__(self, learner: Any, briefing: Briefing, seed: int, state: None = None) -> None:
+        self._matrix = SharedMatrix(learner, briefing)
+        super().__init__(dataclasses.replace(learner, _matrix_apart=True), briefing, seed, state)
+        self.learner = learner
+        self._learning.listener = self._matrix.add
+
+    def __setstate__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().__setstate__(arrays)
+        self._matrix.restore(np.array(arrays["matrix"][0], order="C"), self.steps)
+
+    @property
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of each variable, as `(agents, ...)`. The agents' matrices are read-only views of one copy."""
+        state = super().state
+        matrix = self._matrix.mean().copy()
+        return state | {"matrix": np.broadcast_to(matrix, (len(state["moment"]), *matrix.shape))}
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return super()._arrays() | {"matrix": self._matrix.mean()[None]}
+
+    def _read_out(self) -> np.ndarray:
+        shared = {name: x[0] for name, x in super().state.items()}
+        scale, diagonal = self._rule.learner.regularizer(Variables(tuple(shared), shared.__getitem__))
+        matrix = self._matrix.mean() * scale
+        matrix *= scale[:, None]
+        matrix[np.diag_indices_from(matrix)] += diagonal
+        moments = super()._read_out()
+        factors = linalg.lu_factor(matrix.T, overwrite_a=True, check_finite=False)
+        return scale * linalg.lu_solve(factors, (scale * moments).T, trans=1, check_finite=False).T

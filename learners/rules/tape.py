@@ -28,6 +28,8 @@ def _as_number(compare: np.ufunc) -> Callable:
 
 def _ridge_solve(matrix: np.ndarray, vector: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     """Solve the augmented system for the scaled residual and x. The normal equations would square the conditioning."""
+    if not np.any(ridge):  # an eighth of the work
+        return np.linalg.solve(matrix, vector.mT).mT
     size = matrix.shape[-1]
     system = np.zeros((*np.broadcast(matrix, ridge).shape[:-2], 2 * size, 2 * size))
     system[..., :size, size:] = matrix

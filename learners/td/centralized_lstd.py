@@ -16,7 +16,8 @@ from mamdp_env.briefing import Briefing
 
 STATISTICS = ("moment", "energy", "idle", "newest", "matrix")  # `newest` is 1 / steps
 FEW_FEATURES = 32  # up to here, matrix products save less than they cost to call
-WINDOWS = 4  # times 1 / (1 − forgetting) steps hold nearly all the weight
+SLOWEST_FADING = 5  # samples a feature; less is wild on tiles, and more is still felt after 100
+WINDOWS = 10  # times 1 / (1 − forgetting) steps count as evidence; older samples are gone
 LEAST_RIDGE = 1e-12  # above the matrix's rounding error, so that dependent features stay harmless
 LEAST_ENERGY = 1e-300  # a feature that was never seen, or is forgotten; the inverse of less would overflow
 
@@ -26,10 +27,10 @@ class LSTD(TDLearner):
     """Solves `matrix @ θ = moment`, the running means of ρφ(φ − γφ′)ᵀ and of ρrφ.
 
     Few samples give a singular matrix, or wild values. So by default each feature's `energy`, the running mean of its
-    square, is added to the diagonal, times exp(−evidence / 2). Each sample is one unit of evidence, which the features
-    that are not `idle`, or 0, share out. So a tile that is seldom visited keeps its ridge when the others have lost
-    theirs. A ridge that fell like a power of the steps would outlast the matrix's least singular value, which shrinks
-    with 1 − γ and with correlated features.
+    square, is added to the diagonal, and fades exponentially with that feature's evidence. Each sample is one unit of
+    evidence, shared out among the features that are not `idle`, or 0. So a tile that is seldom visited keeps its ridge
+    when the others have lost theirs. One-hot features cannot extrapolate, and lose it fastest. A ridge that fell like a
+    power of the steps would outlast the matrix's least singular value, which shrinks with 1 − γ and with correlation.
     """
 
     tolerates: ClassVar[tuple[str, ...]] = ("own_trajectories", "unlike_chains", "client_drift", "off_policy")
@@ -87,14 +88,14 @@ class LSTD(TDLearner):
         if self.forgetting < 1:
             steps = np.minimum(steps, WINDOWS / (1 - self.forgetting))
         active = np.maximum(1 - own.idle, 0.0)
-        evidence = steps * active / np.maximum(np.sum(active), 1.0)
-        return scale, LEAST_RIDGE + np.exp(-evidence / 2)
+        overlap = np.maximum(np.sum(active), 1.0)  # how many features a sample has
+        evidence = steps * active / overlap
+        return scale, LEAST_RIDGE + np.exp(-evidence / np.minimum(overlap, SLOWEST_FADING))
 
-    def start(self, briefing: Briefing, seed: int = 0, state: Mapping[str, ArrayLike] | None = None) -> TDTeam:
-        """Return a new team, as `TDLearner.start` does. Where all agents have one matrix, it holds that once."""
+    def _team(self, briefing: Briefing, seed: int, state: Mapping[str, ArrayLike] | None) -> TDTeam:
         if not state and self._shares_matrix(briefing) and briefing.n_features > FEW_FEATURES:
             return LeastSquaresTeam(self, briefing, seed)
-        return super().start(briefing, seed, state)
+        return super()._team(briefing, seed, state)
 
     @property
     def _statistics(self) -> tuple[str, ...]:

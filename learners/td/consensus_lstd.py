@@ -112,7 +112,7 @@ class ConsensusLSTD(LSTD):
         return super().estimate(own._replace(**averages))
 
     def _damping(self, own: Variables) -> Value | float:
-        """A tracked matrix is at first no mean of samples, and with a ridge on its diagonal it may still be singular."""
+        """A tracked matrix is at first no mean of samples, so it may be singular even with a ridge."""
         return np.exp(-1 / (2 * own.newest * len(own.moment))) if self.pooled and self.ridge is None else 0.0
 
     def _shares_matrix(self, briefing: Briefing) -> bool:

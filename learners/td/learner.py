@@ -163,9 +163,12 @@ class TDLearner:
         >>> learners.ConsensusTD().start(briefing, state={"theta": [[1.0], [3.0]]}).estimate.ravel()
         array([1., 3.])
         """
-        team = TDTeam(self, briefing, seed, state)
+        team = self._team(briefing, seed, state)
         register(team)
         return team
+
+    def _team(self, briefing: Briefing, seed: int, state: Mapping[str, ArrayLike] | None) -> TDTeam:
+        return TDTeam(self, briefing, seed, state)
 
 
 def feature_energy(briefing: Briefing) -> float:

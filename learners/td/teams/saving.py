@@ -10,7 +10,7 @@ import numpy as np
 
 from learners.td.teams.online import OnlineLearning
 
-#: Variables of least squares and of `ScaffoldTD`. At 0, each estimates as it did without them.
+#: Variables of least squares and of `ScaffoldTD`. They start at 0, as in a new team.
 ADDED_IN_FORMAT_3 = ("idle", "progress")
 
 

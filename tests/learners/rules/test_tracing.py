@@ -213,7 +213,7 @@ def test_the_tape_tells_the_statistics_of_a_shared_state():
     briefing = Briefing(network=GRAPH, n_features=2, discount=0.9)
     traced, lstd = Rule(learners.ConsensusTD(trace_decay=0.5), briefing), Rule(learners.ConsensusLSTD(), briefing)
     assert (traced.traces, traced.local_statistics, traced.shared) == (("trace",), set(), {"theta"})
-    assert (lstd.traces, lstd.local_statistics, lstd.shared) == ((), {"matrix", "energy"}, {"tracker"})
+    assert (lstd.traces, lstd.local_statistics, lstd.shared) == ((), {"matrix", "energy", "idle"}, {"tracker"})
     assert traced.reads("first")
     assert not lstd.reads("first")
 

@@ -41,9 +41,9 @@ def td_finding(results: xr.Dataset) -> str:
     times = error / error["centralised"]
     return (
         "Ten agents learn what a shared policy is worth, and each sees only its own reward. By talking to their "
-        f"neighbours, they end with {times['Algorithm 1']:.1f} (Algorithm 1) and {times['Algorithm 2']:.1f} "
-        "(Algorithm 2) times the error of a centralised learner that sees every reward. Independent agents, which do "
-        f"not talk, end with {times['independent']:,.0f} times that error."
+        f"neighbours, they end with {times['Algorithm 1']:.2f} (Algorithm 1) and {times['Algorithm 2']:.2f} "
+        "(Algorithm 2) times the mean error of a centralised learner that sees every reward. Agents that do not "
+        f"talk end with {times['independent']:,.0f} times that error."
     )
 
 
@@ -52,10 +52,11 @@ def fleet_finding(results: xr.Dataset) -> str:
     error = results["disturbance_error"].mean("seed").to_pandas()
     share = error / error.loc["joint filter, similarity 0.5"]
     first, last = share.iloc[:, 1], share.iloc[:, -1]
+    is_as_good = last["joint filter, similarity learned"] < 1.01
     return (
         "Ten machines repeat a task, and each estimates the disturbance that spoils it. Half of that is common to "
         f"all: their similarity is 0.5. A machine that learns alone has {first['independent']:.2f} times the error of "
-        f"one that pools its data after the first trial, and {last['independent']:.2f} times after the last. Having "
-        f"to learn the similarity multiplies the last error by {last['joint filter, similarity learned']:.2f}, and "
-        f"treating the machines as identical by {last['joint filter, similarity 1']:.1f}."
+        f"one that pools its data after the first trial, and {last['independent']:.2f} times after the last. Learning "
+        f"the similarity does {'as well as' if is_as_good else 'worse than'} knowing it. Treating the machines as "
+        f"identical ends with {last['joint filter, similarity 1']:.1f} times the error."
     )

@@ -49,7 +49,7 @@ def test_an_example_study_runs(name):
 
 def test_the_demo(command):
     printed = command("demo", "--out", "demo")
-    assert "Having to learn the similarity multiplies the last error by 1.00" in printed
+    assert "Learning the similarity does as well as knowing it." in printed
     assert "note:" not in printed
     td, fleet = (xr.load_dataset(f"demo/{name}.nc") for name in ("results", "fleet"))
     assert td["predicted_error"].notnull().all()

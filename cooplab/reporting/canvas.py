@@ -62,7 +62,7 @@ def with_legend(panels: Sequence[Axes], is_ours: bool = True) -> Figure:
         panels[-1].legend(entries.values(), entries, frameon=False, fontsize=9)
         return figure
     thin_ticks(figure)
-    characters_across = int(13.5 * figure.get_figwidth())
+    characters_across = int(14 * figure.get_figwidth())
     columns = max(1, characters_across // (max(map(len, entries)) + 7))
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(entries) / columns))

@@ -16,7 +16,6 @@ from cooplab.reporting.compare import interval
 from cooplab.reporting.metrics import RETURNS, by_metric, in_words, rounding_of, unit_of
 from cooplab.reporting.selection import (
     by_case,
-    cases,
     keeping,
     last_step,
     n_problems,
@@ -94,6 +93,7 @@ def plot(
                 in_view += draw(axes, case, style, name, against)
         _fit_scale(axes, np.array(in_view), name)
         least_span = 8 if against in keys else 20  # over a shorter range, a log axis's labels collide
+        axes.locator_params("x", integer=True)
         if axes.dataLim.xmax > least_span * axes.dataLim.xmin > 0:
             axes.set_xscale("log")
     return with_legend(panels, is_ours=ax is None)
@@ -139,11 +139,12 @@ def _along(results: xr.Dataset, against: str) -> xr.Dataset:
 
 def _styled(results: xr.Dataset) -> Iterator[tuple[xr.Dataset, Style]]:
     """Yield each case's results, with the label, the colour and the dashes of its line."""
-    found = list(cases(results))
-    name = "learner" if len(found) == results["learner"].size else "label"
+    flat = by_case(results)
+    labels = flat["learner" if flat.sizes["case"] == results["learner"].size else "label"].values
     looks = itertools.cycle(itertools.product(("-", "-.", ":"), COLOURS))
-    for case, (dashes, colour) in zip(found, looks, strict=False):
-        yield case, {"label": literal(case[name].item()), "color": colour, "linestyle": dashes}
+    for place, label in enumerate(labels):
+        dashes, colour = next(looks)
+        yield flat.isel(case=place), {"label": literal(label), "color": colour, "linestyle": dashes}
 
 
 def _draw_progress(axes: Axes, case: xr.Dataset, style: Style, metric: str, against: str) -> list[float]:
@@ -200,5 +201,6 @@ def _fit_scale(axes: Axes, scores: np.ndarray, metric: str) -> None:
     if len(errors) < len(scores):
         threshold = 10 ** np.floor(np.log10(errors.min()))
         axes.set_yscale("symlog", linthresh=threshold)
-        bottom = -threshold / 5
+        axes.locator_params("y", numticks=8)
+        bottom = -threshold / 3
     axes.set_ylim(bottom, errors.max() * 1.5)

@@ -14,7 +14,7 @@ from learners.storage import atomic
 
 Entry = TypeVar("Entry")
 
-HEADINGS = {"diverged": "diverged seeds", "low": "95% interval", "ratio_low": "its 95% interval"}
+HEADINGS = {"low": "95% interval", "ratio_low": "its 95% interval"}
 
 # A spreadsheet keeps a short whole number as it is, and text that starts with a letter...
 _KEPT = re.compile(r"[^\W\d].*|0|[1-9]\d{0,10}|", re.DOTALL)
@@ -75,7 +75,7 @@ def as_latex(table: pd.DataFrame) -> str:
     headings = [_latex_cell(name[:1].upper() + name[1:]) for name in shown]
     alignment = ["r" if shown[name].str.match(r"\$|--$").all() else "l" for name in shown]
     top, *rows = (" & ".join(row) + r" \\" for row in [headings, *shown.values])
-    lines = [rf"\begin{{tabular}}{{{''.join(alignment)}}}", r"\toprule", top, r"\midrule", *rows, r"\bottomrule"]
+    lines = [r"\begin{tabular}{@{}" + "".join(alignment) + "@{}}", r"\toprule", top, r"\midrule", *rows, r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}", ""])
 
 

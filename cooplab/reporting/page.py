@@ -9,7 +9,7 @@ from importlib.resources import files
 import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogLocator
 
 from cooplab.reporting.canvas import log_axes, new_axes, thin_ticks
 
@@ -35,11 +35,12 @@ def render(title: str, sections: Sequence[Section], summary: str = "") -> str:
 
 
 def _data_url(figure: Figure) -> str:
-    thin_ticks(figure)
     for axis in log_axes(figure):
         # Typesetting powers of ten would take a quarter of a page's time.
         axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter(LogFormatter())
+        axis.set_minor_formatter("{x:g}")
+        axis.set_minor_locator(LogLocator(subs=(2, 5)))
+    thin_ticks(figure)
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

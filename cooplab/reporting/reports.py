@@ -20,12 +20,8 @@ ABOUT_VERDICTS = (
     "Each learner is compared with the baseline, which has the best mean, on the same seeds. The ratio is its "
     'error over the baseline\'s on a typical seed. "Unclear" means that chance could explain the gap.'
 )
-OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes follow the noiseless ODE."}
-# Beside each main metric, the one that is drawn with it.
-COMPANIONS = {
-    "tracking_error": "disturbance_error",
-    "disturbance_error": "tracking_error",
-}
+OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes show learning without noise."}
+FLEET_METRICS = ("tracking_error", "disturbance_error")  # which are always drawn together
 
 Captioned = tuple[Figure, str]
 
@@ -95,7 +91,7 @@ def _learning_curves(part: xr.Dataset) -> Iterator[Captioned]:
     if not figures.is_drawable(part):
         return
     for main, group in by_metric(part):
-        for metric in (main, COMPANIONS.get(main, "")):
+        for metric in dict.fromkeys((main, *FLEET_METRICS)):
             if metric in group:
                 overlays = [OVERLAYS[name] for name in figures.exact_curves(group, metric)]
                 yield figures.plot(part, metric), " ".join([f"The {in_words(metric)}.", ABOUT_BANDS, *overlays])
@@ -105,8 +101,8 @@ def _learning_curves(part: xr.Dataset) -> Iterator[Captioned]:
         independent = part["learner"].values[part["kind"].values == "IndependentKalman"]
         if len(independent):
             caption = (
-                "Independent estimation's disturbance error over each learner's: without process noise, the "
-                "performance index R. Above 1, pooling pays. Lines through points are closed forms."
+                "How many times smaller the disturbance error is than that of a machine that learns alone. Above 1, "
+                "pooling pays. Where there are points, they are simulated and the line is exact."
             )
             yield figures.pooling_gain(part, independent[0]), caption
 

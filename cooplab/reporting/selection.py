@@ -62,12 +62,6 @@ def by_case(results: xr.Dataset, unsaid: Collection[str] = ()) -> xr.Dataset:
     return flat.assign_coords(settings=("case", settings), label=("case", labels))
 
 
-def cases(results: xr.Dataset) -> Iterator[xr.Dataset]:
-    """Yield the results of each case."""
-    flat = by_case(results)
-    return (flat.isel(case=place) for place in range(flat.sizes["case"]))
-
-
 def n_problems(results: xr.Dataset) -> int:
     """Return how many problems were swept."""
     return math.prod(results.sizes[axis] for axis in swept(results, "problem."))

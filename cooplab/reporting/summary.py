@@ -97,7 +97,7 @@ def _means(part: xr.Dataset, metric: str) -> str:
     flat = flat.sortby(compare.mean_loss(flat, metric))
     means = flat[metric].mean("seed").values
     scores = zip(flat["label"].values, means, flat["diverged"].any("seed").values, strict=True)
-    said = [f"{'out of bounds' if lost else as_text(mean)} for {_quoted(name)}" for name, mean, lost in scores]
+    said = [f"{'divergent' if lost else as_text(mean)} for {_quoted(name)}" for name, mean, lost in scores]
     return _listed(said, "worse for {} others")
 
 

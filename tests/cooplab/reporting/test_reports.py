@@ -51,7 +51,7 @@ def test_a_report_opens_with_what_was_found_and_labels_its_intervals(tmp_path):
     html = page(made_up(["a", "b", "c", "d"], value_error=errors), tmp_path)
     assert unescape(re.search("<p[^>]*>(.*?)</p>", html)[1]) == (
         'After 2,000 steps, "a" and "b" came closest to the exact answer, and these seeds cannot tell them apart. '
-        'At the end, the mean value error is 1.50 for "a", 1.60 for "b", 5.53 for "c" and out of bounds for "d".'
+        'At the end, the mean value error is 1.50 for "a", 1.60 for "b", 5.53 for "c" and divergent for "d".'
     )
     assert html.count("95% interval</th>") == 2
 
@@ -189,7 +189,7 @@ def test_a_latex_table_has_rules_and_three_digits(tmp_path):
     table = pd.DataFrame({"learner": ["[a]", "b|c"], "value_error": [1.2345e-7, np.inf], "shift": [np.nan, -12.345]})
     cooplab.save_table(table, tmp_path / "t.tex")
     assert (tmp_path / "t.tex").read_text().splitlines() == [
-        r"\begin{tabular}{lrr}",
+        r"\begin{tabular}{@{}lrr@{}}",
         r"\toprule",
         r"Learner & Value error & Shift \\",
         r"\midrule",

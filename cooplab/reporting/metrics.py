@@ -60,8 +60,8 @@ def by_metric(results: xr.Dataset, metric: str | None = None) -> list[tuple[str,
 
 
 def rounding_of(metric: str) -> float:
-    """Return the share of a score at the start below which it is only rounding. Most metrics are squares."""
-    return 1e-10 if metric in CONTROL else 1e-20
+    """Return the share of its starting value below which a score is rounding. Most metrics are squares."""
+    return 1e-8 if metric in CONTROL else 1e-20
 
 
 def in_words(metric: str) -> str:

@@ -61,7 +61,7 @@ def differences(results: xr.Dataset, baseline: str | None = None, metric: str | 
 def paired(results: xr.Dataset, metric: str, baseline: str | None = None, risk: float = RISK) -> pd.DataFrame:
     """Return the rows of `differences` for one metric, with this risk of a false winner on each problem.
 
-    The index has a number for each `contest` against one baseline, and that baseline's name as its `leader`.
+    The index has a number for each `contest` against one baseline, that baseline's name as its `leader`, and its `loss`.
     """
     common = swept(results, "problem.", "learners.*.")
     start = results[metric].isel(step=0, drop=True, missing_dims="ignore")
@@ -109,7 +109,7 @@ def paired(results: xr.Dataset, metric: str, baseline: str | None = None, risk: 
             "ratio_high": ratio_high,
             "verdict": np.select([*verdicts.values()], [*verdicts], "worse"),
         },
-        pd.MultiIndex.from_frame(pairs[["place_y", "learner_y"]], names=["contest", "leader"]),
+        pd.MultiIndex.from_frame(pairs[["place_y", "learner_y", "loss_y"]], names=["contest", "leader", "loss"]),
     )
 
 

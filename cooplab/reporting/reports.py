@@ -17,7 +17,7 @@ from learners.storage import atomic
 MAX_PROBLEMS = 4  # of a sweep, that get figures of their own
 ABOUT_BANDS = "Lines are means over the seeds, and bands their 95% confidence intervals."
 ABOUT_VERDICTS = (
-    "Each learner is compared with the baseline, which has the best mean, on the same seeds. The ratio is its "
+    "Each learner is compared with the baseline, which has the best mean, on the same seeds. A ratio is its "
     'error over the baseline\'s on a typical seed. "Unclear" means that chance could explain the gap.'
 )
 OVERLAYS = {"predicted_error": "Circles are the exact expectation.", "ode_error": "Dashes show learning without noise."}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import xarray as xr
 
 from cooplab.reporting import compare
@@ -14,8 +15,8 @@ from mamdp_env.validation import counted
 MAX_NAMES = 5  # in one list, within a sentence
 # What the best learner did, by the metric that judges it.
 FEATS = {
-    "optimality_gap": "learned the best policy",
-    "policy_value": "learned the best policy",
+    "optimality_gap": "came closest to the best policy",
+    "policy_value": "learned the most rewarding policy",
     "value_error": "came closest to the exact answer",
     "true_value_error": "came closest to the true values",
     "tracking_error": "followed the task most closely",
@@ -48,6 +49,9 @@ def finding(shown: xr.Dataset) -> str:
     for metric, group in by_metric(keeping(shown, "seed")):
         if group.sizes["learner"] > 1:
             sentences.append(f"After {_duration(shown)}, {_winners(group, metric)}.")
+        targets = group["target"].values if metric == "value_error" and "target" in group else [0]
+        if not np.allclose(targets, targets[0], equal_nan=True):
+            sentences.append("These learners aim at different answers, and each is scored against its own.")
         for settings, part in problems(group, 2):
             where = f"With {settings}" if settings else "At the end"
             sentences.append(f"{where}, the mean {in_words(metric)} is {_means(part, metric)}.")
@@ -74,6 +78,7 @@ def _winners(group: xr.Dataset, metric: str) -> str:
     feat = FEATS.get(metric, f"had the lowest {in_words(metric)}")
     count = n_problems(group)
     rows = paired(group, metric, risk=compare.RISK / count)  # since each problem is another chance of a false winner
+    rows = rows.query("loss < inf")  # else the leader has diverged too
     level = rows[rows["verdict"].isin(["tie", "unclear"])]
     if count > 1:
         won = rows.index.unique().difference(level.index)

@@ -80,6 +80,11 @@ def test_the_finding_of_a_sweep_counts_clear_wins_and_gives_both_ends():
     )
 
 
+def test_a_problem_on_which_all_diverge_has_no_winner():
+    parts = [made_up(["a", "b"], value_error=[[x, 1], [1, x]]) for x in (2, np.inf)]
+    assert "none of the 2 problems" in summary.finding(xr.concat(parts, pd.Index([1, 2], name="problem.n")))
+
+
 @pytest.mark.parametrize("picked", [{"learner": "a"}, {"seed": 0}])
 def test_one_learner_or_one_seed_of_a_sweep_can_be_picked(picked):
     parts = [made_up(["a", "b"], value_error=[[x, x], [2.0, 2]]) for x in (3, 1)]
@@ -103,7 +108,7 @@ def test_learners_are_compared_on_a_metric_that_they_share_and_controllers_apart
     pairs = cooplab.differences(mixed())[["learner", "baseline", "verdict"]]
     assert pairs.values.tolist() == [["linear", "neural", "worse"], ["q", "actor", "worse"]]
     assert [axes.get_ylabel() for axes in cooplab.plot(mixed()).axes] == ["true value error", "optimality gap"]
-    assert '"actor" clearly learned the best policy' in unescape(page(mixed(), tmp_path))
+    assert '"actor" clearly came closest to the best policy' in unescape(page(mixed(), tmp_path))
 
 
 def test_a_higher_policy_value_is_better_and_its_interval_is_students():
@@ -130,7 +135,7 @@ def test_a_large_team_is_ranked_by_its_value_and_says_which_scores_come_from_epi
     table = cooplab.table(results)
     assert table["policy_value"].tolist() == pytest.approx([-9.075, -5.075])
     assert table["scored"].tolist() == ["exactly", "from episodes, ±0.25"]
-    assert '"memory" clearly learned the best policy' in summary.finding(results)
+    assert '"memory" clearly learned the most rewarding policy' in summary.finding(results)
 
 
 @pytest.mark.parametrize("gap", [0.0, 1e-15])
@@ -138,6 +143,13 @@ def test_a_learner_at_the_optimum_stays_in_the_figure(gap):
     [axes] = cooplab.plot(made_up(["best", "other"], optimality_gap=[[gap] * 2, [1.0, 2]])).axes
     heights = [(axes.transData + axes.transAxes.inverted()).transform((2000, y))[1] for y in (gap, 1.5, 3)]
     assert 0 < heights[0] < heights[1] < heights[2] - 0.1 < 0.9
+
+
+@pytest.mark.parametrize("other", [1.0, 2.0])
+def test_a_finding_says_when_the_learners_aim_at_different_answers(other):
+    results = made_up(["a", "b"], value_error=[[1.0, 2], [1, 3]])
+    results["target"] = ("learner", "feature"), [[1.0], [other]]
+    assert ("different answers" in summary.finding(results)) == (other != 1)
 
 
 def test_a_pdf_has_no_type_3_fonts():

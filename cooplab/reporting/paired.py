@@ -61,7 +61,7 @@ def differences(results: xr.Dataset, baseline: str | None = None, metric: str | 
 def paired(results: xr.Dataset, metric: str, baseline: str | None = None, risk: float = RISK) -> pd.DataFrame:
     """Return the rows of `differences` for one metric, with this risk of a false winner on each problem.
 
-    The index has a number for each `contest` against one baseline, that baseline's name as its `leader`, and its `loss`.
+    The index numbers each `contest` against one baseline, and has that baseline's name, as `leader`, and `loss`.
     """
     common = swept(results, "problem.", "learners.*.")
     start = results[metric].isel(step=0, drop=True, missing_dims="ignore")

@@ -1,6 +1,7 @@
 """From a CSV file to next inputs, against pandas' time to read that file: python benchmarks/fleet_logs.py [SAMPLES]
 
-Four stages with masses of 0.85 to 1.15 times the model's have learned for 20 trials. Times are processor times.
+Four stages with masses of 0.85 to 1.15 times the model's have learned for 20 trials. Then a log in 2,000 small
+files is read against the same log as one table. Times are processor times.
 """
 
 import contextlib
@@ -14,9 +15,8 @@ import numpy as np
 import pandas as pd
 
 import learners
-from cooplab.fleet.analysis import analyse
 from cooplab.fleet.command import fleet
-from ilc_env import Briefing, Fleet, Plant, read_trials
+from ilc_env import Briefing, Plant, read_trials
 
 DT, NOISE, N_TRIALS = 0.001, 1e-6, 20
 CONTROLLER = ([75.0, 1900.0], [0.0044, 1.0])
@@ -64,25 +64,36 @@ def seconds(work, *arguments, **options):
     return min(times)
 
 
-def main(folder, horizon):
-    log, file, model = learning_log(horizon), folder / "log.csv", loop(1, horizon)
+def one_large_file(folder, horizon):
+    log, file = learning_log(horizon), folder / "log.csv"
     (folder / "plant.toml").write_text(PLANT_FILE)
     gaps = np.arange(0, len(log), horizon) + np.random.default_rng(1).integers(horizon, size=len(log) // horizon)
-    print(f"{'':24}{'pandas':>8}{'reading':>9}{'fit':>8}{'analysis':>10}{'command':>9}{'over pandas':>13}")
+    print(f"{'':24}{'pandas, s':>10}{'reading':>9}{'command':>9}")
     for emptied in ([], ["position"], ["input"]):
         table = log.copy()
         table.loc[gaps, emptied] = np.nan
         table.to_csv(file, index=False)
-        trials = read_trials(file)
         yardstick = seconds(pd.read_csv, file)
         reading = seconds(read_trials, file)
-        fit = seconds(Fleet.fit, trials, model)
-        analysis = seconds(analyse, trials, model)
         whole = seconds(fleet, str(file), plant=folder / "plant.toml", out=folder / "out")
         name = f"an empty {emptied[0]} a run" if emptied else "complete"
-        print(f"{name:24}{yardstick:8.2f}{reading:9.2f}{fit:8.2f}{analysis:10.2f}{whole:9.2f}{whole / yardstick:13.1f}")
+        print(f"{name:24}{yardstick:10.2f}{reading / yardstick:8.1f}x{whole / yardstick:8.1f}x")
+
+
+def many_small_files(folder, horizon=100):
+    rng, clock, runs = np.random.default_rng(0), np.arange(horizon) / 100, []
+    for agent, trial in np.ndindex(20, 100):
+        error, u = rng.normal(np.sin(clock), 0.01, (2, horizon)).round(5)
+        run = pd.DataFrame({"time": clock, "error": error, "input": u})
+        run.to_csv(folder / f"m{agent}_{trial}.csv", index=False)
+        runs.append(run.assign(agent=f"m{agent}", trial=trial))
+    pd.concat(runs).to_csv(folder / "all.csv", index=False)
+    one = seconds(read_trials, folder / "all.csv")
+    many = seconds(read_trials, folder / "m{agent}_{trial}.csv")
+    print(f"2,000 runs of {horizon} samples: {one:.2f} s as one table, and {many / one:.1f}x that as 2,000 files")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 20_000)
+        one_large_file(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 20_000)
+        many_small_files(Path(scratch))

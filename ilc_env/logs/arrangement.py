@@ -49,21 +49,23 @@ def arrange(log: Log, times: np.ndarray, values: np.ndarray) -> tuple[list[str],
 def _in_order(log: Log, run: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return the rows by run and time. Rows of one moment are one sample if all agree, and else came in a batch."""
     by_run = run.argsort(kind="stable")
+    within_run = np.diff(run[by_run]) == 0
+    if not np.any(within_run & (np.diff(times[by_run]) <= 0)):
+        return by_run
+
     by_time = np.lexsort((times[by_run], run[by_run]))
     order = by_run[by_time]
-    tied = (np.diff(run[order]) == 0) & (np.diff(times[order]) == 0)
-    if not tied.any():
-        return order
-
+    tied = within_run & (np.diff(times[order]) == 0)
     firsts = np.r_[True, ~tied]
-    moments = pd.DataFrame(values.T[order]).groupby(firsts.cumsum())
-    squares = np.nan_to_num(values.T[order] - moments.transform("first").to_numpy())[1:] ** 2
+    moment = firsts.cumsum() - 1
+    merged = pd.DataFrame(values.T[order]).groupby(moment).first()
+    squares = np.nan_to_num(values.T[order] - merged.to_numpy()[moment])[1:] ** 2
     if not squares.any():
-        values[:, order[firsts]] = moments.first().T
+        values[:, order[firsts]] = merged.T
         return order[firsts]
 
     # The rows of a batch follow each other in the file, and lie on one curve. Those of two runs or two axes do not.
-    ordinary = moments.first().diff().pow(2).mean().to_numpy()
+    ordinary = merged.diff().pow(2).mean().to_numpy()
     two_curves = np.any(squares[tied].mean(axis=0) > ZIGZAG * ordinary)
     clashes = np.flatnonzero(squares.any(axis=1) & (two_curves | (np.diff(by_time) != 1)))
     if len(clashes):

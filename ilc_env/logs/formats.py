@@ -77,7 +77,10 @@ def _sheets(path: Path, left_out: list[str]) -> dict[str, bytes]:
         for row in sheet.rows:
             n_cells += len(row)
             check_size(path, 8 * n_cells)
-            table.writerow(map(value, row))
+            cells = [value(cell) for cell in row]
+            while cells and cells[-1] is None:  # cells that only have a format
+                cells.pop()
+            table.writerow(cells)
         texts[name] = text.getvalue().encode()
     return texts
 

@@ -22,22 +22,13 @@ CLEARLY = 4  # a factor in mean square; interpolation alone can halve that of th
 def even_grid(log: Log, runs: list[Run], times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the time of each sample, and the `values` `(column, row)` as `(column, agent, trial, time)`."""
     clocks = fit_clocks([times[run.rows] for run in runs])
-    usual = median_low(clock.samples[-1] for clock in clocks)
-    period = median_low(clock.period for clock in clocks if clock.samples[-1] >= usual)
-    scatter = min(median_low(clock.scatter for clock in clocks), period) / 2 + 1e-9 * period
-    period = _rounded(period, scatter / (usual + 1))
-
-    # Where most runs start at one time, the clock starts anew with each trial. Otherwise it runs on through them.
-    starts = np.array([clock.start for clock in clocks])
-    origin = median_low(starts)
-    restarting = (np.abs(starts - origin) <= period * usual / 2) & (abs(origin) < WALL_CLOCK)
-    restarting &= restarting.mean() > 0.5
-    first = _rounded(origin, scatter) if restarting.any() else 0.0
+    last = median_low(clock.samples[-1] for clock in clocks)
+    first, period, restarting = _common_clock(clocks, last)
 
     by_rows, by_stamps, even, misfits = [], [], [], []
     for run, clock, restarts in zip(runs, clocks, restarting, strict=True):
-        _check(log, run, clock, period, usual)
-        whole = clock.samples[-1] == usual
+        _check(log, run, clock, period, last)
+        whole = clock.samples[-1] == last
         drift = abs(clock.period / period - 1) * clock.samples[-1]
         even.append(clock.scatter < MAX_SCATTER * period and (whole or drift < 0.5))
         zero = first if restarts else clock.start
@@ -49,7 +40,7 @@ def even_grid(log: Log, runs: list[Run], times: np.ndarray, values: np.ndarray) 
     uneven = np.greater(misfits, EVEN)
     places = [rows if by_count else stamps for by_count, rows, stamps in zip(even, by_rows, by_stamps, strict=True)]
     grid = _sampled(runs, places, values)
-    if uneven.any() and usual >= LEAST_SAMPLES:
+    if uneven.any() and last >= LEAST_SAMPLES:
         # Stamps alone cannot tell late stamps from late samples. The signals can, where the runs repeat each other.
         for other in (by_rows, by_stamps):
             rival = _sampled(runs, other, values)
@@ -62,14 +53,26 @@ def even_grid(log: Log, runs: list[Run], times: np.ndarray, values: np.ndarray) 
         misfit = f"their stamps are up to {np.max(misfits, where=chosen, initial=0):.2f} samples off"
         log.notes += note(f"{how} on an even clock of period {period:g}, as {misfit}", names[chosen & uneven])
     log.notes += note(f"Cut, since most runs start at {first:g}", names[[own[0] < -1 + EVEN for own in places]])
-    unsure = ~restarting & [clock.samples[-1] != usual for clock in clocks]
+    unsure = ~restarting & [clock.samples[-1] != last for clock in clocks]
     log.notes += note("Longer or shorter than most runs, and taken to start at their first row", names[unsure])
     return first + period * np.arange(grid.shape[-1]), grid
 
 
-def _check(log: Log, run: Run, clock: Clock, period: float, usual: float) -> None:
+def _common_clock(clocks: list[Clock], last: float) -> tuple[float, float, np.ndarray]:
+    """Return the grid's first time and period, and which runs' clocks start anew with their trial, as most do."""
+    period = median_low(clock.period for clock in clocks if clock.samples[-1] >= last)
+    doubt = min(median_low(clock.scatter for clock in clocks), period) / 2 + 1e-9 * period
+    starts = np.array([clock.start for clock in clocks])
+    origin = median_low(starts)
+    restarting = (np.abs(starts - origin) <= period * last / 2) & (abs(origin) < WALL_CLOCK)
+    restarting &= restarting.mean() > 0.5
+    first = _rounded(origin, doubt) if restarting.any() else 0.0
+    return first, _rounded(period, doubt / (last + 1)), restarting
+
+
+def _check(log: Log, run: Run, clock: Clock, period: float, last: float) -> None:
     """Refuse a run that goes on after a long pause, or has quite another rate than the others."""
-    resumed = (clock.samples[1:] > usual) & (np.diff(clock.samples) > max(usual / 4, LEAST_SAMPLES / 2))
+    resumed = (clock.samples[1:] > last) & (np.diff(clock.samples) > max(last / 4, LEAST_SAMPLES / 2))
     if resumed.any():
         raise ValueError(
             f"{log.where(run.rows[1:][resumed][0])}: its time is off the clock: it follows a pause, after most runs "

@@ -81,11 +81,14 @@ def _by_run(test: Callable[..., np.ndarray | bool], *signals: np.ndarray) -> np.
     return mask
 
 
-def _displaced_edges(reference: np.ndarray) -> np.ndarray:
+def _displaced_edges(reference: np.ndarray) -> np.ndarray | bool:
     """Return the lone samples that are a large step away from the machine's usual reference."""
+    steps = np.abs(np.diff(reference, axis=2))
+    large = JUMP * mean(steps, axis=2)[:, :, None]
+    if not np.any(steps > large):
+        return False
     away = np.abs(reference - median(reference, axis=1)[:, None])
-    lone = away > JUMP * np.maximum(np.roll(away, 1, axis=2), np.roll(away, -1, axis=2))
-    return lone & (away > JUMP * mean(np.abs(np.diff(reference, axis=2)), axis=2)[:, :, None])
+    return away > np.maximum(large, JUMP * np.maximum(np.roll(away, 1, axis=2), np.roll(away, -1, axis=2)))
 
 
 def _repeated(mask: np.ndarray) -> np.ndarray:

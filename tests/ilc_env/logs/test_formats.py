@@ -89,7 +89,9 @@ def test_sheets_that_are_not_read_are_named(sheet, tmp_path):
     assert "'remarks', which lacks the columns" in trials.notes[0]
 
 
-def test_a_stray_cell_is_named(sheet, tmp_path):
+def test_a_stray_cell_is_named_unless_it_is_empty(sheet, tmp_path):
+    sheet["XFD50000"].number_format = "0.0"
+    assert_allclose(read_book(sheet, tmp_path).outputs.ravel(), Y)
     sheet["XFD50000"] = "x"
     with pytest.raises(ValueError, match="row 50000 has too many cells"):
         read_book(sheet, tmp_path)

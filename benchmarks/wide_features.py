@@ -6,7 +6,7 @@ The arguments, if any, are the numbers of features.
 import sys
 from functools import partial
 
-from timing import best_times, hardware  # isort: skip
+from timing import best_times, hardware, processor_time  # isort: skip
 
 import networkx as nx
 import numpy as np
@@ -78,9 +78,13 @@ def measure(n_features, tiled):
 
 
 def short_run(n_features):
-    """Return the seconds of a run of 200 steps, with its exact answer, on as many one-hot features as states."""
-    problem = problems.garnet(n_features, 4, nx.cycle_graph(AGENTS)).replace(features=np.eye(n_features))
-    return best_times({"run": lambda: cooplab.run(problem, learners.ConsensusTD(), 200, seeds=2)}, 1)["run"]
+    """Return the seconds of a run of 200 steps, with its exact answer, and how many square products that is."""
+    problem = problems.garnet(n_features * 5 // 4, n_features, nx.cycle_graph(AGENTS))
+    began = processor_time()
+    cooplab.run(problem, learners.ConsensusTD(), 200, seeds=2)
+    seconds = processor_time() - began
+    square = np.ones((n_features, n_features))
+    return seconds, seconds / best_times({"product": lambda: square @ square}, 1)["product"]
 
 
 def main(sizes):
@@ -90,6 +94,8 @@ def main(sizes):
     for n_features in sizes:
         for tiled in (False, True):
             print(f"| {n_features:,} {'sparse' if tiled else 'dense'} | {measure(n_features, tiled)} |", flush=True)
+    seconds, products = short_run(max(sizes))
+    print(f"\nA short run on {max(sizes):,} features: {seconds:.1f} s, or {products:.1f} products of square matrices.")
 
 
 if __name__ == "__main__":

@@ -127,13 +127,19 @@ def as_features(name: str, value: Table) -> Vectors:
     """Return real numbers of any shape, and do not copy floats. Sparse ones stay sparse, as a matrix of rows."""
     if not sparse.issparse(value):
         return _numbers(name, value, keep=np.float32)
-    rows = sparse.csr_array(value.reshape(-1, value.shape[-1]))
-    rows.data = _numbers(name, rows.data, keep=np.float32)
-    try:
-        rows.check_format()  # SciPy trusts the indices, and would write outside its arrays
-    except ValueError as error:
-        raise ValueError(f"{name}: the sparse matrix is malformed ({error})") from error
-    return rows
+    rows = value.reshape(-1, value.shape[-1]).tocsr()
+    return rows if rows.dtype in (np.float32, np.float64) else _with_data(rows, _numbers(name, rows.data))
+
+
+def scaled(rows: Vectors, factors: np.ndarray) -> Vectors:
+    """Return each row times its factor."""
+    if isinstance(rows, np.ndarray):
+        return rows * factors[:, None]
+    return _with_data(rows, rows.data * factors.repeat(np.diff(rows.indptr)))
+
+
+def _with_data(rows: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((data, rows.indices, rows.indptr), rows.shape)
 
 
 def dense(rows: Vectors) -> np.ndarray:
@@ -154,6 +160,11 @@ class _Checks:
         flat = (math.prod(shape[:-1]), shape[-1])
         if sparse.issparse(value):
             self._shaped(name, value, [shape, flat])
+            rows = sparse.csr_array(rows)
+            try:
+                rows.check_format()  # SciPy trusts the indices, and would write outside its arrays
+            except ValueError as error:
+                raise ValueError(f"{name}: the sparse matrix is malformed ({error})") from error
         else:
             self._shaped(name, rows, [shape])
         rows = rows.reshape(flat)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse import csgraph, linalg
 
 from cooplab.tasks.dynamics import NETWORKED_ODES, declared_ode, feature_gain, ode_times, scaled_ode
@@ -12,7 +13,7 @@ from learners import LimitingODE
 from learners.rules.rule import Rule
 from mamdp_env import Network, Problem
 from mamdp_env.oracle.odes import COUPLINGS, coupled_poles
-from mamdp_env.oracle.projection import Projection
+from mamdp_env.oracle.projection import MANY_FEATURES, Projection
 
 DENSE_AGENTS = 300  # up to here, λ₂ is found exactly
 
@@ -29,6 +30,21 @@ def td_poles(projection: Projection) -> np.ndarray:
     """Return the eigenvalues of the agents' mean A, but for the zeros that dependent features add."""
     # A is whiten @ drift @ whiten.T, and a product's eigenvalues do not depend on its order.
     return np.linalg.eigvals(projection.whiten.T @ projection.whiten @ projection.drift)
+
+
+def _slow_poles(projection: Projection) -> np.ndarray:
+    """Return the poles, or of many only the one nearest 0, to about two digits."""
+    drift = projection.drift
+    if len(drift) < MANY_FEATURES:
+        return td_poles(projection)
+    factors = lu_factor(drift.T, check_finite=False)
+    unwhiten = projection.coordinates.unwhiten
+
+    def inverse(vector: np.ndarray) -> np.ndarray:
+        return lu_solve(factors, unwhiten @ (vector @ unwhiten), trans=1, check_finite=False)
+
+    operator = linalg.LinearOperator(drift.shape, inverse, dtype=float)
+    return 1 / linalg.eigs(operator, 1, v0=np.ones(len(drift)), ncv=8, tol=0.02, return_eigenvectors=False)
 
 
 def _small_box(problem: Problem, declared: LimitingODE) -> Iterator[str]:
@@ -64,7 +80,7 @@ def _too_short(
 ) -> Iterator[str]:
     network = problem.network
     gain = feature_gain(problem, declared)
-    poles = gain**2 * td_poles(projection)
+    poles = gain**2 * _slow_poles(projection)
     rate = np.min(-poles.real, initial=np.inf)
     if declared.name in NETWORKED_ODES and network.n_agents > 1 and not problem.unlike_chains:
         coupling = declared.coupling(steps) if callable(declared.coupling) else declared.coupling

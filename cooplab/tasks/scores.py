@@ -48,8 +48,8 @@ class ValueErrors(NamedTuple):
     target : ndarray (features,) or (agents, features)
     whiten : ndarray (features, rank)
         `θ @ whiten` is Φθ, in coordinates in which the norm weighted by `d` is the plain one.
-    slope, offset : ndarray (features, rank) and (rank,)
-        The MSPBE is the squared length of `θ @ slope + offset`.
+    slope, offset : ndarray (rank, rank) and (rank,)
+        The MSPBE is the squared length of `θ @ whiten @ slope + offset`.
     truth : ndarray (rank,) or None
         The projection of the true values, in the same coordinates, if they are known.
     floor : float
@@ -69,7 +69,7 @@ class ValueErrors(NamedTuple):
     @classmethod
     def of(cls, projection: Projection, target: np.ndarray, truth: TrueValues | None = None) -> Self:
         root_half = np.sqrt(0.5)  # the MSPBE has a factor of ½
-        slope = root_half * projection.whiten @ projection.drift.T
+        slope = root_half * projection.drift.T
         nearest = truth.project(projection.coordinates) if truth else ()
         return cls(target, projection.whiten, slope, root_half * projection.mean_forcing, *nearest)
 
@@ -79,14 +79,15 @@ class ValueErrors(NamedTuple):
         miss = estimates - (self.target if self.target.ndim == 1 else self.target[self.honest])
         spread = miss if self.target.ndim == 1 else estimates
         mean = np.full((1, n_agents), 1 / n_agents) @ spread  # faster than a mean over the middle axis
+        values = estimates @ self.whiten
         errors = {
             "value_error": _mean_square(miss @ self.whiten),
             "parameter_error": _mean_square(miss),
             "consensus_error": _mean_square(spread - mean),
-            "mspbe": _mean_square(estimates @ self.slope + self.offset),
+            "mspbe": _mean_square(values @ self.slope + self.offset),
         }
         if self.truth is not None:
-            errors["true_value_error"] = _mean_square(estimates @ self.whiten - self.truth) + self.floor
+            errors["true_value_error"] = _mean_square(values - self.truth) + self.floor
         return errors
 
 

@@ -66,6 +66,8 @@ def rollout_feeds(rollout: Rollout, discount: float, first: np.ndarray, rows: np
 def rollout_vectors(rollout: Rollout, rows: np.ndarray) -> tuple[Vectors, Vectors]:
     """Return φ and φ′ of these rows, for each trajectory in turn. Rows that follow each other are not copied."""
     n_trajectories = rollout.ratio.shape[-1]
+    if len(rows) == rollout.valid.size:  # SciPy copies even a whole slice
+        return rollout.phi, rollout.next_phi
     chosen: slice | np.ndarray = slice(rows[0] * n_trajectories, (rows[-1] + 1) * n_trajectories)
     if (np.diff(rows) != 1).any():
         chosen = np.add.outer(rows * n_trajectories, range(n_trajectories)).ravel()

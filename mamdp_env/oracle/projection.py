@@ -9,6 +9,8 @@ from mamdp_env.markov import AbsorbingChain
 from mamdp_env.problems.process import Process
 
 EPSILON = float(np.finfo(np.float64).eps)
+MANY_FEATURES = 512  # from here on, pivoted QR takes longer than a short run
+WORST_CONDITION = 1e5  # for Cholesky's method, which loses its square in the norm
 
 
 class Coordinates(NamedTuple):
@@ -24,6 +26,8 @@ class Coordinates(NamedTuple):
     @classmethod
     def of(cls, features: np.ndarray, weights: np.ndarray, precision: float = EPSILON) -> "Coordinates":
         """Take features `(states, features)`, whose relative rounding error is `precision`, and weights `(states,)`."""
+        if features.shape[1] >= MANY_FEATURES and (quick := _by_cholesky(features, weights)):
+            return quick
         # Householder's method is accurate in light rows too, if the heavy ones come first and the columns pivot.
         rows = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
         units = np.abs(features[rows]).max(axis=0)
@@ -92,6 +96,21 @@ class Projection(NamedTuple):
     def solve(self, forcing: np.ndarray) -> np.ndarray:
         """Return the shortest θ with Aθ + b = 0, for each `b` in `(..., rank)`."""
         return np.linalg.solve(self.drift, -forcing.T).T @ self.coordinates.unwhiten
+
+
+def _by_cholesky(features: np.ndarray, weights: np.ndarray) -> Coordinates | None:
+    """Return the coordinates from the features' covariance, in a tenth of the time, if that is well conditioned."""
+    weighted = np.sqrt(weights)[:, None] * features
+    covariance = weighted.T @ weighted
+    lower, failed = linalg.lapack.dpotrf(covariance.T, lower=True)
+    if failed:
+        return None
+    unwhiten, _ = linalg.lapack.dtrtri(lower, lower=True)
+    if not np.vecdot(unwhiten.T, unwhiten.T) @ covariance.diagonal() < WORST_CONDITION**2:  # in any units
+        return None
+    white = linalg.blas.dtrmm(1.0, unwhiten, features.T, lower=True).T
+    white[weights == 0] = 0
+    return Coordinates(lower, unwhiten, white)
 
 
 def _independent_columns(matrix: np.ndarray, precision: float) -> tuple[np.ndarray, np.ndarray]:

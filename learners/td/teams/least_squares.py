@@ -11,7 +11,7 @@ from learners.rules import Variables
 from learners.td.teams.team import TDTeam
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
-from mamdp_env.rollouts import Vectors, dense
+from mamdp_env.rollouts import Vectors, dense, scaled
 
 PRODUCT_ROWS = 512  # enough for a product to run at full speed
 
@@ -59,9 +59,8 @@ class SharedMatrix:
         shares = self._learner.share(self._steps) * self._learner.forgetting ** np.arange(n_steps)[::-1]
         kept = 1 - shares.sum()
         weights = ratio * np.outer(shares, self._trajectory_weights).ravel()
-        weighted = phi * weights[:, None]
-        differences = next_phi * -discount[:, None]
-        differences += phi
+        weighted = scaled(phi, weights)
+        differences = phi - scaled(next_phi, discount)
         if sparse.issparse(weighted) and sparse.issparse(differences):
             product = (weighted.T @ differences).tocoo()
             self._mean *= kept

@@ -1,6 +1,7 @@
 """Float32 and sparse rows, least squares by matrix products, and its ridge."""
 
 import copy
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -11,8 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from learners import CentralizedLSTD, CompressedTD, ConsensusLSTD, ConsensusTD, DistributedTDv1
-from mamdp_env import Briefing, Network
+import cooplab
+from learners import CentralizedLSTD, CompressedTD, ConsensusLSTD, ConsensusTD, DistributedTDv1, LearnerWarning
+from mamdp_env import Briefing, Network, oracle, problems
 
 RING = nx.cycle_graph(4)
 FORMS = {
@@ -165,3 +167,19 @@ def test_a_team_of_format_2_carries_on_as_in_its_release(name, learner, delay):
     phi = np.eye(n)[np.random.default_rng(1).integers(n, size=(201, 2))]
     team.update(phi[:-1], phi[:-1] @ np.arange(5.0 * n).reshape(n, 5), phi[1:])
     assert_allclose(team.estimate, expected[f"{name}, taught once more"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("dependent", [False, True])
+def test_a_run_on_many_features_has_the_exact_errors_and_slowest_mode(dependent, monkeypatch):
+    for module in ("mamdp_env.oracle.projection", "cooplab.tasks.convergence"):
+        monkeypatch.setattr(f"{module}.MANY_FEATURES", 20)
+    problem = problems.garnet(60, 40, RING)
+    phi, weights = problem.features * np.geomspace(0.1, 1, 40), oracle.stationary_distribution(problem)
+    matrix = phi.T * weights @ (phi - problem.discount * problem.transitions @ phi)
+    values = phi @ np.linalg.solve(matrix, phi.T * weights @ problem.rewards.mean(axis=0))
+    features = np.hstack([phi, 0 * phi[:, :1]]) if dependent else phi
+    with pytest.warns(LearnerWarning, match="too short"):
+        results = cooplab.run(problem.replace(features=features), ConsensusTD(step_size=0.1), 10, seeds=1)
+    assert results["value_error"][0, 0, 0] == pytest.approx(weights @ values**2, rel=1e-9)
+    lasted = float(re.search(r"lasted (\S+)", results["notes"].item())[1])
+    assert lasted == pytest.approx(np.linalg.eigvals(matrix).real.min(), rel=0.1)

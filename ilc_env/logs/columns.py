@@ -61,8 +61,9 @@ class Column:
             self._refuse(points & commas.any(), "has a point, in a column with decimal commas; use one of the two")
             values = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
             self._refuse(values.isna() & ~text.isin(MISSING), "is not a number; correct or empty it")
-        self._refuse(values.abs() > LARGEST, "is not a finite number; correct or empty it")
-        return values.to_numpy(dtype=float, na_value=np.nan)
+        numbers = values.to_numpy(dtype=float, na_value=np.nan)
+        self._refuse(np.abs(numbers) > LARGEST, "is not a finite number; correct or empty it")
+        return numbers
 
     def times(self) -> np.ndarray:
         """Return numbers as they are, and durations, dates and times of day in seconds."""

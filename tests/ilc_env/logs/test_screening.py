@@ -172,8 +172,12 @@ def test_a_counter_that_wraps_is_refused(read):
         read(table)
 
 
-def test_an_error_that_steps_by_a_turn_and_decays_is_no_wrap(read):
-    errors = 360 * (TIME >= 50) * 0.8 ** (TIME - 50.0)
+@pytest.mark.parametrize(
+    "errors",
+    [360 * (TIME >= 50) * 0.8 ** (TIME - 50.0), 6.3 * TIME.clip(50, 150) + 1e-3 * TIME, 6.1 * (TIME // 7 % 3)],
+    ids=["a step that decays", "a fast move", "a coarse sensor"],
+)
+def test_other_steps_of_about_a_turn_are_no_wrap(read, errors):
     assert_allclose(read(pd.DataFrame({"trial": 1, "time": TIME, "error": errors})).outputs.ravel(), errors)
 
 

@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-
-from mamdp_env.validation import Table
 
 LARGEST = 1e150  # so that a square is finite too
 FLAG_TYPES = (bool, np.bool_)
@@ -123,7 +121,7 @@ def checked_rollout(batch: Batch, agents: Sequence[str], n_features: int, shared
     )
 
 
-def as_features(name: str, value: Table) -> Vectors:
+def as_features(name: str, value: Any) -> Vectors:
     """Return real numbers of any shape, and do not copy floats. Sparse ones stay sparse, as a matrix of rows."""
     if not sparse.issparse(value):
         return _numbers(name, value, keep=np.float32)
@@ -154,9 +152,9 @@ class _Checks:
         self.rewards_shape = rewards_shape
         self.valid = np.ones(rewards_shape[:-1], bool)
 
-    def vectors(self, name: str, value: Table, shape: Shape) -> tuple[Vectors, np.ndarray]:
+    def vectors(self, name: str, value: Any, shape: Shape) -> tuple[Vectors, np.ndarray]:
         """Return the vectors as rows, and their squared lengths, which one pass both finds and checks."""
-        rows = as_features(name, value)
+        rows: Any = as_features(name, value)
         flat = (math.prod(shape[:-1]), shape[-1])
         if sparse.issparse(value):
             self._shaped(name, value, [shape, flat])

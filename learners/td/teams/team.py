@@ -278,8 +278,11 @@ class TDTeam:
         self._next_phi = next_phi
 
     def _observe_copies(self, step: tuple, infos: Mapping[str, Any] | None) -> None:
-        *_, terminations, truncations = step = tuple(x if isinstance(x, dict | tuple) else np.asarray(x) for x in step)
+        observations, rewards, following, terminations, truncations = (
+            x if isinstance(x, dict | tuple) else np.asarray(x) for x in step
+        )
         ending = np.logical_or(terminations, truncations)
         ended = self._ended if self._ended.shape == ending.shape else np.zeros_like(ending)
-        self._learning.learn_copies(self.briefing.transition(*step, ended, infos), len(ending))
+        batch = self.briefing.transition(observations, rewards, following, terminations, truncations, ended, infos)
+        self._learning.learn_copies(batch, len(ending))
         self._ended = ending

@@ -34,9 +34,8 @@ class NeuralTeam:
     def __init__(self, settings, briefing, seed):
         self.settings, self.briefing = settings, briefing
         self.rng = np.random.default_rng(seed)
-        self.mixing = torch.tensor(briefing.network.matrix("mixed").toarray(), dtype=torch.float32)
+        self.channel = learners.Channel(briefing, seed)  # it applies the network's faults, and counts the bits
         self.transitions = []
-        self.floats_sent = self.bits_sent = 0.0
 
         # All start alike: an average of unrelated networks would be no network at all.
         generator = torch.Generator().manual_seed(seed)
@@ -74,11 +73,10 @@ class NeuralTeam:
         gradients = torch.autograd.grad(loss, self.weights)
         with torch.no_grad():
             for weight, gradient in zip(self.weights, gradients, strict=True):
-                stepped = weight - self.settings.step_size * gradient
-                weight.copy_(torch.tensordot(self.mixing, stepped, dims=1))
-        sent = self.briefing.network.degrees.mean() * sum(weight[0].numel() for weight in self.weights)
-        self.floats_sent += sent
-        self.bits_sent += 32 * sent
+                weight -= self.settings.step_size * gradient
+            heard = self.channel.exchange({layer: x.detach() for layer, x in enumerate(self.weights)})
+            for layer, mixed in heard.mixed.items():
+                self.weights[layer].copy_(torch.from_numpy(mixed))
 
 
 def compare(steps=20_000, seeds=4):

@@ -266,3 +266,26 @@ def test_a_large_team_on_own_trajectories_equals_its_recursion():
     for engine in ("numpy", "compiled"):
         results = cooplab.run(problem, learners.ConsensusTD(step_size=ALPHA), 5, 1, engine=engine, theory=False)
         assert_allclose(results["estimate"][0, 0], theta, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("attack", ["noise", np.flip, lambda value: value - value.mean()])
+@pytest.mark.parametrize("engine", ["numpy", "compiled"])
+def test_an_attack_does_not_depend_on_whether_the_rule_traces(attack, engine):
+    class Partly(learners.TDLearner):
+        variables = ("before", "theta", "count", "between", "w")
+
+        def initial(self, n_features):
+            return {"count": 0.0}
+
+        def update(self, own, peers, sample, alpha):
+            w = peers.mixed.w / 2 + sample.reward * sample.phi
+            return own.theta, (peers.mixed.theta + own.w) / 2, own.count + 1, own.before, w
+
+    class Untraced(Partly):
+        def update(self, own, peers, sample, alpha):
+            return super().update(own, peers, sample, float(alpha))
+
+    problem = problems.garnet(6, 3, Network(nx.cycle_graph(4), byzantine=[1], attack=attack, delay=1))
+    traced = cooplab.run(problem, Partly(), 8, seeds=1, engine=engine)["estimate"]
+    with pytest.warns(learners.LearnerWarning):
+        assert_allclose(cooplab.run(problem, Untraced(), 8, seeds=1)["estimate"], traced, rtol=1e-12)

@@ -21,13 +21,17 @@ import numpy as np
 
 import cooplab
 import learners
-from mamdp_env import problems
+from mamdp_env import oracle, problems
 
 jax.config.update("jax_enable_x64", True)
 
 HERE = Path(__file__).parent
 SIZES = {"tiny": (5, 2, 1, 5_000_000), "study": (20, 10, 64, 100_000), "large": (1000, 16, 2, 50_000)}
 ALPHA = 0.05
+
+
+class OwnTarget(learners.DistributedTDv2):
+    target = learners.Target(solve=oracle.fixed_point)
 
 
 def python_loop(problem, steps):
@@ -88,6 +92,7 @@ def measure(n_agents, n_features, n_seeds, steps, folder):
             steps * n_seeds,
         ),
         "user's rule": (lambda: cooplab.run(problem, own, steps, n_seeds, threads=1), steps * n_seeds),
+        "own target": (lambda: cooplab.run(problem, OwnTarget(), steps, n_seeds, threads=1), steps * n_seeds),
         "JAX": (scans[min(times, key=times.get)], few * n_seeds),
         "loop": (lambda: python_loop(problem, loop_steps), loop_steps),
     }
@@ -111,7 +116,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             ns = measure(n_agents, n_features, n_seeds, steps, folder)
         in_c = min((x for name, x in ns.items() if name.startswith("C ")), default=None)
-        for rule in ("version 2", "user's rule"):
+        for rule in ("version 2", "own target", "user's rule"):
             over_c = f"{ns[rule] / in_c:.2f}" if in_c else "not run"
             ratios = f"{over_c} | {ns['JAX'] / ns[rule]:.1f} | {ns['loop'] / ns[rule]:,.0f}"
             print(f"| {size}: {n_agents} × {n_features} × {n_seeds} | {rule} | {ns[rule]:.0f} | {ratios} |", flush=True)

@@ -111,6 +111,14 @@ class Carrier:
         return own - mean if wanted.source == "laplacian" else mean
 
 
+def exchanged(network: Network, steps: np.ndarray, delivered: np.ndarray | None) -> np.ndarray:
+    """Return whether these steps end a round and, on a server, its answer arrives, as `(*steps.shape, agents or 1)`."""
+    if delivered is None or not network.is_server:
+        return (steps[..., None] + 1) % network.period == 0
+    uploaded, downloaded = np.split(delivered, 2, axis=-1)
+    return downloaded & uploaded.any(axis=-1, keepdims=True)
+
+
 def check_trim(network: Network, trim: int) -> None:
     """Refuse a trimmed mean for which some agent hears too few."""
     degrees = np.array([network.n_agents - 1]) if network.is_server else network.degrees

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learners.rules.carrier import Carrier, check_trim
+from learners.rules.carrier import Carrier, check_trim, exchanged
 from learners.rules.inputs import Input
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
@@ -71,6 +71,7 @@ class Channel:
         -------
         Heard
             Its `mixed`, `laplacian`, `pushed` and `trimmed(b)` are those of `Peers`, in the form of `values`.
+            Its `exchanged`, `(agents,)`, is that of `Sample`.
         """
         network = self.briefing.network
         named = values if isinstance(values, Mapping) else {None: values}
@@ -92,7 +93,7 @@ class Channel:
             self.floats_sent += float(copies.sum() * own.shape[-1])
             self.bits_sent += float((copies * np.asarray(bits)).sum())
         self.steps += 1
-        return Heard(self._carrier, arrays, own, messages, delivered, turn)
+        return Heard(self._carrier, arrays, own, messages, delivered, step)
 
     @property
     def state(self) -> dict[str, np.ndarray]:
@@ -128,11 +129,21 @@ class Heard:
         own: np.ndarray,
         messages: np.ndarray,
         delivered: np.ndarray | None,
-        turn: int | None,
+        step: int,
     ) -> None:
         self._carrier = carrier
         self._values = values
-        self._exchange = own, messages, delivered, turn
+        self._own = own
+        self._messages = messages
+        self._delivered = delivered
+        self._step = step
+
+    @property
+    def exchanged(self) -> np.ndarray:
+        """For each agent, whether a round ends and, on a server, its answer arrives."""
+        network = self._carrier.network
+        [row] = exchanged(network, np.array([self._step]), self._delivered)
+        return np.broadcast_to(row, network.n_agents)
 
     @cached_property
     def mixed(self) -> Messages:
@@ -155,7 +166,9 @@ class Heard:
         return self._combine("trimmed", trim)
 
     def _combine(self, way: str, trim: int = 0) -> Messages:
-        rest = self._carrier.combine(Input(way, "all", trim=trim), *self._exchange)[0, :, 0]
+        wanted = Input(way, "all", trim=trim)
+        turn = self._carrier.turn(self._step)
+        rest = self._carrier.combine(wanted, self._own, self._messages, self._delivered, turn)[0, :, 0]
         parts = {}
         for name, x in self._values.items():
             size = x[0].size

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from learners.rules.carrier import exchanged
 from learners.rules.rule import Rule
 from mamdp_env.rollouts import Rollout, Samples, Vectors, dense
 from mamdp_env.streams import UNIFORMS, network_keys, stream
@@ -100,11 +101,8 @@ def seeded_feeds(rule: Rule, seeds: Sequence[int], first_step: int, count: int) 
     if rule.mixings and network.lossy:
         feeds[DELIVERED] = _stack([network.delivered(seed, first_step, count) for seed in seeds])[:, :, None]
     if rule.reads("exchanged"):
-        exchanged = ((steps + 1) % network.period == 0)[None, :, None]
-        if network.is_server and DELIVERED in feeds:
-            uploads, downloads = np.split(feeds[DELIVERED][:, :, 0], 2, axis=-1)
-            exchanged = downloads & uploads.any(axis=-1, keepdims=True)
-        feeds["sample.exchanged"] = exchanged[..., None].astype(np.float64)
+        delivered = feeds[DELIVERED][:, :, 0] if DELIVERED in feeds else None
+        feeds["sample.exchanged"] = exchanged(network, steps[None], delivered)[..., None].astype(np.float64)
     if rule.mixings and network.byzantine and not callable(network.attack):
         entries = rule.message_entries
         feeds[FORGED] = _stack([network.adversary.offsets(network_keys(seed)[None], steps, entries) for seed in seeds])

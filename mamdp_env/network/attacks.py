@@ -29,7 +29,7 @@ class Adversary(NamedTuple):
     def offsets(self, keys: np.ndarray, steps: np.ndarray, entries: np.ndarray) -> np.ndarray:
         """Return what a built-in attack adds to that, as `(rows, attackers, entries)`."""
         if self.attack == "noise":
-            return self.scale * _gaussians(keys[:, 2], steps, self.n_attackers, entries)
+            return np.multiply(self.scale, _gaussians(keys[:, 2], steps, self.n_attackers, entries), dtype=np.float64)
         return np.full((len(steps), self.n_attackers, len(entries)), self.scale if self.attack == "constant" else 0.0)
 
     def forge(
@@ -66,4 +66,5 @@ def _gaussians(keys: np.ndarray, steps: np.ndarray, n_attackers: int, entries: n
     angle = np.float32(2 * np.pi) * uniforms[..., 1::2]
     uniforms[..., ::2] = radius * np.cos(angle)
     uniforms[..., 1::2] = radius * np.sin(angle)
-    return uniforms.take(2 * pair_of + entries % 2, axis=-1).astype(np.float64)
+    places = 2 * pair_of + entries % 2
+    return uniforms[..., : len(places)] if (places == np.arange(len(places))).all() else uniforms.take(places, axis=-1)

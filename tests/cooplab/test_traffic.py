@@ -34,7 +34,7 @@ class AsRule(learners.TDLearner):
 
     def update(self, own, peers, sample, alpha):
         theta = (peers.mixed.theta + peers.pushed.theta + peers.trimmed(1).theta) / 3 - 0.05 * peers.laplacian.w
-        return theta + 0.1 * learners.td_error(own.theta, sample) * sample.phi, own.theta / 2, own.w
+        return theta + 0.1 * learners.td_error(own.theta, sample) * sample.phi, own.theta / 2 + sample.exchanged, own.w
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class ClassTeam:
         for _ in range(self.calls):
             heard = self.channel.exchange({"theta": self.estimate, "w": self.w})
             theta = (heard.mixed["theta"] + heard.pushed["theta"] + heard.trimmed(1)["theta"]) / 3
-            self.estimate, self.w = theta - 0.05 * heard.laplacian["w"], self.estimate / 2
+            self.estimate, self.w = theta - 0.05 * heard.laplacian["w"], self.estimate / 2 + heard.exchanged[:, None]
         self.estimate = self.estimate + 0.1 * np.outer(errors, phi)
 
 

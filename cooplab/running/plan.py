@@ -207,7 +207,7 @@ class Plan:
     def _finding(self, case: Case, result: Result, work: float) -> Finding:
         """Add the notes and the exact curves. An error in these must not cost the user the finished work."""
         notes = []
-        curves = {}
+        curves: dict = {}
         try:
             notes = notes_on(case, result)
             if self.theory:

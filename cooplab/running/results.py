@@ -35,7 +35,7 @@ def assemble(findings: Sequence[Finding], grid: Grid, checkpoints: Sequence[int]
     """Lay every case's arrays into the grid. Where sizes differ, or a learner lacks a variable, the rest is NaN."""
     kinds = {finding.case.name: type(finding.case.learner).__name__ for finding in findings}
     rows = {name: row for row, name in enumerate(kinds)}
-    own_targets = any(np.ndim(finding.case.target) == 2 for finding in findings)
+    own_targets = any(np.asarray(finding.case.target).ndim == 2 for finding in findings)
     tables = [_variables(finding, own_targets) for finding in findings]
     sizes: dict[str, int] = {}
     for variables in tables:

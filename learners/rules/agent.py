@@ -23,7 +23,7 @@ class SampleWithoutFirst(Sample):
     """What several copies give to a rule that declares no traces, and has no tape to show whether it reads `first`."""
 
     @property
-    def first(self) -> Value:  # type: ignore[override]
+    def first(self) -> Value:
         raise ValueError(f"the rule reads sample.first, so {UNDECLARED_TRACES}")
 
 

@@ -187,7 +187,7 @@ class Rule(AgentRule):
         self._bits = {name: costs[output] for name, output in zip(self.names, tape.outputs, strict=True)}
         for trigger in self.triggers:
             self._bits[trigger.name] = costs[trigger.new]
-            for name in (trigger.due, trigger.count):
+            for name in (trigger.due, trigger.tally):
                 self.initial[name] = np.zeros(())
                 self.ranks[name] = SCALAR
         self.names = tuple(self.initial)

@@ -102,7 +102,7 @@ class Stepper:
         if not self.agents.start:
             total.T[:] = rule.sent(self.step)
         for trigger in rule.triggers:
-            counts = self.held()[trigger.count][..., 0, 0]
+            counts = self.held()[trigger.tally][..., 0, 0]
             messages = counts @ rule.network.listeners[0, self.agents] / rule.network.n_agents
             total += np.outer(rule.trigger_cost(trigger), messages)
         return total

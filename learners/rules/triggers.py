@@ -25,9 +25,9 @@ class Trigger(NamedTuple):
         return f"_due_{self.name}"
 
     @property
-    def count(self) -> str:
+    def tally(self) -> str:
         """The hidden variable with the messages that a neighbour has been sent in full."""
-        return f"_count_{self.name}"
+        return f"_tally_{self.name}"
 
 
 def find_triggers(tape: Tape, names: Sequence[str], sent: Collection[str]) -> list[Trigger]:
@@ -48,7 +48,7 @@ def find_triggers(tape: Tape, names: Sequence[str], sent: Collection[str]) -> li
 
 
 def with_counts(tape: Tape, triggers: Sequence[Trigger], network: Network, n_features: int) -> Tape:
-    """Return the tape with each `send_if` as a plain choice, and with each trigger's `due` and `count` as outputs.
+    """Return the tape with each `send_if` as a plain choice, and with each trigger's `due` and `tally` as outputs.
 
     A value that changes at any time in a round costs one message. Neighbours hear a held value in every exchange, so
     it is charged again until it has arrived, at the expected number of repeats.
@@ -69,7 +69,7 @@ def with_counts(tape: Tape, triggers: Sequence[Trigger], network: Network, n_fea
         due = np.where(values[trigger.condition], 1.0, read("own", trigger.due))
         # An exchange carries what the step before it left.
         leaving = due if network.period == 1 else due * ((read("sample", "step") + 2) % network.period == 0)
-        counts = due - leaving * (arrives if trigger.holds else 1.0), read("own", trigger.count) + leaving
+        counts = due - leaving * (arrives if trigger.holds else 1.0), read("own", trigger.tally) + leaving
         outputs += [recorder.symbol(value).index for value in counts]
     nodes = [node._replace(op="where") if node.op == "send_if" else node for node in recorder.nodes]
     return Tape.pruned(nodes, outputs, recorder.constants)

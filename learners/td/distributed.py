@@ -127,3 +127,8 @@ class DistributedTDv2(DistributedTD):
 
     def estimate(self, own: Variables) -> Value:
         return own.w
+
+    def default_step(self, briefing: Briefing) -> RobbinsMonro:
+        """Graphs that take turns feed the oscillation of w and v by about α², which only a smaller step outweighs."""
+        start = super().default_step(briefing).start
+        return RobbinsMonro(start / 4 if briefing.network.n_turns > 1 else start)

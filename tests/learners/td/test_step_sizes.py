@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import cooplab
 import learners
-from mamdp_env import Briefing, Network
+from mamdp_env import Briefing, Network, problems
 
 BRIEFING = Briefing(network=Network(nx.path_graph(3), link_failure=0.3), n_features=2, discount=0.5)
 ALONE = Briefing(network=[[0]], n_features=1, discount=0.5)
@@ -52,3 +53,10 @@ def test_long_features_do_not_stall_the_consensus(learner):
     phi = np.full((100_000, 1), 1e4)
     team.update(phi, np.tile([0.0, 0, 0, 4], (100_000, 1)), phi)
     assert_allclose(team.values(phi[0]), 1 / (1 - 0.5), rtol=1e-2)
+
+
+def test_version_2s_default_step_is_stable_on_sparse_graphs_in_turn():
+    matchings = [nx.Graph([(i, (i + 1) % 20) for i in range(first, 20, 2)]) for first in (0, 1)]
+    problem = problems.garnet(50, 8, Network(matchings))
+    errors = cooplab.run(problem, learners.DistributedTDv2(), 20_000, seeds=1)["value_error"].squeeze()
+    assert errors[-1] < 0.1 * errors[0]

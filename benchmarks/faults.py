@@ -93,7 +93,6 @@ def attacks():
     samples = {
         "equal": {"disagreement": 0},
         "own rewards": {"disagreement": 1},
-        "own trajectories": {"disagreement": 0, "shared_state": False},
     }
     for name, settings in samples.items():
         for attack in (None, "sign_flip", "constant"):

@@ -79,27 +79,26 @@ ILC = {
 PAGE = """\
 # Which learner when
 
-`python benchmarks/ranking.py > docs/ranking.md` makes this page. Each cell is a learner's mean final error as a
-multiple of a yardstick's, with the half-width of that ratio's paired 95% interval. Settings are tuned for each problem
-on {tuning} seeds, and reported on others. Rows are in the order of their medians.
+| If | Use |
+| --- | --- |
+| Each agent can keep a features × features matrix | `ConsensusLSTD`, which needs no tuning |
+| There are many features | `Averaged(DistributedTDv2())` untuned, or `ConsensusTD` with a tuned step |
+| There is a server | `Averaged(DiffusionTD())`; on unlike chains, `ScaffoldTD` |
+| Links are one-way | `PushSumTD` |
+| Bits are dear | `CompressedTD` |
+| TD diverges off policy | `ConsensusGTD` |
+| The step must stay large | `DistributedTDv1`, `DistributedTDv2`, `TrackingTD` or `ScaffoldTD`, whose means are unbiased at a constant step |
+| Some agents lie, and the honest ones have equal samples | `TrimmedTD` |
 
 ## Policy evaluation
 
-| If | Use |
-| --- | --- |
-| Each agent can keep a features × features matrix | `ConsensusLSTD`. It needs no tuning, and copes with everything here but attackers. |
-| There are many features | `ConsensusTD`, with a step that falls fast. It sends one vector, and offers traces. |
-| The same, and links are one-way | `PushSumTD` |
-| The same, and bits are dear | `CompressedTD` |
-| The same, and TD diverges off policy | `ConsensusGTD`. Where TD is stable, it is slower. |
-| The step must stay large, as for a critic | `DistributedTDv1`, `DistributedTDv2`, `TrackingTD` or `ScaffoldTD`, whose means are unbiased at a constant step. On unlike chains, not version 2; with a long period, `ScaffoldTD`. |
-| Some agents lie, and the honest ones have equal samples | `TrimmedTD` |
-| You want references | `CentralizedLSTD` is the statistical limit, `CentralizedTD` is TD without a network, and `IndependentTD` never talks. |
+`python benchmarks/ranking.py > docs/ranking.md` makes this page. A cell is the mean value error after {steps:,} steps, over
+{seeds} seeds, as a multiple of plain least-squares TD's on all honest agents' samples. The first figure, with its paired
+95% interval, is for a step size tuned over 24 schedules on {tuning} other seeds. **The figure in brackets is untuned.** Untuned,
+on the median problem, version 2 ends at {plain:.0f} and its average at {averaged:.1f}.
 
-The tables give the value error after {steps:,} steps, over {seeds} seeds. The yardstick is plain least-squares TD on all
-honest agents' samples, written apart from the learners. The step size is `RobbinsMonro(start, offset, power=1)`, tuned
-over four starts from 0.03 to 1 and six offsets from 30 to 10,000; all other settings are the defaults. "Cannot" means
-that the learner refuses the network, and † that the run says its assumptions do not hold.
+"Cannot" means that the learner refuses the network, "fails" a ratio above a million, and † that the run says its
+assumptions do not hold.
 
 ### By network
 
@@ -125,8 +124,7 @@ differ from the model's by up to 30%. The given similarity and `NormOptimalILC`'
 
 {fleets}
 
-Use `JointKalman()`, which needs no tuning. Give it a similarity only to reproduce the paper. `IndependentKalman` is for
-machines that must not share data, and `NormOptimalILC` for when nothing is known about the noise."""
+Use `JointKalman()`, which needs no tuning. `IndependentKalman` is for machines that must not share data."""
 
 
 def final_errors(problem, sampling, candidates, seeds):

@@ -13,7 +13,7 @@ from ilc_env.models.filter_bank import HIGHEST, FilterBank
 from ilc_env.models.regression import BAND, dct, regress
 
 DENSITIES = (3, 24)
-FIRST_GUESSES = (1, 0.001)  # of each bank's weights' variance
+FIRST_GUESSES = (1, 0.03)  # of each bank's share in the response
 MAX_REGRESSORS = 20_000_000  # numbers, past which the dense bank thins out
 FREQUENCIES = 400
 LEAST_POINTS = 7

@@ -1,13 +1,13 @@
 """Bayesian regression on a bank of filters, in cosine modes, where noise of any colour is nearly independent."""
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft, linalg, ndimage
 
 BAND = 33  # modes that a spectrum is averaged over
 NEIGHBOURS = 9  # weights that share a variance
 ROUNDS = 8
 FIRMNESS = 0.01  # in samples: how much a variance's last value counts, where the data say nothing
-PRECISION = 1e-12  # the least noise, in power, which keeps the equations solvable
+PRECISION = 1e-10  # the least noise, in power, which keeps the equations solvable
 
 
 def dct(signals: np.ndarray) -> np.ndarray:
@@ -45,31 +45,38 @@ def regress(
     regressors : (inputs, filters, records, modes)
     targets : (records, modes)
     shape : (filters,)
-        A first guess of the weights' variances, in proportion.
+        The share of the targets' power, in its own band, that each filter is first taken to explain.
     scale : float or (modes,)
         The noise's deviation in proportion, as far as it is known.
     band : int
         The number of modes over which the noise is averaged.
     """
-    gains = np.mean(targets**2) / np.mean(regressors**2, axis=(1, 2, 3))
-    prior = np.outer(gains, shape / shape.sum()).ravel()
+    n_inputs = len(regressors)
+    size = n_inputs * len(shape)
     if not targets.any():
-        return prior, np.diag(prior)
-    design = (regressors / scale).reshape(len(prior), -1)
+        return np.zeros(size), np.zeros((size, size))
+    # At first each filter could explain the targets' power in its band. With less, a resonance passes for noise.
+    powers = regressors.reshape(size, -1) ** 2
+    prior = np.tile(shape, n_inputs) * (powers @ targets.ravel() ** 2) / np.vecdot(powers, powers)
+    design = (regressors / scale).reshape(size, -1)
     targets = targets / scale
     least_noise = PRECISION * np.mean(targets**2)
     noise = FIRMNESS * spectrum(targets**2, band).ravel()
     for _ in range(ROUNDS):
         noise += least_noise
-        whitened = design / np.sqrt(noise)
-        covariance = posterior_covariance(prior, whitened @ whitened.T)
-        weights = covariance @ (design @ (targets.ravel() / noise))
-        leverage = np.einsum("kt,kt->t", covariance @ whitened, whitened)
+        unit = np.sqrt(prior)[:, None]
+        whitened = unit * design / np.sqrt(noise)
+        # Normal equations would square the range of a plant's gains, and fail on clean data.
+        system = np.block([[whitened, np.eye(size)], [targets.ravel() / np.sqrt(noise), np.zeros(size)]])
+        triangle = np.linalg.qr(system.T, mode="r")[:-1]
+        root = linalg.solve_triangular(triangle[:, :-1], np.eye(size))
+        weights = unit * root @ triangle[:, -1]
+
+        leverage = np.sum((root.T @ whitened) ** 2, axis=0)
         noise = _variance(noise, targets.ravel() - weights @ design, 1 - leverage, len(targets), band)
         # With the freedom doubled, weights are kept only where they stand clear of the noise.
-        determined = 1 - np.diag(covariance) / prior
-        prior = _variance(prior, weights, 2 * determined, len(gains), NEIGHBOURS)
-    return weights, covariance
+        prior = _variance(prior, weights, 2 * (1 - np.vecdot(root, root)), n_inputs, NEIGHBOURS)
+    return weights, unit * root @ (unit * root).T
 
 
 def _variance(last: np.ndarray, values: np.ndarray, freedom: np.ndarray, rows: int, band: int) -> np.ndarray:

@@ -151,3 +151,14 @@ def test_inputs_that_are_too_alike_are_refused():
 def test_a_probe_that_the_noise_hides_is_refused(seed):
     with pytest.raises(ValueError, match="a larger one"):
         Plant.identify(*trials(SAMPLED, 0.005, noise=0.05, seed=seed), DT)
+
+
+@pytest.mark.parametrize("way", ["response", "trials"])
+def test_a_resonance_in_clean_data_is_not_taken_for_noise(way):
+    system = control.c2d(control.ss(control.tf([900], [1, 6, 900])), DT)
+    if way == "response":
+        hertz = np.geomspace(0.01, 50, 300)
+        plant = Plant.from_response(hertz, measured(system, hertz, noise=0), HORIZON, DT)
+    else:
+        plant = Plant.identify(*trials(system, 1, noise=0), DT)
+    assert error(plant, system) < 0.002

@@ -19,7 +19,7 @@ import learners
 from mamdp_env import evaluate, oracle, problems
 
 ROOT = Path(__file__).parents[1]
-STEPS, SEEDS = 102_400, 3  # as many steps as the PPO example takes
+STEPS, SEEDS = 204_800, 3  # as many steps as the PPO example takes
 BUILDERS = (problems.epidemic, problems.sysadmin, problems.channel_choice)
 TABULAR = {
     "independent Q": learners.IndependentQ(),
@@ -39,7 +39,7 @@ def optimum(problem):
 
 
 def table():
-    """No learner's defaults were tuned on the Petersen graph."""
+    """The defaults were chosen on other graphs than Petersen's."""
     example = runpy.run_path(str(ROOT / "examples/trainers/mappo.py"))
     example["torch"].set_num_threads(1)
     for build in BUILDERS:
@@ -64,14 +64,16 @@ def picture():
     figure = Figure((10, 3.4), dpi=130, layout="constrained")
     for axes, build in zip(figure.subplots(1, 3), BUILDERS, strict=True):
         problem = build(nx.petersen_graph())
-        values = cooplab.run(problem, TABULAR, STEPS, 5)["policy_value"].sel(step=slice(300, None))
+        values = cooplab.run(problem, TABULAR, STEPS, SEEDS)["policy_value"].sel(step=slice(300, None))
         for name, colour in zip(TABULAR, ("#D55E00", "#E69F00", "#0072B2"), strict=True):
             curves = values.sel(learner=name)
             axes.plot(curves.step, curves.mean("seed"), color=colour, label=name)
             axes.fill_between(curves.step, curves.min("seed"), curves.max("seed"), color=colour, alpha=0.2, lw=0)
-        axes.axhline(optimum(problem), color="black", lw=1, label="optimum")
-        axes.axhline(best_blind(problem), color="grey", lw=1, ls="--", label="best that ignores the neighbours")
-        axes.set(xscale="log", xlabel="steps", title=build.__name__, xmargin=0)
+        floor, best = best_blind(problem), optimum(problem)
+        axes.axhline(best, color="black", lw=1, label="optimum")
+        axes.axhline(floor, color="grey", lw=1, ls="--", label="best that ignores the neighbours")
+        limits = max(axes.get_ylim()[0], 3 * floor - 2 * best - 2), best + (best - floor) / 8
+        axes.set(xscale="log", xlabel="steps", title=build.__name__, xmargin=0, ylim=limits)
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("exact value of the policy")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)

@@ -69,8 +69,10 @@ class ControlTask(Task):
         def score(snapshot: Snapshot) -> Arrays:
             if "policy" not in dir(snapshot.team):
                 raise ValueError("policy: a control learner's team needs one, in any form that evaluate takes")
-            effort = {} if snapshot.last else {"episodes": EPISODES, "exact": None if self._is_quick else False}
-            found = mamdp_env.evaluate(self.problem, snapshot.team.policy, seed=seeds[0], **effort | _settings(learner))
+            settings = _settings(learner)
+            if not snapshot.last:
+                settings |= {"episodes": EPISODES, "exact": None if self._is_quick else False}
+            found = mamdp_env.evaluate(self.problem, snapshot.team.policy, seed=seeds[0], **settings)
             scores = {"policy_value": found.value}
             scores["policy_value_margin"] = 0.0 if found.exact else max(found.interval[1] - found.value, 1e-300)
             if self.optimum is not None:  # rounding or luck could take the gap below 0

@@ -13,13 +13,13 @@ from mamdp_env import oracle, problems
 
 torch = optional("torch", "torchrl")
 
-NUM_ENVS, STEPS = 64, 32  # of one rollout
-EPOCHS, MINIBATCHES, CLIP, ENTROPY, LEARNING_RATE, GAE_LAMBDA = 2, 8, 0.2, 0.01, 3e-3, 0.5
+NUM_ENVS, STEPS = 128, 32  # of one rollout
+EPOCHS, MINIBATCHES, CLIP, ENTROPY, LEARNING_RATE, GAE_LAMBDA = 2, 8, 0.2, 0.02, 3e-3, 0.8
 
 
 def mlp(n_inputs, n_outputs):
-    layers = [torch.nn.Linear(n_inputs, 32), torch.nn.Tanh(), torch.nn.Linear(32, 32), torch.nn.Tanh()]
-    return torch.nn.Sequential(*layers, torch.nn.Linear(32, n_outputs))
+    layers = [torch.nn.Linear(n_inputs, 64), torch.nn.ReLU(), torch.nn.Linear(64, 64), torch.nn.ReLU()]
+    return torch.nn.Sequential(*layers, torch.nn.Linear(64, n_outputs))
 
 
 def descend(optimizer, loss_of, n_rows):

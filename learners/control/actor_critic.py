@@ -110,7 +110,7 @@ class ActorCriticTeam(TableTeam):
         own = advantages.reshape(-1, advantages.shape[-1]).T
         held = {"weights": 1.0 * self._slots, "weighted": self._slots[..., None] * own[:, None]}
         for _ in range(int(self._learner.hops)):
-            held = self._channel.exchange(held).pushed  # type: ignore[assignment]
+            held = self._channel.exchange(held).pushed
         undo = 1 / np.where(held["weights"] > 0, held["weights"], np.inf)
         summed = (undo[:, None] @ held["weighted"])[:, 0]
         return np.where(np.isfinite(summed), summed, own).T.reshape(advantages.shape)  # an attacker may send NaN

@@ -68,7 +68,7 @@ def evaluate(
         the dict of observations to a dict of actions, and its `reset()`, if any, is called before each episode. If it
         has `messages(observations)`, the dict that this returns is published after each `act`.
     episodes : int, optional
-        How many to play, if any are. By default from 50 to 1,000, and fewer for a larger team.
+        How many to play, if any are. By default from 50 to 1,000, and fewer for a large team or an object.
     seed : int
         It sets the episodes. Policies that are scored with one seed meet the same luck.
     exact : bool, optional
@@ -103,7 +103,8 @@ def evaluate(
 
     briefing = problem.briefing
     horizon = math.log(TAIL) / math.log(max(briefing.discount, TAIL)) if briefing.discount < 1 else 100
-    episodes = episodes or int(np.clip(AGENT_STEPS / (horizon * briefing.n_agents), 50, 1000))
+    most = 200 if hasattr(policy, "act") else 1000  # an object plays one episode at a time
+    episodes = episodes or int(np.clip(AGENT_STEPS / (horizon * briefing.n_agents), 50, most))
     n_copies = int(np.clip(BATCH // math.prod(envs.observation_space.shape or ()), 1, episodes))
     *seeds, action_seed = np.random.default_rng(seed).integers(2**62, size=math.ceil(episodes / n_copies) + 1).tolist()
     if hasattr(policy, "act"):

@@ -74,7 +74,8 @@ class ControlTask(Task):
                 settings |= {"episodes": EPISODES, "exact": None if self._is_quick else False}
             found = mamdp_env.evaluate(self.problem, snapshot.team.policy, seed=seeds[0], **settings)
             scores = {"policy_value": found.value}
-            scores["policy_value_margin"] = 0.0 if found.exact else max(found.interval[1] - found.value, 1e-300)
+            margin = max(found.interval[1] - found.value, np.finfo(float).tiny)  # so that 0 always means exact
+            scores["policy_value_margin"] = 0.0 if found.exact else margin
             if self.optimum is not None:  # rounding or luck could take the gap below 0
                 scores = {"optimality_gap": max(self.optimum - found.value, 0.0)} | scores
             return {name: np.array([x]) for name, x in scores.items()}

@@ -14,7 +14,8 @@ from mamdp_env import oracle, problems
 torch = optional("torch", "torchrl")
 
 NUM_ENVS, STEPS = 128, 32  # of one rollout
-EPOCHS, MINIBATCHES, CLIP, ENTROPY, LEARNING_RATE, GAE_LAMBDA = 2, 8, 0.2, 0.02, 3e-3, 0.8
+EPOCHS, MINIBATCHES, CLIP, LEARNING_RATE, GAE_LAMBDA = 2, 8, 0.2, 3e-3, 0.5
+ENTROPY = 0.15  # at first; with much less, the agents stop acting before they learn what it is worth
 
 
 def mlp(n_inputs, n_outputs):
@@ -109,7 +110,7 @@ def collect(envs, actor, seen):
     return {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}, seen
 
 
-def improve(actor, optimizer, rollout, advantages):
+def improve(actor, optimizer, rollout, advantages, entropy):
     """Take PPO's clipped steps, with a row for each decision of each agent."""
     seen, actions, old = (rollout[name].flatten(0, 2) for name in ("seen", "actions", "log_probabilities"))
     advantages = advantages.expand_as(rollout["actions"]).flatten()
@@ -119,7 +120,7 @@ def improve(actor, optimizer, rollout, advantages):
         policy = torch.distributions.Categorical(logits=actor(seen[rows]))
         ratio = torch.exp(policy.log_prob(actions[rows]) - old[rows])
         gain = torch.minimum(ratio * advantages[rows], ratio.clamp(1 - CLIP, 1 + CLIP) * advantages[rows])
-        return -(gain + ENTROPY * policy.entropy()).mean()
+        return -(gain + entropy * policy.entropy()).mean()
 
     descend(optimizer, loss_of, len(actions))
 
@@ -132,9 +133,9 @@ def train(problem, make_critic, rollouts=50, seed=0):
     seen, _ = envs.reset(seed=seed * NUM_ENVS)
     actor, critic = mlp(seen.shape[-1], envs.briefing.n_actions[0]), make_critic(envs)
     optimizer = torch.optim.Adam(actor.parameters(), lr=LEARNING_RATE)
-    for _ in range(rollouts):
+    for entropy in np.linspace(ENTROPY, 0, rollouts):
         rollout, seen = collect(envs, actor, seen)
-        improve(actor, optimizer, rollout, critic.advantages(rollout))
+        improve(actor, optimizer, rollout, critic.advantages(rollout), entropy)
     return lambda observation: actor(torch.from_numpy(observation)).softmax(-1).detach()
 
 

@@ -5,7 +5,7 @@ such step is one batch of matrix products. Its cost is the joint states times ab
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from mamdp_env.problems.local.problem import LocalProblem
 
 Axis = tuple[str, int]  # "state", "action" or "next", and the agent
 
-MOST_SUMMED = 16  # next states in one step. More would save passes over memory, but cost more arithmetic.
+MOST_SUMMED = 32  # next states in one step. More would save passes over memory, but cost more arithmetic.
 MAX_FACTOR = 2**14
 
 
@@ -56,25 +56,32 @@ class Contraction:
         #: The most numbers that one table holds.
         self.size = max(map(self._result_size, self._steps))
 
-    def factors(self, tables: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Return each step's matrices, given each agent's transitions."""
+    def expectation(self, tables: Sequence[np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function from values `(joint states,)` to their expectation under each agent's transitions.
+
+        Its result is flat, over the joint states and then any actions.
+        """
         factors = []
         for step in self._steps:
             axes = step.shared + step.added + step.summed
             parts = [self._spread(tables[i], [*self._scopes[i], ("next", i)], axes) for i in step.agents]
             product = np.ascontiguousarray(math.prod(parts))
             factors.append(product.reshape(self._size(step.shared), self._size(step.added), -1))
-        return factors
+        # Fresh memory for each step would take longer than the arithmetic.
+        arranged, result = np.empty((2, max(self.size, self._size(self._first))))
 
-    def expectation(self, factors: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
-        """Return the expectation of `values` `(joint states,)`, flat over the joint states and then any actions."""
-        table = values
-        axes = self._first
-        for step, factor in zip(self._steps, factors, strict=True):
-            table = self._spread(table, axes, step.shared + step.summed + step.rest)
-            table = factor @ table.reshape(len(factor), factor.shape[2], -1)
-            axes = step.shared + step.added + step.rest
-        return self._spread(table, axes, self._last).ravel()
+        def expect(table: np.ndarray) -> np.ndarray:
+            axes = self._first
+            for step, factor in zip(self._steps, factors, strict=True):
+                table = self._spread(table, axes, step.shared + step.summed + step.rest)
+                operand = arranged[: table.size].reshape(len(factor), factor.shape[2], -1)
+                np.copyto(operand.reshape(table.shape), table)
+                table = result[: self._result_size(step)].reshape(*factor.shape[:2], -1)
+                np.matmul(factor, operand, out=table)
+                axes = step.shared + step.added + step.rest
+            return self._spread(table, axes, self._last).flatten()
+
+        return expect
 
     def total(self, tables: Iterable[np.ndarray]) -> np.ndarray:
         """Return the sum of a table for each agent, laid out as `expectation` is."""

@@ -1,6 +1,5 @@
 """Exact values on a problem with local states, each with a proved bound on its error."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -45,20 +44,19 @@ def policy_values(problem: LocalProblem, agent: int | None = None) -> Values:
     moves, rewards = zip(*map(problem.under_policy, range(problem.n_agents)), strict=True)
     shares = _shares(problem) if agent is None else np.arange(problem.n_agents) == agent
     paid = contraction.total(share * table for share, table in zip(shares, rewards, strict=True))
-    expectation = functools.partial(contraction.expectation, contraction.factors(moves))
-    return _solve(expectation, paid, problem.discount, np.zeros(len(paid)))
+    return _solve(contraction.expectation(moves), paid, problem.discount, np.zeros(len(paid)))
 
 
 def best_values(problem: LocalProblem) -> Values:
     """Return the values of the best controller that sees every state and picks every action, by policy iteration."""
     contraction = plan(problem, optimum=True)
-    factors = contraction.factors(problem.transitions)
+    expectation = contraction.expectation(problem.transitions)
     rewards = (share * table for share, table in zip(_shares(problem), problem.rewards, strict=True))
     paid = contraction.total(rewards).reshape(problem.n_states, -1)
     states = np.arange(problem.n_states)
     values = np.zeros(problem.n_states)
     for _ in range(MAX_ROUNDS):
-        returns = contraction.expectation(factors, problem.discount * values).reshape(paid.shape)
+        returns = expectation(problem.discount * values).reshape(paid.shape)
         returns += paid
         best = returns.argmax(axis=1)
         bounded = _bounded(values, returns[states, best], problem.discount)

@@ -17,7 +17,7 @@ PolicyLike = OnePolicy | Sequence[OnePolicy] | Mapping[str, OnePolicy]
 
 PROBES = 8  # for each entry of a table, and each part of an observation that the state does not fix
 LEAST_PROBES = 256  # for each such part
-REPEATS = 4  # calls for one observation, which show up a function that draws random numbers
+REPEATS = 4  # calls for each of the first observations, which show up a function that draws random numbers
 BATCH = 2**20  # numbers in the observations that are written at once
 MAX_REMEMBERED = 2**24  # and in those whose answers are kept
 
@@ -71,18 +71,18 @@ class Answers:
             answers = np.empty((len(keys), self._n_actions[agents[0]]))
             for key, place in places.items():
                 if key not in known:
-                    known[key] = self._ask(agents[0], seen[place])
+                    known[key] = self._ask(agents[0], seen[place], repeat=len(known) < LEAST_PROBES)
                 answers[place] = known[key]
             answers = answers[list(map(places.__getitem__, keys))]
             probabilities[copies, agents, : answers.shape[1]] = answers.reshape(len(copies), len(agents), -1)
         return probabilities
 
-    def _ask(self, agent: int, observation: np.ndarray) -> np.ndarray:
+    def _ask(self, agent: int, observation: np.ndarray, repeat: bool) -> np.ndarray:
         name = f"policy of agent {agent}"
         shape = (self._n_actions[agent],)
-        asked = (self._functions[agent](observation.copy()) for _ in range(REPEATS))
+        asked = (self._functions[agent](observation.copy()) for _ in range(REPEATS if repeat else 1))
         first, *again = (validation.shaped(name, x, shape, "of probabilities, (actions,)") for x in asked)
-        if np.abs(again - first).max() > validation.ROW_TOLERANCE:
+        if again and np.abs(again - first).max() > validation.ROW_TOLERANCE:
             raise ValueError(
                 f"{name}: its answer changes between calls; return the probabilities, not a sample, or give "
                 "mamdp_env.evaluate an object with `act`"

@@ -207,7 +207,7 @@ def test_sparse_rewards():
         )
 
 
-@pytest.mark.parametrize("name", problems.__all__)
+@pytest.mark.parametrize("name", ["baird", "boyan_chain", "garnet", "random_walk", "server_farm"])
 def test_every_problem_takes_other_features_and_another_discount_and_lists_its_keys(name):
     problem = getattr(problems, name)(**{"n_states": 6, "n_features": 2} if name == "garnet" else {}, network=PAIR)
     paid = problem.replace(discount=0.5)  # Baird's rewards follow the discount

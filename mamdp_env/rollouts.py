@@ -123,7 +123,7 @@ def checked_rollout(batch: Batch, agents: Sequence[str], n_features: int, shared
 
 def as_features(name: str, value: Any) -> Vectors:
     """Return real numbers of any shape, and do not copy floats. Sparse ones stay sparse, as a matrix of rows."""
-    if not sparse.issparse(value):
+    if type(value) is np.ndarray or not sparse.issparse(value):  # the first test is far faster
         return _numbers(name, value, keep=np.float32)
     rows = value.reshape(-1, value.shape[-1]).tocsr()
     return rows if rows.dtype in (np.float32, np.float64) else _with_data(rows, _numbers(name, rows.data))
@@ -134,6 +134,12 @@ def scaled(rows: Vectors, factors: np.ndarray) -> Vectors:
     if isinstance(rows, np.ndarray):
         return rows * factors[:, None]
     return _with_data(rows, rows.data * factors.repeat(np.diff(rows.indptr)))
+
+
+def _squared_lengths(rows: Vectors) -> np.ndarray:
+    if not isinstance(rows, np.ndarray):
+        return rows.multiply(rows).sum(axis=1)
+    return np.vecdot(rows, rows) if rows.shape[1] > 32 else np.einsum("rf,rf->r", rows, rows)  # whichever is faster
 
 
 def _with_data(rows: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
@@ -167,7 +173,7 @@ class _Checks:
             self._shaped(name, rows, [shape])
         rows = rows.reshape(flat)
         with np.errstate(all="ignore"):
-            energy = rows.multiply(rows).sum(axis=1) if sparse.issparse(rows) else np.vecdot(rows, rows)
+            energy = _squared_lengths(rows)
         if (place := self._first_bad(np.isfinite(energy).reshape(shape[:-1]))) is not None:
             [vector] = dense(rows[[np.ravel_multi_index(place, shape[:-1]) if place else 0]])
             column = int(np.abs(vector).argmax())  # a NaN comes first
@@ -220,6 +226,8 @@ class _Checks:
 
 def _numbers(name: str, value: ArrayLike, keep: type = np.float64) -> np.ndarray:
     """Return an array of doubles, unless it has the type to `keep`, with NaN for masked entries."""
+    if type(value) is np.ndarray and value.dtype.type in (np.float64, keep):
+        return value
     try:
         array = np.asanyarray(value)
         if array.dtype.kind not in "biufO":

@@ -57,22 +57,19 @@ def row_feeds(features: Sequence[np.ndarray], scalars: Sequence[np.ndarray], n_r
 def rollout_feeds(rollout: Rollout, discount: float, first: np.ndarray, rows: np.ndarray) -> Feeds:
     """Return the feeds of some rows of a rollout, which are numbered step by step, and within a step copy by copy."""
     rewards, terminated, first, ratio = (
-        x.reshape(-1, x.shape[-1]).take(rows, axis=0)
-        for x in (rollout.rewards, rollout.terminated, first, rollout.ratio)
+        _rows_of(x.reshape(-1, x.shape[-1]), rows) for x in (rollout.rewards, rollout.terminated, first, rollout.ratio)
     )
-    scalars = rewards, discount * ~terminated, 1.0 * first, ratio, rows % rollout.valid.shape[1]
+    n_copies = rollout.valid.shape[1]
+    scalars = rewards, discount * ~terminated, 1.0 * first, ratio, rows - rows // n_copies * n_copies  # % is far slower
     return row_feeds([dense(x) for x in rollout_vectors(rollout, rows)], scalars, len(rows))
 
 
 def rollout_vectors(rollout: Rollout, rows: np.ndarray) -> tuple[Vectors, Vectors]:
-    """Return φ and φ′ of these rows, for each trajectory in turn. Rows that follow each other are not copied."""
+    """Return φ and φ′ of these rows, for each trajectory in turn."""
     n_trajectories = rollout.ratio.shape[-1]
-    if len(rows) == rollout.valid.size:  # SciPy copies even a whole slice
-        return rollout.phi, rollout.next_phi
-    chosen: slice | np.ndarray = slice(rows[0] * n_trajectories, (rows[-1] + 1) * n_trajectories)
-    if (np.diff(rows) != 1).any():
-        chosen = np.add.outer(rows * n_trajectories, range(n_trajectories)).ravel()
-    return rollout.phi[chosen], rollout.next_phi[chosen]
+    if n_trajectories > 1:
+        rows = np.add.outer(rows * n_trajectories, range(n_trajectories)).ravel()
+    return _rows_of(rollout.phi, rows), _rows_of(rollout.next_phi, rows)
 
 
 def centralized_feeds(rule: Rule, feeds: Feeds) -> Feeds:
@@ -117,6 +114,15 @@ def seeded_floats(rule: Rule) -> int:
         floats += len(network.senders) // 4  # a byte a link, and its copy when the seeds are stacked
         floats += network.n_agents * (network.is_server and rule.reads("exchanged"))
     return floats + len(network.byzantine) * rule.size // network.n_agents
+
+
+def _rows_of(table: Vectors, rows: np.ndarray) -> Vectors:
+    """Return some rows, given in rising order. Those that follow each other are not copied."""
+    if len(rows) == table.shape[0]:  # SciPy copies even a whole slice
+        return table
+    if rows[-1] - rows[0] < len(rows):
+        return table[rows[0] : rows[-1] + 1]
+    return table.take(rows, axis=0) if isinstance(table, np.ndarray) else table[rows]
 
 
 def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -171,8 +171,14 @@ class _Writer:
                 self.memory[index] = self.matrix_product(node), True
             elif node.rank == SCALAR:
                 self.evaluate([index], self.top)
-            elif node.op == "top_k" or (node.rank == VECTOR and not per_agent and index in self.reused):
+            elif node.op == "top_k":
                 self.keep(index)
+            elif node.rank == VECTOR and not per_agent and index in self.reused and not self.is_single(node):
+                self.keep(index)
+
+    def is_single(self, node: Node) -> bool:
+        """Whether it is a feed in float32, which is quicker to read again than a copy of twice the size."""
+        return node.op == "input" and self.forms[node.key.label].single
 
     def address_of(self, node: Node) -> tuple[Operand, bool]:
         if node.op == "constant":

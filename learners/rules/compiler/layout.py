@@ -10,7 +10,6 @@ from learners.rules.compiler.lanes import CHEAPEST, REGISTER, Code, Operand
 from learners.rules.inputs import MATRIX, SCALAR
 
 MOST_UNROLLED = 32  # features
-WIDE = 512  # features from which a chunk is four registers, so that a dot product need not wait for each addition
 
 
 class Layout(NamedTuple):
@@ -26,10 +25,8 @@ class Layout(NamedTuple):
     def of(cls, ranks: Mapping[str, int], n_features: int) -> "Layout":
         """Lay out variables of these ranks, with the scalars last so that the others stay aligned."""
         lanes = min(CHEAPEST if n_features <= MOST_UNROLLED else REGISTER, 1 << (n_features - 1).bit_length())
-        if n_features >= WIDE:
-            lanes = 4 * REGISTER
         padded = _round_up(n_features, lanes)
-        width = math.gcd(padded, max(lanes, REGISTER))
+        width = math.gcd(padded, REGISTER)
         offsets = {}
         size = 0
         for name in sorted(ranks, key=lambda name: ranks[name] == SCALAR):

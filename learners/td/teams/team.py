@@ -55,7 +55,7 @@ class TDTeam:
         # The last step's next observations and φ′, and the last estimate with its step.
         self._following: Observations | None = None
         self._next_phi = b""
-        self._estimate: tuple[int, np.ndarray] | None = None
+        self._estimate: tuple[int, dict[type, np.ndarray]] | None = None
 
     def __repr__(self) -> str:
         sizes = f"{self.briefing.n_agents} agents, {self.briefing.n_features} features, {self.steps:,} steps"
@@ -107,11 +107,12 @@ class TDTeam:
         (..., agents)
         """
         rows = as_features("phi", phi)
-        shape = np.shape(phi)
+        shape = getattr(phi, "shape", rows.shape)  # sparse rows have lost their other axes
         if shape[-1:] != (self.briefing.n_features,):
             raise ValueError(f"phi: expected shape (..., {self.briefing.n_features}), got {shape}")
-        values = rows.reshape(-1, shape[-1]) @ self._current_estimate().T.astype(rows.dtype, copy=False)
-        return values.astype(np.float64, copy=False).reshape(*shape[:-1], self.briefing.n_agents)
+        weights = self._current_estimate(rows.dtype.type).T
+        values = rows @ weights if rows.ndim < 3 else rows.reshape(-1, shape[-1]) @ weights  # as one product
+        return values.astype(np.float64, copy=False).reshape(*shape[:-1], weights.shape[1])
 
     def own_values(self, phi: Table) -> np.ndarray:
         """Return each agent's value of its own features.
@@ -137,7 +138,7 @@ class TDTeam:
             raise ValueError(f"phi: expected a shape that ends in (agents, features) = {estimate.shape}, got {shape}")
         rows = as_features("phi", phi)
         if isinstance(rows, np.ndarray):
-            return np.vecdot(rows, estimate.astype(rows.dtype, copy=False)).astype(np.float64)
+            return np.vecdot(rows, estimate.astype(rows.dtype, order="C")).astype(np.float64)
         return self.values(phi).diagonal(axis1=-2, axis2=-1).copy()
 
     def update(
@@ -261,11 +262,16 @@ class TDTeam:
     def _arrays(self) -> dict[str, np.ndarray]:
         return saving.to_arrays(self._learning, self._rng, self._ended)
 
-    def _current_estimate(self) -> np.ndarray:
+    def _current_estimate(self, kind: type = np.float64) -> np.ndarray:
+        """It is kept in both precisions, and by columns, as `values` multiplies it."""
         if self._estimate is None or self._estimate[0] != self.steps:
             estimate = self._read_out()
-            self._estimate = self.steps, estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
-        return self._estimate[1]
+            estimate = estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
+            self._estimate = self.steps, {np.float64: np.asfortranarray(estimate)}
+        forms = self._estimate[1]
+        if kind not in forms:
+            forms[kind] = forms[np.float64].astype(kind)
+        return forms[kind]
 
     def _read_out(self) -> np.ndarray:
         return self._learning.stepper.estimate()[0]

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from learners import Learner
+from learners.settings import name_of
 from mamdp_env import validation
 
 POINTS_PER_DECADE = 10
@@ -19,7 +20,7 @@ def named(learners: Learners) -> dict[str, Learner]:
     """Return a dict of learners as it is, and name a single one or a list by their classes."""
     if not isinstance(learners, Mapping):
         listed: Sequence = learners if isinstance(learners, list | tuple) else [learners]
-        kinds = [type(learner).__name__ for learner in listed]
+        kinds = list(map(name_of, listed))
         learners = dict(zip(numbered(kinds, "{} {}"), listed, strict=True))
     if not learners:
         raise ValueError("learners: there are none to run")

@@ -1,10 +1,15 @@
-"""A check of the settings that all learners share."""
+"""What all learners share: a name, and a check of their settings."""
 
 import dataclasses
 import inspect
 from typing import Any
 
 import numpy as np
+
+
+def name_of(learner: object) -> str:
+    """Return what results, messages and saved teams call a learner: its class, and for a wrapper the inner one too."""
+    return getattr(learner, "_full_name", type(learner).__name__)
 
 
 def refuse_shadowed(learner: Any) -> None:

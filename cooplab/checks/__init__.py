@@ -13,6 +13,7 @@ from cooplab.messages import Failure, located
 from cooplab.tasks import Task, task_for
 from ilc_env import Fleet
 from learners import Learner, LearnerWarning
+from learners.settings import name_of
 from mamdp_env import Problem
 
 CHECKS = {
@@ -77,7 +78,7 @@ def passed(learner: Learner, problem: Problem | Fleet | Task | None = None) -> I
     for name, find_fault in CHECKS.items():
         if name == "reach" and not subject.is_networked:
             continue
-        failed = f"{type(learner).__name__} failed the check of {name}"
+        failed = f"{name_of(learner)} failed the check of {name}"
         try:
             with warnings.catch_warnings(action="ignore", category=LearnerWarning), np.errstate(all="ignore"):
                 fault = find_fault(subject)

@@ -9,7 +9,7 @@ from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse import csgraph, linalg
 
 from cooplab.tasks.dynamics import NETWORKED_ODES, declared_ode, feature_gain, ode_times, scaled_ode
-from learners import LimitingODE
+from learners import Averaged, LimitingODE
 from learners.rules.rule import Rule
 from mamdp_env import Network, Problem
 from mamdp_env.oracle.odes import COUPLINGS, coupled_poles
@@ -20,7 +20,10 @@ DENSE_AGENTS = 300  # up to here, λ₂ is found exactly
 
 def convergence_notes(problem: Problem, projection: Projection, rule: Rule, steps: int) -> list[str]:
     """Return what the rule's ODE shows."""
-    declared = declared_ode(rule)
+    learner = rule.learner
+    while isinstance(learner, Averaged):  # an average ends where its rule does, and no sooner
+        learner = learner.learner
+    declared = declared_ode(learner)
     if not declared:
         return []
     return [*_small_box(problem, declared), *_too_short(problem, projection, rule, declared, steps)]

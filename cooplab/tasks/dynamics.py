@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from learners import LimitingODE
+from learners import LimitingODE, TDLearner
 from learners.rules import Variables
 from learners.rules.rule import Rule
 from mamdp_env import Network, Problem, oracle
@@ -13,15 +13,15 @@ from mamdp_env import Network, Problem, oracle
 NETWORKED_ODES = {"v1": oracle.v1_ode, "v2": oracle.v2_ode}
 
 
-def declared_ode(rule: Rule) -> LimitingODE | None:
+def declared_ode(learner: TDLearner) -> LimitingODE | None:
     """Return the learner's ODE. A subclass inherits it, unless it has an update of its own."""
-    nearest = next(kind for kind in type(rule.learner).__mro__ if {"ode", "update"} & vars(kind).keys())
-    return rule.learner.ode if "ode" in vars(nearest) else None
+    nearest = next(kind for kind in type(learner).__mro__ if {"ode", "update"} & vars(kind).keys())
+    return learner.ode if "ode" in vars(nearest) else None
 
 
 def ode_estimates(problem: Problem, rule: Rule, checkpoints: Sequence[int], work: float) -> np.ndarray | None:
     """Return the estimates along the rule's ODE, `(checkpoints, agents, features)`, if it has one within reach."""
-    declared = declared_ode(rule)
+    declared = declared_ode(rule.learner)
     if declared is None or callable(declared.coupling) or np.isfinite(declared.bound).any():
         return None
     if declared.name not in NETWORKED_ODES and not rule.learner.centralized:

@@ -18,6 +18,7 @@ from cooplab.tasks.result import Result
 from cooplab.tasks.scores import TrueValues, ValueErrors
 from cooplab.tasks.task import Arrays, Scorer, Snapshot, Task
 from learners import Learner, Target
+from learners.settings import name_of
 from mamdp_env import Briefing, Problem, oracle, validation
 from mamdp_env.environments import sampling
 from mamdp_env.oracle.projection import Projection
@@ -86,7 +87,7 @@ class ProblemTask(EvaluationTask):
 
     def _solve(self, learner: Learner, declared: Target) -> np.ndarray:
         if declared.solve is not None:
-            return _checked_target(f"{type(learner).__name__}.target", declared.solve, self.problem)
+            return _checked_target(f"{name_of(learner)}.target", declared.solve, self.problem)
         if declared.msbe:
             return oracle.msbe_minimizer(self.problem)
         if declared.trace_decay:

@@ -7,6 +7,7 @@ import numpy as np
 
 from learners.rules.inputs import MATRIX, Input, Peers, Read, Sample, Value, Variables, sample_inputs, variables_from
 from learners.rules.schedules import PerAgent, varying_settings, with_setting
+from learners.settings import name_of
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import FLAWS
 
@@ -45,7 +46,7 @@ class AgentRule:
             raise TypeError(f"briefing: a TD learner needs a mamdp_env.Briefing, got {type(briefing).__name__}")
         self.learner = learner.configure(briefing)
         self.briefing = briefing
-        self.name = type(self.learner).__name__
+        self.name = name_of(self.learner)
         self.n_features = briefing.n_features
         self._check_declarations()
         self.names: tuple[str, ...] = tuple(self.learner.variables)
@@ -130,6 +131,5 @@ def by_name(learner: Any, method: str, returned: Any) -> dict[str, Value]:
     names = tuple(learner.variables)
     values = returned if isinstance(returned, tuple | list | Variables) else (returned,)
     if len(values) != len(names):
-        kind = type(learner).__name__
-        raise ValueError(f"{kind}.{method} returned {len(values)} values; return one for each of {names}")
+        raise ValueError(f"{name_of(learner)}.{method} returned {len(values)} values; return one for each of {names}")
     return dict(zip(names, values, strict=True))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables
 from learners.rules.agent import by_name
+from learners.settings import name_of
 from learners.td.learner import Target, TDLearner
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
@@ -47,6 +48,10 @@ class Averaged(TDLearner):
         if not isinstance(self.learner, TDLearner) or type(self.learner).start is not TDLearner.start:
             raise TypeError(f"learner: expected a rule, such as DistributedTDv2(), got {self.learner!r}")
         validation.real("power", self.power, least=0)
+
+    @property
+    def _full_name(self) -> str:
+        return f"{type(self).__name__}({name_of(self.learner)})"
 
     @property
     def variables(self) -> tuple[str, ...]:

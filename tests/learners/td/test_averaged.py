@@ -68,3 +68,23 @@ def test_it_passes_the_checks_and_takes_only_rules():
     cooplab.check(Averaged(learners.DistributedTDv2()))
     with pytest.raises(TypeError, match="expected a rule"):
         Averaged(learners.DistributedTDv2)
+
+
+@pytest.mark.parametrize(
+    ("rule", "agents", "note"),
+    [(learners.DistributedTDv1(bound=0.1), 4, "box cuts off"), (learners.DistributedTDv2(), 50, "too short")],
+)
+def test_it_gets_the_notes_of_its_rule(rule, agents, note):
+    results = cooplab.run(problems.garnet(8, 3, nx.cycle_graph(agents)), [rule, Averaged(rule)], 50, seeds=1)
+    plain, averaged = results["notes"].values
+    assert note in averaged
+    assert plain == averaged
+
+
+def test_it_bears_its_rules_name_and_loads_no_other_rules_team(tmp_path):
+    pair = [Averaged(learners.ConsensusTD()), Averaged(learners.IndependentTD())]
+    names = cooplab.run(PROBLEM, pair, 1, seeds=1)["learner"].values.tolist()
+    assert names == ["Averaged(ConsensusTD)", "Averaged(IndependentTD)"]
+    pair[0].start(PROBLEM.briefing).save(tmp_path / "team.npz")
+    with pytest.raises(ValueError, match="ConsensusTD"):
+        pair[1].start(PROBLEM.briefing).load(tmp_path / "team.npz")

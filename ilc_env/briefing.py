@@ -28,9 +28,10 @@ class Briefing:
     Parameters
     ----------
     n_agents : int
-    disturbance_variance, drift_variance : float or (channels,)
-    noise_variance : float or (channels,)
-        Process and measurement noise together.
+    disturbance_variance, noise_variance : float or (channels,), optional
+        The noise is that of the process and the measurement together. The paper's filters need both. `JointKalman()`
+        learns them, and takes a given one as its first guess.
+    drift_variance : float or (channels,)
     horizon : int
         The number of samples in a trial. A plant brings its own.
     plant : Plant, optional
@@ -44,8 +45,8 @@ class Briefing:
     """
 
     n_agents: int
-    disturbance_variance: PerChannel
-    noise_variance: PerChannel
+    disturbance_variance: PerChannel | None = None
+    noise_variance: PerChannel | None = None
     horizon: int = 1
     plant: Plant | None = None
     drift_variance: PerChannel = 0.0
@@ -65,7 +66,8 @@ class Briefing:
             channels = self.plant.n_outputs
             object.__setattr__(self, "horizon", self.plant.horizon)
         for name, (low, high) in RANGES.items():
-            object.__setattr__(self, name, per_channel(name, getattr(self, name), channels, low, high))
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, per_channel(name, getattr(self, name), channels, low, high))
         check_lifted_size(self.lifted_outputs)
         if self.n_agents * max(self.lifted_outputs, self.lifted_inputs) > MAX_FLEET_SAMPLES:
             raise ValueError(f"n_agents × lifted samples is past the limit of {MAX_FLEET_SAMPLES:,}; split the fleet")
@@ -78,7 +80,7 @@ class Briefing:
     @property
     def n_outputs(self) -> int:
         """The number of output channels."""
-        return np.size(self.noise_variance)
+        return np.size(self.drift_variance)
 
     @property
     def n_inputs(self) -> int:
@@ -96,9 +98,20 @@ class Briefing:
         return self.plant.shape[1] if self.plant else self.lifted_outputs
 
     @property
+    def stated(self) -> bool:
+        """Whether both the disturbance's variance and the noise's are given."""
+        return self.disturbance_variance is not None and self.noise_variance is not None
+
+    @property
+    def variances(self) -> np.ndarray:
+        """The disturbance's and the noise's, `(2, outputs)`, with 0 for one that is not given."""
+        given = self.disturbance_variance, self.noise_variance
+        return np.array([np.zeros(self.n_outputs) if variance is None else variance for variance in given])
+
+    @property
     def output_sizes(self) -> np.ndarray:
         """The typical size of each output before learning, `(outputs,)`, by which outputs in any units are compared."""
-        variance = np.add(self.disturbance_variance, self.noise_variance)
+        variance = self.variances.sum(axis=0)
         return np.sqrt(np.where(variance > 0, variance, variance.max() or 1.0))
 
     def response(self, inputs: np.ndarray) -> np.ndarray:

@@ -1,21 +1,43 @@
 """Independent and joint estimation of repeating disturbances, after Schöllig and D'Andrea (2011)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from ilc_env.briefing import Briefing
 from ilc_env.validation import PerChannel, per_channel
+from learners.ilc.adaptive_team import AdaptiveTeam
 from learners.ilc.exact.fleet_filter import FleetFilter
 from learners.ilc.kalman_team import KalmanTeam
 from learners.ilc.learner import ILCLearner
-from learners.ilc.planner.planner import Planner
-from learners.ilc.robust_team import RobustTeam
 
 
 @dataclass(frozen=True, kw_only=True)
-class IndependentKalman(ILCLearner[KalmanTeam]):
+class _Kalman(ILCLearner[KalmanTeam | AdaptiveTeam]):
+    drift_variance: PerChannel | None = None
+
+    def _filtering(self, briefing: Briefing, given: PerChannel | None, robust: bool) -> KalmanTeam | AdaptiveTeam:
+        """Return the team for a `given` similarity, or for one that is learned."""
+        name = type(self).__name__
+        channels = briefing.n_outputs
+        similarity = None if given is None else per_channel("similarity", given, channels, high=1)
+        stated_drift = briefing.drift_variance if self.drift_variance is None else self.drift_variance
+        drift = per_channel("drift_variance", stated_drift, channels)
+        planner = partial(self._planner, briefing)
+        if robust:
+            return AdaptiveTeam(name, briefing, planner, similarity, drift)
+        if not briefing.stated:
+            raise ValueError(
+                f"briefing: the exact {name} needs disturbance_variance and noise_variance; "
+                "state both, or learn them with robust=True"
+            )
+        return KalmanTeam(name, briefing, planner(briefing.output_sizes), FleetFilter(briefing, similarity, drift))
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndependentKalman(_Kalman):
     """Each agent runs a Kalman filter on its own trials.
 
     Parameters
@@ -23,7 +45,7 @@ class IndependentKalman(ILCLearner[KalmanTeam]):
     drift_variance : float or (outputs,), optional
         The variance of a disturbance's step between two trials. By default the briefing's.
     robust : bool
-        Whether to learn how the model is wrong, and to leave out runaway trials.
+        Whether to learn the variances and how the model is wrong, and to take back a step that does harm.
 
     Examples
     --------
@@ -35,16 +57,14 @@ class IndependentKalman(ILCLearner[KalmanTeam]):
            [1. ]])
     """
 
-    drift_variance: PerChannel | None = None
     robust: bool = False
 
-    def _team(self, briefing: Briefing, planner: Planner) -> KalmanTeam:
-        team = RobustTeam if self.robust else KalmanTeam
-        return team(type(self).__name__, briefing, planner, FleetFilter(briefing, 0, self.drift_variance, self.robust))
+    def _team(self, briefing: Briefing) -> KalmanTeam | AdaptiveTeam:
+        return self._filtering(briefing, 0.0, self.robust)
 
 
 @dataclass(frozen=True, kw_only=True)
-class JointKalman(ILCLearner[KalmanTeam]):
+class JointKalman(_Kalman):
     """One Kalman filter for the whole fleet, whose disturbances share a common part: the paper's (19) and (21).
 
     Parameters
@@ -54,7 +74,7 @@ class JointKalman(ILCLearner[KalmanTeam]):
     drift_variance : float or (outputs,), optional
         The variance of an individual disturbance's step between two trials. By default the briefing's.
     robust : bool, optional
-        Whether to learn how the model is wrong, leave out runaway trials, and keep broken machines out of the pool.
+        Whether to learn the variances and how the model is wrong, and to take back a step that does harm.
         By default only if the similarity is learned, so that a given one yields the paper's filter.
 
     Examples
@@ -68,7 +88,6 @@ class JointKalman(ILCLearner[KalmanTeam]):
     """
 
     similarity: PerChannel | Literal["learn"] = "learn"
-    drift_variance: PerChannel | None = None
     robust: bool | None = None
 
     def __post_init__(self) -> None:
@@ -78,8 +97,6 @@ class JointKalman(ILCLearner[KalmanTeam]):
         elif self.similarity != "learn":
             raise ValueError(f"similarity must be 'learn' or lie in [0, 1], not {self.similarity!r}")
 
-    def _team(self, briefing: Briefing, planner: Planner) -> KalmanTeam:
+    def _team(self, briefing: Briefing) -> KalmanTeam | AdaptiveTeam:
         given = None if isinstance(self.similarity, str) else self.similarity
-        robust = given is None if self.robust is None else self.robust
-        team = RobustTeam if robust else KalmanTeam
-        return team(type(self).__name__, briefing, planner, FleetFilter(briefing, given, self.drift_variance, robust))
+        return self._filtering(briefing, given, given is None if self.robust is None else self.robust)

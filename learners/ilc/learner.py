@@ -76,25 +76,26 @@ class ILCLearner(ABC, Generic[TeamT]):
         """
         if not isinstance(briefing, Briefing):
             raise ValueError(f"briefing: {type(self).__name__} needs a fleet's briefing, not a {type(briefing)}")
-        team = self._team(briefing, self._planner(briefing))
+        team = self._team(briefing)
         if state:
             team.restore(state)
         return team
 
     @abstractmethod
-    def _team(self, briefing: Briefing, planner: Planner) -> TeamT: ...
+    def _team(self, briefing: Briefing) -> TeamT: ...
 
-    def _planner(self, briefing: Briefing) -> Planner:
+    def _planner(self, briefing: Briefing, sizes: np.ndarray) -> Planner:
+        """Return the planner for outputs of these typical `sizes`."""
         channels = briefing.n_inputs
         penalty = self.input_penalty
         return Planner(
-            ModelHessian(briefing.plant or Plant.identity(briefing.horizon, channels), self._output_weights(briefing)),
+            ModelHessian(briefing.plant or Plant.identity(briefing.horizon, channels), self._output_weights(sizes)),
             None if penalty is None else per_channel("input_penalty", penalty, channels),
             per_channel("change_penalty", self.change_penalty, channels),
             Limits.of(self.input_limits, self.rate_limit, channels),
         )
 
-    def _output_weights(self, briefing: Briefing) -> np.ndarray:
+    def _output_weights(self, sizes: np.ndarray) -> np.ndarray:
         if self.output_weights is not None:
-            return per_channel("output_weights", self.output_weights, briefing.n_outputs, low=1e-300)
-        return (briefing.output_sizes[0] / briefing.output_sizes) ** 2
+            return per_channel("output_weights", self.output_weights, len(sizes), low=1e-300)
+        return (sizes[0] / sizes) ** 2

@@ -3,20 +3,17 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learners.ilc.adaptive.trust import FRESH_TRUST
+from ilc_env.models.regression import dct
 from learners.ilc.exact.correlated_filter import CorrelatedFilter
 from learners.ilc.exact.evidence import Evidence
 from learners.ilc.exact.fleet_filter import named_parts, parts_of
 from learners.ilc.exact.posterior import Prior
-from learners.ilc.modes import to_modes
 
 State = dict[str, ArrayLike]
 
 RENAMED = {"carry": "transition", "wander": "process_variance"}
 # Such a team counted its inputs from zero, and goes on doing so.
 EVERY_TEAM: State = {"baseline": 0, "has_run": True, "surprise": 0, "least_error": np.nan, "has_doubled": False}
-# A robust one followed the disturbance at its last input, and has yet to learn how the model is wrong.
-ROBUST_TEAM: State = {"anchor": 0, "unexplained": 0, "accepted_outputs": np.nan, "trust": FRESH_TRUST}
 
 
 def upgraded(state: dict[str, np.ndarray]) -> State:
@@ -27,7 +24,6 @@ def upgraded(state: dict[str, np.ndarray]) -> State:
     new = EVERY_TEAM | variables
     if "model" not in state:
         return new
-    new |= ROBUST_TEAM | {"origin": state["inputs"], "accepted_inputs": state["inputs"]}
     n_agents = len(state["inputs"])
     n_outputs = len(state["model"])
     estimates = (state["estimate"] - state["prior_mean"]).reshape(n_agents, -1, n_outputs)
@@ -38,7 +34,7 @@ def upgraded(state: dict[str, np.ndarray]) -> State:
         if any(correlations):
             channel = CorrelatedFilter(samples.precision.shape, noise, *correlations)
             common = state["similarity"][index] * variance
-            prior = Prior(np.full((n_agents, 1), variance - common), common, np.ones(n_agents, dtype=bool))
+            prior = Prior(variance - common, common)
             evidence = _correlated(channel, samples, prior, estimates[..., index])
         new |= named_parts(index, evidence)
     return new
@@ -60,12 +56,12 @@ def _correlated(
     mode_precision = precision / channel.noise_spectrum * np.sqrt(kept)
     modes = Evidence(
         precision=mode_precision,
-        information=mode_precision * to_modes(first),
+        information=mode_precision * dct(first),
         transition=transition * kept,
-        offset=ratio * kept * to_modes(today - transition * first),
+        offset=ratio * kept * dct(today - transition * first),
         process_variance=process_variance * channel.spectrum * np.sqrt(kept),
     )
     complete = Evidence(precision, 0 * precision, transition, 0 * precision, process_variance)
     channel.restore({"samples": samples, "modes": modes, "complete": complete})
-    channel.modes = modes._replace(offset=modes.offset + to_modes(estimate - channel.mean(prior)[0]))
+    channel.modes = modes._replace(offset=modes.offset + dct(estimate - channel.mean(prior)[0]))
     return channel.evidence

@@ -1,17 +1,7 @@
-"""Signals `(..., time)` whose samples k apart are correlated by ρᵏ, and their cosine transform."""
+"""Signals `(..., time)` whose samples k apart are correlated by ρᵏ, and the variances of their cosine modes."""
 
 import numpy as np
 from scipy import fft
-
-
-def to_modes(signals: np.ndarray) -> np.ndarray:
-    """Return the orthonormal cosine transform, whose coefficients are nearly uncorrelated for any ρ."""
-    return fft.dct(signals, norm="ortho")
-
-
-def to_samples(modes: np.ndarray) -> np.ndarray:
-    """Undo `to_modes`."""
-    return fft.idct(modes, norm="ortho")
 
 
 def mode_frequencies(horizon: int) -> np.ndarray:
@@ -37,24 +27,27 @@ def sample_variances(variances: np.ndarray) -> np.ndarray:
     return (variances.sum(axis=-1, keepdims=True) + ripple - variances[..., :1]) / horizon
 
 
-def bridge(signals: np.ndarray, correlation: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return `signals` with each NaN replaced by its conditional mean, and the share of variance that this explains.
+def bridge(signals: np.ndarray, gaps: np.ndarray, correlation: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """Return `signals` with their conditional mean in the `gaps`, and the share of variance that this explains.
 
-    The signal is Markov, so only the nearest known sample on each side counts.
+    `signals` are `(rows, ..., time)`, `gaps` `(rows, time)`, and each row may have its own `correlation`. The signal
+    is Markov, so only the nearest known sample on each side counts.
     """
-    horizon = signals.shape[-1]
-    known = ~np.isnan(signals)
+    horizon = gaps.shape[-1]
     times = np.arange(horizon)
-    rows, gaps = np.nonzero(~known)
-    before = np.maximum.accumulate(np.where(known, times, -1), axis=-1)[rows, gaps]
-    backwards = np.where(known, times, horizon)[:, ::-1]
-    after = np.minimum.accumulate(backwards, axis=-1)[rows, horizon - 1 - gaps]
-    left = correlation ** (gaps - before) * (before >= 0)
-    right = correlation ** (after - gaps) * (after < horizon)
+    rows, places = np.nonzero(gaps)
+    before = np.maximum.accumulate(np.where(gaps, -1, times), axis=-1)[rows, places]
+    backwards = np.where(gaps, horizon, times)[:, ::-1]
+    after = np.minimum.accumulate(backwards, axis=-1)[rows, horizon - 1 - places]
+    correlation = np.broadcast_to(correlation, len(gaps))[rows]
+    left = correlation ** (places - before) * (before >= 0)
+    right = correlation ** (after - places) * (after < horizon)
     left_weight = left * (1 - right**2) / (1 - (left * right) ** 2)
     right_weight = right * (1 - left**2) / (1 - (left * right) ** 2)
-    filled = np.where(known, signals, 0)
-    filled[rows, gaps] = left_weight * filled[rows, before] + right_weight * filled[rows, after % horizon]
-    explained = np.ones_like(filled)
-    explained[rows, gaps] = left_weight * left + right_weight * right
+    filled = signals.copy()
+    filled[rows, ..., places] = 0
+    neighbours = left_weight * filled[rows, ..., before].T + right_weight * filled[rows, ..., after % horizon].T
+    filled[rows, ..., places] = neighbours.T
+    explained = np.ones(gaps.shape)
+    explained[rows, places] = left_weight * left + right_weight * right
     return filled, explained

@@ -32,8 +32,8 @@ class NormOptimalILC(ILCLearner[ILCTeam]):
     array([[-2.]])
     """
 
-    def _team(self, briefing: Briefing, planner: Planner) -> ILCTeam:
-        return _LastTrialTeam(type(self).__name__, briefing, planner)
+    def _team(self, briefing: Briefing) -> ILCTeam:
+        return _LastTrialTeam(type(self).__name__, briefing, self._planner(briefing, briefing.output_sizes))
 
 
 class _LastTrialTeam(ILCTeam):

@@ -54,7 +54,7 @@ class ILCTeam(ABC):
         self._agents = briefing.agents
         self._planner = planner
         self._weights = planner.model.output_weights
-        self._noise_cost = self._weights @ briefing.noise_variance
+        self._noise_cost = self._weights @ briefing.variances[1]
         self._shape = n_agents, briefing.horizon, briefing.n_outputs
         self._input_shape = n_agents, briefing.lifted_inputs // briefing.n_inputs, briefing.n_inputs
         self._planned: np.ndarray | None = None
@@ -121,7 +121,7 @@ class ILCTeam(ABC):
     def predicted_error(self) -> np.ndarray:
         """The RMS error `(agents,)` expected of `next_inputs()`, with what is unknown but without the trial's noise."""
         inputs = self.next_inputs()
-        return np.sqrt(np.mean(self._correctable(inputs) ** 2 + self._variance(inputs), axis=(1, 2)))
+        return np.sqrt(np.mean(self._expected(inputs) ** 2 + self._variance(inputs), axis=(1, 2)))
 
     def model_error(self, hertz: ArrayLike) -> np.ndarray:
         """Return the real response over the model's, minus 1. It is 0 for a learner that takes the model to be right.
@@ -240,7 +240,7 @@ class ILCTeam(ABC):
         path : str or path
             A file that `save` wrote, in this release or an earlier one.
         """
-        self.restore(upgraded(load_arrays(path, f"{self._name} team")))
+        self.restore(self._upgraded(load_arrays(path, f"{self._name} team")))
 
     # What a subclass supplies. Here inputs are lifted, and outputs are `(agents, time, outputs)`.
 
@@ -258,16 +258,15 @@ class ILCTeam(ABC):
 
     def _variance(self, inputs: np.ndarray) -> np.ndarray:
         """Return the variance of the error in `_disturbances`: by default that of one trial's noise."""
-        return np.asarray(self.briefing.noise_variance)
+        return self.briefing.variances[1]
 
     # What a team that learns the model's error replaces.
 
+    def _upgraded(self, saved: dict[str, np.ndarray]) -> Mapping[str, ArrayLike]:
+        return upgraded(saved)
+
     def _plan(self) -> np.ndarray:
         return self._planner(self._planner.model, self._position(self._inputs))
-
-    def _correctable(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the part of the expected error that the next input is to cancel."""
-        return self._expected(inputs)
 
     def _model_error(self, frequencies: np.ndarray) -> np.ndarray:
         n_agents, _, n_outputs = self._shape
@@ -301,7 +300,7 @@ class ILCTeam(ABC):
 
     def _position(self, start: np.ndarray) -> Position:
         unpredictable = np.maximum(self._surprise, self._noise_cost)
-        return Position(start, self._correctable(start), self._inputs, self._baseline, unpredictable)
+        return Position(start, self._expected(start), self._inputs, self._baseline, unpredictable)
 
     def _cost(self, squares: np.ndarray) -> np.ndarray:
         """Return the weighted cost a sample of the known squared errors `(..., time, outputs)`."""

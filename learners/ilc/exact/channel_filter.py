@@ -11,9 +11,6 @@ from learners.ilc.exact.posterior import Prior, posterior_mean, posterior_varian
 class ChannelFilter:
     """Each sample is a problem of its own. Arrays are `(agents, time)`."""
 
-    spectrum: np.ndarray = np.ones(1)
-    noise_spectrum: np.ndarray = np.ones(1)
-
     def __init__(self, shape: tuple[int, int], noise: float) -> None:
         self.noise = noise
         self.samples = Evidence.empty(shape)
@@ -23,13 +20,9 @@ class ChannelFilter:
         missing = np.isnan(residuals)
         self.samples = self.samples.measured(np.where(missing, 0, 1 / self.noise), np.where(missing, 0, residuals))
 
-    def drift(self, variance: np.ndarray, spectrum: np.ndarray | float) -> None:
-        """Let each agent's disturbance take a random step of this variance, `()` or `(agents, 1)`, and spectrum."""
+    def drift(self, variance: np.ndarray) -> None:
+        """Let each agent's disturbance take a random step of this variance."""
         self.samples = self.samples.drifted(variance)
-
-    def shift(self, change: np.ndarray) -> None:
-        """Correct all trials so far by `change`."""
-        self.samples = self.samples.shifted(change)
 
     def mean(self, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
         """Return the posterior mean of each agent's disturbance, and of the common part `(time,)`."""

@@ -4,11 +4,12 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
+from ilc_env.models.regression import dct, idct
 from ilc_env.statistics import filled
 from learners.ilc.exact.channel_filter import ChannelFilter
 from learners.ilc.exact.evidence import Evidence
 from learners.ilc.exact.posterior import Prior, posterior_mean, posterior_variance
-from learners.ilc.modes import bridge, mode_frequencies, mode_variances, sample_variances, to_modes, to_samples
+from learners.ilc.modes import bridge, mode_frequencies, mode_variances, sample_variances
 
 MAX_ITERATIONS = 200
 
@@ -38,50 +39,46 @@ class CorrelatedFilter(ChannelFilter):
             residuals, weights = self._fill_gaps(residuals)
         residuals = np.where(ran, residuals, 0)
         self.samples = self.samples.measured(weights / self.noise, residuals)
-        self.modes = self.modes.measured(ran / (self.noise * self.noise_spectrum), to_modes(residuals))
+        self.modes = self.modes.measured(ran / (self.noise * self.noise_spectrum), dct(residuals))
         self.complete = self.complete.measured(ran / self.noise, np.zeros(1))
 
-    def drift(self, variance: np.ndarray, spectrum: np.ndarray | float) -> None:
-        super().drift(variance, spectrum)
-        self.modes = self.modes.drifted(variance * spectrum)
+    def drift(self, variance: np.ndarray) -> None:
+        super().drift(variance)
+        self.modes = self.modes.drifted(variance * self.spectrum)
         self.complete = self.complete.drifted(variance)
-
-    def shift(self, change: np.ndarray) -> None:
-        super().shift(change)
-        self.modes = self.modes.shifted(to_modes(change))
 
     def mean(self, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
         prior = self._in_modes(prior)
         modes = self.modes
         if self._undersampled().any():
-            modes = modes.shifted(-to_modes(self._filling_errors(prior)))
+            modes = modes.shifted(-dct(self._filling_errors(prior)))
         means, common = posterior_mean(modes, prior)
-        return to_samples(means), to_samples(common)
+        return idct(means), idct(common)
 
     def variance(self, prior: Prior) -> np.ndarray:
         variance = sample_variances(posterior_variance(self.modes, self._in_modes(prior)))
         # Gaps add what they would without correlation, but no more than interpolating across them leaves.
         added = super().variance(prior) - posterior_variance(self.complete, prior)
-        _, explained = bridge(np.where(self._undersampled(), np.nan, 0), self.correlation)
+        _, explained = bridge(variance, self._undersampled(), self.correlation)
         return variance + np.minimum(added, (1 - explained) * np.maximum(added, prior.individual))
 
     def _in_modes(self, prior: Prior) -> Prior:
-        return Prior(prior.individual * self.spectrum, prior.common * self.spectrum, prior.pooled)
+        return Prior(prior.individual * self.spectrum, prior.common * self.spectrum)
 
     def _undersampled(self) -> np.ndarray:
         return self.samples.precision < (1 - 1e-9) * self.complete.precision
 
     def _fill_gaps(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a trial with its gaps filled and each sample's weight, and correct earlier fillings by it."""
-        expected = to_samples(filled(self.modes.alone()[0], 0))
+        expected = idct(filled(self.modes.alone()[0], 0))
         variance = self.samples.alone()[1]
         seen = ~np.isnan(residuals)
         known = ~np.isnan(variance)
         innovations = residuals - expected
-        bridged, explained = bridge(np.where(known, innovations, np.nan), self.noise_correlation)
+        bridged, explained = bridge(innovations, ~(known & seen), self.noise_correlation)
         innovations = np.where(seen, innovations, bridged)
         filling_share = np.where(known, (variance - self.complete.alone()[1]) / (variance + self.noise), 1)
-        self.modes = self.modes.shifted(to_modes(seen * filling_share * innovations))
+        self.modes = self.modes.shifted(dct(seen * filling_share * innovations))
         return expected + innovations, np.where(seen, 1, known * explained)
 
     def _filling_errors(self, prior: Prior) -> np.ndarray:
@@ -99,12 +96,12 @@ class CorrelatedFilter(ChannelFilter):
         weights = (kept * self.modes.precision)[agents]
 
         def in_gaps(weighted: np.ndarray, total: np.ndarray) -> np.ndarray:
-            return to_samples(weighted - weights * common_variance * total)[gaps]
+            return idct(weighted - weights * common_variance * total)[gaps]
 
         def product(values: np.ndarray) -> np.ndarray:
             signals = np.zeros(gaps.shape)
             signals[gaps] = values
-            weighted = weights * to_modes(signals)
+            weighted = weights * dct(signals)
             return in_gaps(weighted, weighted.sum(axis=0)) + filling_precision * values
 
         information = kept * self.modes.information

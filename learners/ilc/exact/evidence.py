@@ -49,11 +49,6 @@ class Evidence(NamedTuple):
         offset = self.offset + (1 - self.transition) * change if self._has_drifted else self.offset
         return self._replace(information=self.information + self.precision * change, offset=offset)
 
-    def without(self, agents: np.ndarray) -> "Evidence":
-        """Forget all about the agents that the mask `(agents,)` picks."""
-        parts = {name: np.where(agents[:, None], float(name == "transition"), x) for name, x in self.parts.items()}
-        return Evidence(**parts)
-
     def alone(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of today's disturbance with no prior at all, NaN where nothing was measured."""
         variance = 1 / np.where(self.precision > 0, self.precision, np.nan)

@@ -12,18 +12,17 @@ from learners.ilc.exact.evidence import Evidence
 
 
 class Prior(NamedTuple):
-    """The variances of the two parts of a disturbance, and the agents whose trials count towards the common one."""
+    """The variances of the two parts of a disturbance."""
 
-    individual: np.ndarray  # (agents, 1 or entries)
-    common: np.ndarray  # () or (entries,)
-    pooled: np.ndarray  # (agents,)
+    individual: np.ndarray  # () or (entries,), as is the next
+    common: np.ndarray
 
 
 def posterior_mean(evidence: Evidence, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean of each agent's disturbance `(agents, entries)`, and of the common part `(entries,)`."""
     kept = 1 / (1 + prior.individual * evidence.precision)
-    precision = prior.pooled @ (kept * evidence.precision)
-    information = prior.pooled @ (kept * evidence.information)
+    precision = np.sum(kept * evidence.precision, axis=0)
+    information = np.sum(kept * evidence.information, axis=0)
     common = prior.common * information / (1 + prior.common * precision)
     first = kept * (common + prior.individual * evidence.information)
     return evidence.transition * first + evidence.offset, common
@@ -32,7 +31,7 @@ def posterior_mean(evidence: Evidence, prior: Prior) -> tuple[np.ndarray, np.nda
 def posterior_variance(evidence: Evidence, prior: Prior) -> np.ndarray:
     """Return the variance of each agent's disturbance `(agents, entries)`."""
     kept = 1 / (1 + prior.individual * evidence.precision)
-    precision = prior.pooled @ (kept * evidence.precision)
+    precision = np.sum(kept * evidence.precision, axis=0)
     common = prior.common / (1 + prior.common * precision)
     first = kept * prior.individual + kept**2 * common
     return evidence.transition**2 * first + evidence.process_variance

@@ -11,15 +11,14 @@ GRID = (_EDGES[1:] + _EDGES[:-1]) / 2
 PRIOR = np.diff(_EDGES)
 
 
-def similarity_belief(evidence: Evidence, pooled: np.ndarray, variance: float, worth: float) -> np.ndarray:
+def similarity_belief(evidence: Evidence, variance: float, worth: np.ndarray | float) -> np.ndarray:
     """Return the posterior probability of each similarity on `GRID`, from a uniform prior.
 
-    Each sample of the pooled agents adds its exact log-likelihood, times `worth`: a sample that is correlated with
+    Each sample adds its exact log-likelihood, times `worth`: a sample that is correlated with
     its neighbours is worth less than 1. `variance` is that of a whole disturbance.
     """
     # Agents with the same history enter only through their sums, and most fleets have few histories.
     order = evidence.precision.sum(axis=1).argsort(kind="stable")
-    order = order[pooled[order]]
     precision = evidence.precision[order]
     means = evidence.information[order] / np.where(precision > 0, precision, 1)
     is_first = np.ones(len(order), dtype=bool)
@@ -36,6 +35,6 @@ def similarity_belief(evidence: Evidence, pooled: np.ndarray, variance: float, w
         pooling = 1 + common * (counts @ weight)
         individual_term = counts @ np.log(inflation) + (weight * squares).sum(axis=1)
         common_term = np.log(pooling) - common * (weight * sums).sum(axis=1) ** 2 / pooling
-        log_likelihood[block] = -worth / 2 * (individual_term + common_term).sum(axis=1)
+        log_likelihood[block] = -np.sum(worth * (individual_term + common_term), axis=1) / 2
     belief = PRIOR * np.exp(log_likelihood - log_likelihood.max())
     return belief / belief.sum()

@@ -1,7 +1,7 @@
 """Linear equations in a Hessian plus a diagonal penalty, for many agents at once."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import fft, linalg
@@ -17,7 +17,7 @@ Operator = Callable[[np.ndarray], np.ndarray]
 
 
 class Solver:
-    """Conjugate gradients, preconditioned by the frequency response of a state space or the eigenvectors of a matrix.
+    """Conjugate gradients, preconditioned by the frequency response of a plant or the eigenvectors of a matrix.
 
     For the model's own Hessian the eigenvectors give the answer at once, so a short trial uses them too.
     The penalty is `fixed` `(lifted inputs,)`, plus a `relative` one: that share of the peak gain.
@@ -27,8 +27,8 @@ class Solver:
         self.model = model
         self.fixed = fixed
         self.plant = plant = model.plant
-        self.static = plant.system is not None and not len(plant.system.a)  # one small problem for each sample
-        self._decomposable = self.static or plant.system is None or plant.shape[1] <= MAX_DIRECT
+        self.static = plant.time_invariant and len(plant.impulse_response) == 1  # one small problem for each sample
+        self._decomposable = self.static or not plant.time_invariant or plant.shape[1] <= MAX_DIRECT
 
     def penalty(self, hessian: Hessian, relative: float) -> np.ndarray:
         """Return the penalty `(agents or 1, lifted inputs)`."""
@@ -38,21 +38,22 @@ class Solver:
         """Return the steps for which (Hessian + penalty) step = target, both `(agents, lifted inputs)`."""
         if self._decomposable and hessian is self.model:
             return self._by_mode(hessian, relative)(targets)
-        preconditioner = self._by_frequency if self.plant.system else self._by_mode
+        preconditioner = self._by_frequency if self.plant.time_invariant else self._by_mode
         steps = np.empty_like(targets)
         for agents in block_slices(len(targets), 32 * self.plant.shape[0]):
             block = hessian[agents]
             penalty = self.penalty(block, relative)
-            steps[agents] = _conjugate_gradients(block, penalty, preconditioner(block, relative), targets[agents])
+            product = partial(_penalised, block, penalty)
+            steps[agents] = conjugate_gradients(product, preconditioner(block, relative), targets[agents], block.tolerance)
         return steps
 
     def is_singular(self) -> bool:
         """Tell whether some input has no cost at all, with the fixed penalty alone."""
         if self.fixed.all():
             return False
-        if self.plant.system is None:
+        if not self.plant.time_invariant:
             return bool(self._modes[0].min() <= 1e-15)
-        feedthrough = self.plant.system.d[:, self.fixed[: self.plant.n_inputs] == 0]
+        feedthrough = self.plant.impulse_response[0][:, self.fixed[: self.plant.n_inputs] == 0]
         return bool(np.linalg.matrix_rank(feedthrough) < feedthrough.shape[1])
 
     @cached_property
@@ -103,9 +104,11 @@ def _factors(hessian: Hessian, relative: float) -> np.ndarray:
     return relative * np.maximum(1, hessian.gain[:, None])
 
 
-def _conjugate_gradients(
-    hessian: Hessian, penalty: np.ndarray, precondition: Operator, targets: np.ndarray
-) -> np.ndarray:
+def _penalised(hessian: Hessian, penalty: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    return hessian(steps) + penalty * steps
+
+
+def conjugate_gradients(matrix: Operator, precondition: Operator, targets: np.ndarray, tolerance: float) -> np.ndarray:
     """Iterate on all agents together. SciPy's `cg` would take them one by one."""
     steps = np.zeros_like(targets)
     residual = targets.copy()
@@ -113,10 +116,10 @@ def _conjugate_gradients(
     energy = np.vecdot(residual, direction)
     decrease = np.zeros_like(energy)
     for _ in range(MAX_ITERATIONS):
-        active = energy > hessian.tolerance**2 * decrease
+        active = energy > tolerance**2 * decrease
         if not active.any():
             break
-        product = hessian(direction) + penalty * direction
+        product = matrix(direction)
         length = energy / np.where(active, np.vecdot(direction, product), np.inf)
         steps += length[:, None] * direction
         residual -= length[:, None] * product

@@ -1,0 +1,73 @@
+"""The cost that is expected of the next trial, in which doubt about the model's error holds the step back."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import fft
+
+from ilc_env.models.regression import dct, idct
+from learners.ilc.adaptive.model import Model, PathError
+from learners.ilc.adaptive.step import State
+from learners.ilc.planner.hessian import squared, tapered_spectrum
+
+VS=1
+DIAG=0
+FREQUENCIES = 200  # at which the variance is worked out
+
+
+@dataclass(eq=False)
+class ExpectedCost:
+    """The planner's `Hessian` for the machines as they were learned."""
+
+    model: Model
+    taps: np.ndarray
+    """Each path's relative error, `(agents, outputs, inputs, time)`."""
+    variance: np.ndarray
+    """Their weighted covariance in each mode, `(agents, outputs, inputs, inputs, modes)`."""
+    gain: np.ndarray
+    tolerance: float = 1e-4  # the machine is only an estimate, and this misses just 1e-8 of what the step removes
+
+    @classmethod
+    def of(cls, model: Model, state: State) -> Self:
+        """Return the cost in this state."""
+        filters = state.filters
+        horizon = model.plant.horizon
+        modes = np.unique(np.geomspace(1, horizon, FREQUENCIES).round().astype(int)) - 1
+        variance = model.error_covariance(filters.covariance, model.spectra[:, modes])
+        if DIAG: variance = variance * np.eye(variance.shape[2])[..., None]
+        variance = VS * model.output_weights[:, None, None, None] * np.repeat(variance, np.diff(modes, append=horizon), axis=-1)
+        taps = model.error(filters.weights).taps
+        gain = np.maximum(np.mean((1 + taps[..., 0]) ** 2, axis=(1, 2)), 1e-12)
+        return cls(model, taps, variance, gain)
+
+    def __getitem__(self, agents: np.ndarray | slice) -> Self:
+        parts = {name: getattr(self, name)[agents] for name in ("taps", "variance", "gain")}
+        return replace(self, **parts)
+
+    def __call__(self, steps: np.ndarray) -> np.ndarray:
+        nominal, paths = self.model.responses(steps)
+        weighted = self.model.output_weights[:, None] * (nominal + self._error(paths))
+        # Cosines, unlike sines, see no jump at the end of a trial.
+        doubt = idct(np.einsum("aoijt,aojt->aoit", self.variance, dct(paths)))
+        return self.model.adjoint(weighted, self._error.adjoint(weighted) + doubt)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        """Return the gradient at no step, for `errors` `(agents, time, outputs)`."""
+        weighted = self.model.output_weights[:, None] * errors.mT
+        return self.model.adjoint(weighted, self._error.adjoint(weighted))
+
+    def spectrum(self, size: int) -> np.ndarray:
+        """Approximate the Hessian on a circle of `size` samples, `(agents, frequencies, inputs, inputs)`."""
+        plant = self.model.plant
+        nominal = tapered_spectrum(plant.impulse_response, plant.horizon, size)
+        paths = np.einsum("oip,fpi->foi", self.model.sources, nominal)
+        response = nominal + paths * tapered_spectrum(np.moveaxis(self.taps, -1, 1), plant.horizon, size)
+        modes = np.minimum(2 * plant.horizon * fft.rfftfreq(size), plant.horizon - 1).astype(int)
+        doubt = np.einsum("foi,aoijf,foj->afij", paths.conj(), self.variance[..., modes], paths)
+        return squared(response, self.model.output_weights) + doubt
+
+    @cached_property
+    def _error(self) -> PathError:
+        return PathError(self.taps)

@@ -1,0 +1,92 @@
+"""The one trust region, for what no linear model can tell: an actuator that no longer answers its input, say."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.ilc.adaptive.model import Model
+from learners.ilc.adaptive.spectra import REFUTED, TINY
+
+FULL_TRUST = 4.0  # so that one miss, from which the model learns, shortens no step
+LEAST_TRUST = 1e-3
+CUT = 4.0
+HARD=0
+HARM = 1.5  # times the accepted cost
+POOR, GOOD = 0.05, 0.25  # of the promised reduction; a machine that sticks by friction still brings more than the first
+CLEAR = 4.0  # times, in power
+DRIFT_KEPT = 0.9  # from one trial to the next
+
+
+class Judge(NamedTuple):
+    """Where each machine stands. The next step starts from the accepted input, which is the last that did no harm."""
+
+    accepted_inputs: np.ndarray
+    accepted_outputs: np.ndarray
+    trust: np.ndarray
+    """If below 1, the share of a planned step that is taken."""
+    drift: np.ndarray
+    """The cost that the machine's own changing adds in a trial."""
+    miss: np.ndarray
+    """The last trial less its forecast."""
+    rejected: np.ndarray
+    """Whether the last trial was worse than the accepted one."""
+    contradicted: np.ndarray
+    """Whether the last trial was far better than its input allows."""
+
+
+def fresh_judge(model: Model, inputs: np.ndarray) -> Judge:
+    """Return the judge of a task that starts from these lifted `inputs`."""
+    unknown = np.full((model.n_agents, model.plant.n_outputs, model.plant.horizon), np.nan)
+    zeros = np.zeros(model.n_agents)
+    return Judge(inputs.copy(), unknown, zeros + FULL_TRUST, zeros, unknown, zeros > 0, zeros > 0)
+
+
+def judged(
+    model: Model,
+    judge: Judge,
+    inputs: np.ndarray,
+    outputs: np.ndarray,
+    forecast: np.ndarray,
+    effect: np.ndarray,
+    noise: np.ndarray,
+    tested: np.ndarray,
+) -> Judge:
+    """Compare a trial with the accepted one and with its `forecast`, over the samples that both have.
+
+    `effect` and `noise` are the spectra of the step's effect and of the noise. `tested` tells which machines have
+    shown before how they answer a step.
+    """
+    ran = ~np.isnan(outputs).all(axis=(1, 2))
+    compared = 0 * (outputs + judge.accepted_outputs)
+    miss = outputs - forecast + compared
+    signals = judge.accepted_outputs, outputs, forecast, miss
+    before, after, predicted, missed = (model.cost((signal + compared) ** 2) for signal in signals)
+    floor = model.cost(noise)
+    loud = np.sqrt(model.cost(noise**2 * model.output_weights[:, None]) / noise.shape[-1])
+    margin = REFUTED * np.sqrt(8 * before * floor / noise[0].size + 4 * loud**2)  # of a difference in cost
+    promised = before - floor - predicted
+
+    contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)
+    # Drift and a failed step look alike, until a shorter step misses as the last did, by more than it could move.
+    again = model.cost(miss * judge.miss) > 0.5 * np.sqrt(missed * model.cost(judge.miss**2))
+    drifts = again & (missed > CLEAR * (model.cost(effect) + floor)) & (judge.trust < 1)
+    drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
+    rejected = (after > HARM * before + margin + 2 * drift) & ~drifts
+
+    ratio = (before - after) / np.maximum(promised, TINY)
+    telling = promised > np.maximum(floor / 2, margin) + 2 * drift
+    trust = np.where(telling & (ratio < POOR) | rejected, judge.trust / CUT, judge.trust)
+    if HARD: trust = np.where(rejected & tested, np.minimum(trust, 1 / CUT), trust)
+    trust = np.where(telling & (ratio > GOOD), 2 * trust, trust)
+    trust = np.where(drifts, FULL_TRUST, np.clip(trust, LEAST_TRUST, FULL_TRUST))
+
+    accepted = ran & ~rejected & ~contradicted
+    return Judge(
+        accepted_inputs=np.where(accepted[:, None], inputs, judge.accepted_inputs),
+        accepted_outputs=np.where(accepted[:, None, None], outputs, judge.accepted_outputs),
+        trust=trust,
+        drift=drift,
+        miss=np.where(ran[:, None, None], miss, judge.miss),
+        rejected=np.where(ran, rejected, judge.rejected),
+        contradicted=np.where(ran, contradicted, judge.contradicted),
+    )

@@ -1,0 +1,112 @@
+"""One trial of learning, as a pure function of a state that is also the saved form."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ilc_env.models.regression import dct, idct, spectrum
+from ilc_env.statistics import filled, mean
+from learners.ilc.adaptive.filters import Filters, Trial, empty_filters, first_trial, later_trial
+from learners.ilc.adaptive.judge import Judge, fresh_judge, judged
+from learners.ilc.adaptive.model import Model
+from learners.ilc.adaptive.pooling import Pooled, pooled, shared_weights
+from learners.ilc.blocks import block_slices
+
+HELD_OUT = 3  # trials. Pooling pays in the first ones, and later a machine's own data outweigh it.
+
+
+class State(NamedTuple):
+    """All that a team has learned."""
+
+    filters: Filters
+    pooled: Pooled
+    judge: Judge
+    shared: np.ndarray
+    """The common part of the model's error, `(outputs, weights)`."""
+    origin: np.ndarray
+    """The lifted inputs that the task began with. d is the error there, less `offset`."""
+    offset: np.ndarray
+    runs: np.ndarray
+    """How many trials of this task each machine has run."""
+    misses: np.ndarray
+    """The mean square by which an early trial was forecast `(3, agents, outputs)`: with no learning, alone, pooled."""
+
+
+def initial(model: Model, origin: np.ndarray, offset: np.ndarray, known: State | None = None) -> State:
+    """Return the state before a task, with what was `known` of the noise and the model's error."""
+    filters = known.filters._replace(seen=np.zeros_like(known.filters.seen)) if known else empty_filters(model)
+    return State(
+        filters=filters,
+        pooled=pooled(model, filters),
+        judge=fresh_judge(model, origin),
+        shared=known.shared if known else filters.weights[0],
+        origin=origin.copy(),
+        offset=offset,
+        runs=np.zeros(model.n_agents, dtype=int),
+        misses=np.full((3, *offset.shape[:2]), np.nan),
+    )
+
+
+def forecast(model: Model, state: State, inputs: np.ndarray) -> np.ndarray:
+    """Return the outputs expected of lifted `inputs`."""
+    nominal, paths = model.responses(inputs - state.origin)
+    return state.offset + idct(state.pooled.mean) + nominal + model.error(state.filters.weights)(paths)
+
+
+def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) -> State:
+    """Return the state after a trial: judge it, add it to each machine's filters, and pool those."""
+    filters = state.filters
+    expected = forecast(model, state, inputs)
+    effect = _effect(model, filters, inputs - state.judge.accepted_inputs)
+    tested = filters.gram.any(axis=(1, 2, 3))
+    judge = judged(model, state.judge, inputs, outputs, expected, effect, filters.noise, tested)
+    outputs = np.where(judge.contradicted[:, None, None], np.nan, outputs)
+
+    nominal, paths = model.responses(inputs - state.origin)
+    residuals = outputs - nominal - state.offset
+    everyone = np.ones((*outputs.shape[:2], 1))
+    trial = Trial(
+        outputs=outputs,
+        residuals=residuals,
+        paths=paths,
+        effect=effect,
+        rejected=everyone * judge.rejected[:, None, None] > 0,
+        stated_noise=everyone * model.noise,
+        fleet_mean=state.pooled.prior_mean,
+        fleet_variance=state.pooled.prior_variance,
+        fleet_weights=everyone * state.shared,
+    )
+    filters = _filtered(model, filters, trial)
+
+    shared = shared_weights(filters, state.shared) if model.pools else state.shared
+    weights = filters.weights + np.matvec(filters.covariance, (shared - state.shared) / filters.prior)
+    filters = filters._replace(weights=weights, variance=filters.variance + model.drift)
+
+    runs = state.runs + ~np.isnan(outputs).all(axis=(1, 2))
+    misses = [residuals, outputs - expected + idct(state.pooled.mean - state.pooled.alone), outputs - expected]
+    early = (runs > 1) & (runs <= HELD_OUT) & ~state.pooled.unlike
+    misses = filled(np.where(early[:, None], mean(np.square(misses), axis=-1), np.nan), state.misses)
+    return State(filters, pooled(model, filters), judge, shared, state.origin, state.offset, runs, misses)
+
+
+def _effect(model: Model, filters: Filters, steps: np.ndarray) -> np.ndarray:
+    """Return the spectrum of what these steps may do to the outputs."""
+    nominal, paths = model.responses(steps)
+    learned = nominal + model.error(filters.weights)(paths)
+    power = np.maximum(dct(nominal) ** 2, dct(learned) ** 2)
+    return np.maximum(spectrum(power), power.mean(axis=-1, keepdims=True))  # friction spreads to all bands
+
+
+def _filtered(model: Model, filters: Filters, trial: Trial) -> Filters:
+    """Return the filters with the trial added to each output that has it."""
+    result = Filters(*(part.copy() for part in filters))
+    measured = ~np.isnan(trial.residuals).all(axis=-1)
+    started = filters.seen.any(axis=-1)
+    for add, chosen in ((first_trial, measured & ~started), (later_trial, measured & started)):
+        agents, outputs = np.nonzero(chosen)
+        for block in block_slices(len(agents), 16 * filters.anchor[0, 0].size):  # small enough to stay in the cache
+            rows = agents[block], outputs[block]
+            new = add(model, Filters(*(part[rows] for part in filters)), Trial(*(part[rows] for part in trial)))
+            for whole, part in zip(result, new, strict=True):
+                whole[rows] = part
+    return result

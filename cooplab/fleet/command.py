@@ -12,7 +12,7 @@ def fleet(
     out: Annotated[Path, Option(help="The folder for the results.")] = Path("results/fleet"),
     noise: Annotated[
         list[float] | None,
-        Option(help="The noise's standard deviation, if the logs cannot tell it. Repeat it for each output."),
+        Option(help="A first guess at the noise's standard deviation. Repeat it for each output."),
     ] = None,
     agent: Annotated[str, Option(help="The column that names the machine.")] = "agent",
     trial: Annotated[str, Option(help="The column that numbers the trials.")] = "trial",
@@ -55,9 +55,9 @@ def fleet(
     print(summary.for_terminal(analysis))
     n_inputs = len(trials.agents) if model else 0
     print(f"Wrote {out / 'report.html'}, estimates.csv and the next input of {n_inputs} machine(s).")
-    for agent_index, hold in analysis.holds.items():
-        if hold.misfit:
-            raise ValueError(f"learning cannot go on: on {trials.agents[agent_index]!r}, {hold.reason}")
+    for name, verdict in zip(trials.agents, analysis.verdicts, strict=True):
+        if verdict.state == "misfit":
+            raise ValueError(f"the log of {name!r} does not fit the model: {verdict.reason}")
 
 
 def _columns(names: list[str] | None) -> list[str] | None:

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cooplab.fleet.gain import fit_slope, two_digits
-from cooplab.fleet.history import logged_errors
+from cooplab.fleet.progress import logged_errors
 from ilc_env import Plant, Trials
 from ilc_env.logs.clock import TIME_UNIT
 from ilc_env.statistics import mean
@@ -59,7 +58,9 @@ def check_reference(trials: Trials) -> None:
         return
     first = trials.first_runs
     signals = np.array([trials.readings[first], trials.reference[first]]) + 0 * trials.outputs[first]
-    slopes, measured, desired = fit_slope(*signals - mean(signals, axis=2)[:, :, None])
+    readings, reference = signals - mean(signals, axis=2)[:, :, None]
+    measured, desired = mean(readings**2, axis=1), mean(reference**2, axis=1)
+    slopes = mean(readings * reference, axis=1) / np.where(desired > 0, desired, np.nan)
     follows = slopes**2 * desired > 0.9 * measured
     mirrored = np.abs(slopes + 1) < 0.3
     scaled = (np.abs(slopes) > MAX_SCALE) | (np.abs(slopes) < 1 / MAX_SCALE)
@@ -69,7 +70,7 @@ def check_reference(trials: Trials) -> None:
         agent, output = np.argwhere(wrong)[0]
         raise ValueError(
             f"on {trials.agents[agent]!r}, {trials.output_names[output]} is about "
-            f"{two_digits(slopes[agent, output])} times its reference; log both in the same unit and direction"
+            f"{float(f'{slopes[agent, output]:.2g}'):g} times its reference; log both in the same unit and direction"
         )
 
 

@@ -37,7 +37,7 @@ def history(analysis: FleetAnalysis, output: int) -> Figure:
     agent, trial = np.nonzero(analysis.learned.runaway)
     if len(agent):
         axes.plot(np.take(trials.numbers, trial), errors[agent, trial], "kx", label="left out")
-    noise = analysis.progress[output].noise
+    noise = np.sqrt(np.mean(analysis.learned.team.noise[:, output] ** 2))
     axes.axhline(noise, color="k", linestyle="--", linewidth=1.2, label="noise")
     if np.nanmax(errors) > 10 * noise > 0:
         axes.set_yscale("log")
@@ -67,11 +67,10 @@ def spectrum(analysis: FleetAnalysis, output: int) -> Figure:
         level = np.sqrt(np.add.reduceat(power, bands) / widths)
         axes.plot(centres, level, color=colour, linewidth=1.2, label=f"trial {trials.numbers[trial]}")
 
-    noise = analysis.progress[output].noise
-    rho = np.take(analysis.fleet.noise_correlation, output)
-    shape = (1 - rho**2) / (1 + rho**2 - 2 * rho * np.cos(2 * np.pi * period * centres))
-    axes.plot(centres, noise * np.sqrt(shape), "k--", linewidth=1.2, label="noise")
-    axes.set(xscale="log", yscale="log" if noise else "linear")
+    noise = analysis.learned.team.noise_spectrum[:, output].mean(axis=0)
+    level = np.sqrt(np.interp(2 * period * len(noise) * centres, np.arange(len(noise)), noise))
+    axes.plot(centres, level, "k--", linewidth=1.2, label="noise")
+    axes.set(xscale="log", yscale="log")
     return _with_legend(figure)
 
 
@@ -82,8 +81,39 @@ def model_error(analysis: FleetAnalysis, output: int) -> Figure:
     hertz = np.geomspace(1 / len(analysis.trials.time), 0.5, N_FREQUENCIES) / period
     sizes = np.linalg.norm(analysis.learned.team.model_error(hertz)[:, :, output], axis=-1)
     _plot_machines(axes, analysis.trials, hertz, sizes, "")
-    axes.set(xscale="log", ylim=(0, None))
+    margins = 2 * analysis.learned.team.model_uncertainty(hertz)[..., output]
+    for line, size, margin in zip(axes.lines[:MAX_NAMED], sizes, margins, strict=False):
+        axes.fill_between(hertz, size - margin, size + margin, color=line.get_color(), alpha=0.15, linewidth=0)
+    axes.set(xscale="log", ylim=(0, max(1.2, 1.5 * sizes.max())))
     return _with_legend(figure)
+
+
+def last_error(analysis: FleetAnalysis, output: int) -> Figure:
+    """Plot each machine's last error against time, and mark the largest."""
+    trials = analysis.trials
+    errors = trials.outputs[_last_runs(trials)][..., output]
+    figure, axes = new_axes(literal(trials.time_name), error_label(trials.output_names[output]))
+    _plot_machines(axes, trials, trials.time, errors, "")
+    agent, sample = np.unravel_index(np.nan_to_num(np.abs(errors)).argmax(), errors.shape)
+    peak, moment = errors[agent, sample], trials.time[sample]
+    axes.plot(moment, peak, "ko", fillstyle="none", label=f"peak: {peak:.3g} at {moment:g}")
+    return _with_legend(figure)
+
+
+def next_input(analysis: FleetAnalysis, channel: int, label: str) -> Figure:
+    """Plot each machine's next input over its last."""
+    assert analysis.next_inputs is not None
+    trials = analysis.trials
+    figure, axes = new_axes(literal(trials.time_name), label)
+    _plot_machines(axes, trials, trials.time, analysis.next_inputs[..., channel], "o" * (len(trials.time) == 1))
+    applied = trials.applied(analysis.next_inputs.shape[2])[_last_runs(trials)][..., channel]
+    for line, last in zip(list(axes.lines), applied, strict=False):
+        axes.plot(*_thinned(trials.time, last), ":", color=line.get_color(), alpha=line.get_alpha(), linewidth=1)
+    return _with_legend(figure)
+
+
+def _last_runs(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(len(trials.agents)), -1 - trials.ran[:, ::-1].argmax(axis=1)
 
 
 def curves(trials: Trials, signals: np.ndarray, label: str, common: np.ndarray | None = None) -> Figure:
@@ -97,7 +127,7 @@ def curves(trials: Trials, signals: np.ndarray, label: str, common: np.ndarray |
 
 
 def _period(analysis: FleetAnalysis) -> tuple[float, str]:
-    plant = analysis.fleet.plant
+    plant = analysis.learned.team.briefing.plant
     return (plant.dt, "frequency (Hz)") if plant and plant.dt else (1.0, "frequency (cycles a sample)")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from cooplab.fleet.analysis import FleetAnalysis
-from cooplab.fleet.history import task_length
+from cooplab.fleet.progress import task_length
 from cooplab.fleet.report import input_names, sections
 from cooplab.fleet.summary import headline
 from cooplab.folder import Folder

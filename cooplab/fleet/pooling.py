@@ -1,55 +1,21 @@
-"""Whether pooling the machines helps, by a test on trials that the filters never saw."""
+"""Whether pooling the machines helps, by the forecasts that the team made of trials before it saw them."""
 
 import numpy as np
 from scipy.special import stdtrit
 
-from cooplab.fleet.replay import Replay, replay
-from ilc_env import Fleet
-from ilc_env.fitting.variances import TooFewTrials
-from ilc_env.statistics import mean
-from ilc_env.validation import PerChannel
-from learners.ilc import IndependentKalman, JointKalman
+from cooplab.fleet.replay import Replay
 
 LEAST_DIFFERENCE = 1e-3  # of an error
-MAX_TRIALS = 3  # of each machine. Pooling pays in the first trials, and later a machine's own data outweigh it.
 
 
-def held_out_errors(learned: Replay, noise: PerChannel | None) -> dict[str, np.ndarray]:
-    """Predict one sound trial of each machine from those before it, and return the mean squares `(tested, output)`."""
-    trials = learned.trials
-    briefing = learned.team.briefing
-    sound = trials.ran & (trials.tasks == 0) & ~learned.runaway
-    sound[learned.team.flagged_agents] = False
-    so_far = sound.cumsum(axis=1)
-    early = sound & (so_far <= MAX_TRIALS)
-    held_out = early & (so_far == early.sum(axis=1, keepdims=True)) & (so_far > 1)
-    tested = held_out.any(axis=1)
-    if not tested.any() or len(tested) == 1:
-        return {}
-    earlier = trials.select(early & ~held_out)
-    try:
-        fleet = Fleet.fit(earlier, briefing.plant, noise)
-    except TooFewTrials:  # with two trials a machine, the noise level is the one thing taken from both
-        fleet = Fleet.fit(earlier, briefing.plant, briefing.noise_variance)
-
-    runs = np.arange(len(tested)), held_out.argmax(axis=1)
-    outputs = trials.outputs[runs]
-    inputs = np.nan_to_num(trials.applied(briefing.n_inputs)[runs]).reshape(len(tested), -1)
-    predictions = {
-        "no learning": briefing.response(inputs),
-        "each alone": replay(IndependentKalman(robust=True), fleet, earlier).team.predict(inputs),
-        "pooled": replay(JointKalman(), fleet, earlier).team.predict(inputs),
-    }
-    return {name: mean((outputs - x.reshape(outputs.shape))[tested] ** 2, axis=1) for name, x in predictions.items()}
-
-
-def verdict(held_out: dict[str, np.ndarray], learned: Replay, output: int) -> str:
+def verdict(learned: Replay, output: int) -> str:
     """Return, for one output, how alike the machines are and whether pooling them helps."""
     similarity = learned.team.similarity[output]
     low, high = similarity_interval(learned, output)
     share = f"the machines share {similarity:.0%} of their repeating error (95% interval: {low:.0%} to {high:.0%})."
+    held_out = learned.team.held_out
     squares = {name: errors[~np.isnan(errors[:, output]), output] for name, errors in held_out.items()}
-    if len(squares.get("pooled", ())) < 2:
+    if len(squares["pooled"]) < 2:
         return f"{share} There are no trials to hold out yet."
 
     untrained, alone, pooled = (np.sqrt(squares[name].mean()) for name in ("no learning", "each alone", "pooled"))

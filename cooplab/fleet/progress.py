@@ -1,15 +1,15 @@
-"""How learning is going on each machine."""
+"""The size of each machine's error, trial by trial and as expected next."""
 
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cooplab.fleet.history import CLEAR_CHANGE, NEAR_NOISE, STALL_TRIALS, History
-from cooplab.fleet.replay import Replay
-from cooplab.fleet.safeguard import Hold
+from ilc_env import Trials
+from ilc_env.statistics import mean
+from ilc_env.trials import run_lengths
+from learners.ilc import AdaptiveTeam, Verdict
 
-LearningState = Literal["getting worse", "stalled", "converging", "at the noise", "no data"]
+WHOLE = 0.8  # of the samples of a machine's longest run; a shorter one may lack the part with the largest error
 
 
 class LearningProgress(NamedTuple):
@@ -22,48 +22,44 @@ class LearningProgress(NamedTuple):
     last: float
     predicted: float
     noise: float
-    state: LearningState
+    state: str
 
 
-def assess(learned: Replay, history: History, holds: Mapping[int, Hold]) -> list[LearningProgress]:
+def assess(trials: Trials, team: AdaptiveTeam, verdicts: list[Verdict]) -> list[LearningProgress]:
     """Return a row for each machine and output."""
-    trials = learned.trials
-    dead = trials.faults["dead sensor"]
-    inputs = trials.applied()
+    logged = logged_errors(trials)
+    expected = team.predict(team.next_inputs()).reshape(len(logged), len(trials.time), -1)[:, : _shared_length(trials)]
+    noise = team.noise
+    predicted = np.sqrt(np.mean(expected**2, axis=1) + noise**2) * (1 if team.briefing.plant else np.nan)
     rows = []
-    for (agent, output), expected in np.ndenumerate(history.expected):
-        errors = history.logged[agent, :, output]
-        noise = history.noise.item(output)
-        hold = holds.get(agent)
-        predicted = float(errors[hold.trial] if hold else expected)
-        runs = np.flatnonzero(~np.isnan(errors))
-        sizes = errors[runs].tolist() or [np.nan]
-
-        state: LearningState = "no data"
-        if not learned.runaway[agent, runs].all() and not dead[agent, runs[-1] :, :, output].any():
-            learning = _learning_runs(runs, inputs[agent], learned.restarts.get(agent, 0))
-            state = _state(errors[learning], predicted, noise, max(CLEAR_CHANGE, history.chance[output]))
-
+    for agent, output in np.ndindex(noise.shape):
+        errors = logged[agent, :, output]
+        sizes = errors[~np.isnan(errors)].tolist() or [np.nan]
         names = trials.agents[agent], trials.output_names[output]
-        rows.append(LearningProgress(*names, sizes[0], min(sizes), sizes[-1], predicted, noise, state))
+        figures = sizes[0], min(sizes), sizes[-1], predicted.item(agent, output), noise.item(agent, output)
+        rows.append(LearningProgress(*names, *figures, verdicts[agent].state))
     return rows
 
 
-def _learning_runs(runs: np.ndarray, inputs: np.ndarray, restart: int) -> np.ndarray:
-    """Return the runs since a restart, from the last with the opening input. A level error until then is no stall."""
-    while len(runs) > 1 and not np.any(np.abs(inputs[runs[1]] - inputs[runs[0]]) > 0):
-        runs = runs[1:]
-    return runs[runs >= min(restart, runs[-1])]
+def logged_errors(trials: Trials) -> np.ndarray:
+    """Return the RMS error of each whole run of the present task, `(agent, trial, output)`, and NaN for the others."""
+    outputs = trials.outputs[:, :, : _shared_length(trials)]
+    counts = np.sum(~np.isnan(outputs), axis=2) * (trials.tasks == 0)[..., None]
+    whole = counts >= np.maximum(1, WHOLE * counts.max(axis=1, keepdims=True))
+    return np.where(whole, np.sqrt(mean(outputs**2, axis=2)), np.nan)
 
 
-def _state(errors: np.ndarray, predicted: float, noise: float, chance: float) -> LearningState:
-    last = errors[-1]
-    if last <= max(NEAR_NOISE, np.sqrt(chance)) * noise:
-        return "at the noise"
-    if last > max(1.5, chance) * errors.min():
-        return "getting worse"
-    converging = last > CLEAR_CHANGE * predicted
-    if len(errors) >= STALL_TRIALS:
-        creeping = errors[-2] > 1.02 * last and last > predicted
-        converging = (converging or creeping) and errors[-STALL_TRIALS] > CLEAR_CHANGE * last
-    return "converging" if converging else "stalled"
+def task_length(trials: Trials) -> int:
+    """Return the samples of the present task, which may be fewer than an earlier task had."""
+    return _present_lengths(trials).max() if trials.tasks.any() else len(trials.time)
+
+
+def _shared_length(trials: Trials) -> int:
+    """Return the samples over which runs are compared. One run that went on after the others does not count."""
+    lengths = np.sort(_present_lengths(trials))
+    return lengths[-2] if len(lengths) > 2 and lengths[-2] == lengths[-3] else lengths[-1]
+
+
+def _present_lengths(trials: Trials) -> np.ndarray:
+    known = ~np.isnan(trials.readings).all(axis=3)
+    return run_lengths(known[trials.ran & (trials.tasks == 0)])

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ilc_env import Fleet, Trials
-from learners.ilc import ILCLearner, KalmanTeam
+from ilc_env import Briefing, Trials
+from learners.ilc import AdaptiveTeam, JointKalman
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,20 +13,22 @@ class Replay:
     """The trials that a team was given, that team after the last of them, and what it made of each run."""
 
     trials: Trials
-    team: KalmanTeam
+    team: AdaptiveTeam
     runaway: np.ndarray
     """`(agent, trial)`: whether it left the run out."""
     restarts: dict[int, int]
     """For each machine that changed for good, the trial from which it was learned anew."""
 
 
-def replay(learner: ILCLearner, fleet: Fleet, trials: Trials) -> Replay:
+def replay(learner: JointKalman, briefing: Briefing, trials: Trials) -> Replay:
     """Record every trial in order, and start a new task wherever the reference changes."""
-    team = learner.start(fleet.briefing)
+    team = learner.start(briefing)
+    if not isinstance(team, AdaptiveTeam):
+        raise ValueError("settings: a log is learned from with robust=True")
     recorded = []  # the team counts its records, and two tasks may share a trial's number
     for task in trials.by_task():
         team.new_task()
-        inputs = task.applied(fleet.briefing.n_inputs)
+        inputs = task.applied(briefing.n_inputs)
         for trial, number in enumerate(task.numbers):
             team.record(inputs[:, trial], task.outputs[:, trial])
             recorded.append(trials.numbers.index(number))

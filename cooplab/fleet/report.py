@@ -23,20 +23,19 @@ def sections(analysis: FleetAnalysis, input_files: list[str]) -> list[Section]:
     for output, name in enumerate(trials.output_names[:MAX_CHANNELS]):
         parts.append(Section(f"Output {name}", figures=_output_figures(analysis, output)))
     if analysis.next_inputs is not None:
-        caption = "Each file holds the whole input: it replaces the last one, and is not added to it."
-        plots = [
-            (figures.curves(trials, analysis.next_inputs[..., channel], literal(name)), caption)
-            for channel, name in enumerate(input_names(analysis)[:MAX_CHANNELS])
-        ]
+        caption = "The next input over the last, which is dotted. Each file holds the whole input, and is not added."
+        channels = enumerate(input_names(analysis)[:MAX_CHANNELS])
+        plots = [(figures.next_input(analysis, channel, literal(name)), caption) for channel, name in channels]
         parts.append(Section("Next inputs", figures=plots))
-    parts.append(Section("The fleet", summary.findings(analysis), tables=[_fit_table(analysis)]))
+    tables = [_pooling_table(analysis)] if len(trials.agents) > 1 else []
+    parts.append(Section("The log", summary.findings(analysis), tables=tables))
     parts.append(Section("Machines", tables=[_machines_table(analysis, input_files)]))
     return parts
 
 
 def input_names(analysis: FleetAnalysis) -> list[str]:
     """Return the log's names for the plant's inputs, or plain ones."""
-    count = analysis.fleet.briefing.n_inputs
+    count = analysis.learned.team.briefing.n_inputs
     logged = analysis.trials.input_names
     if len(logged) == count:
         return logged
@@ -47,33 +46,30 @@ def _output_figures(analysis: FleetAnalysis, output: int) -> list[tuple[Figure, 
     trials = analysis.trials
     team = analysis.learned.team
     plots = [(figures.history(analysis, output), "The logged error of each trial.")]
+    plots.append((figures.last_error(analysis, output), "The error in each machine's last trial."))
     if len(trials.time) >= LEAST_FOR_SPECTRUM:
         caption = "The error's spectrum by trial, over all machines. On this scale, white noise lies level at its RMS."
         plots.append((figures.spectrum(analysis, output), caption))
         if trials.driven:
-            caption = "The learned model error. Where it passes 1, learning with the model alone can diverge."
+            caption = "The learned model error, with two standard deviations. Above 1, the model alone can diverge."
             plots.append((figures.model_error(analysis, output), caption))
     samples = slice(output, None, len(trials.output_names))
     label = figures.error_label(trials.output_names[output])
-    curves = figures.curves(trials, team.estimate[:, samples], label, team.state["common"][samples])
+    common = team.common[samples] if len(trials.agents) > 1 else None
+    curves = figures.curves(trials, team.estimate[:, samples], label, common)
     return [*plots, (curves, "Each machine's repeating error, less what the model says that its input did.")]
 
 
-def _fit_table(analysis: FleetAnalysis) -> pd.DataFrame:
-    fleet = analysis.fleet
+def _pooling_table(analysis: FleetAnalysis) -> pd.DataFrame:
+    team = analysis.learned.team
     names = analysis.trials.output_names
     low, high = np.transpose([similarity_interval(analysis.learned, output) for output in range(len(names))])
     rows = {
-        "repeating error, RMS": np.sqrt(fleet.disturbance_variance),
-        "noise, RMS": np.sqrt(fleet.measurement_variance),
-        "drift between trials, RMS": np.sqrt(fleet.drift_variance),
-        "similarity": analysis.learned.team.similarity,
+        "similarity": team.similarity,
         "similarity, 95% interval from": low,
         "similarity, 95% interval to": high,
-        "correlation of successive samples, repeating error": fleet.disturbance_correlation,
-        "correlation of successive samples, noise": fleet.noise_correlation,
     }
-    rows |= {f"held-out RMS, {name}": np.sqrt(mean(squares, axis=0)) for name, squares in analysis.held_out.items()}
+    rows |= {f"held-out RMS, {name}": np.sqrt(mean(squares, axis=0)) for name, squares in team.held_out.items()}
     return pd.DataFrame(rows, index=names).T.rename_axis("").reset_index()
 
 
@@ -82,9 +78,9 @@ def _machines_table(analysis: FleetAnalysis, input_files: list[str]) -> pd.DataF
     learned = analysis.learned
     table = pd.DataFrame({"machine": trials.agents, "trials": summary.logged_runs(trials)})
     table["left out"] = learned.runaway.sum(axis=1)
-    table["pooled"] = np.where(table.index.isin(learned.team.flagged_agents), "no", "yes")
+    if len(table) > 1:
+        table["pooled"] = np.where(table.index.isin(learned.team.flagged_agents), "no", "yes")
     if input_files:
         table["next input"] = input_files
-    if analysis.holds:
-        table["held back because"] = [analysis.holds[k].reason if k in analysis.holds else "" for k in table.index]
+    table[["state", "reason"]] = analysis.verdicts
     return table

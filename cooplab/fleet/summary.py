@@ -2,20 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import get_args
 
 import numpy as np
 import pandas as pd
 
 from cooplab.fleet.analysis import FleetAnalysis
 from cooplab.fleet.pooling import verdict
-from cooplab.fleet.progress import LearningState
 from ilc_env import Trials
+from learners.ilc.adaptive.verdicts import STATES
 
 MAX_NAMES = 10
 MAX_ROWS = 24
-MUCH = 0.2  # of an input's samples
-STATES = get_args(LearningState)  # the worst first
 
 
 def for_terminal(analysis: FleetAnalysis) -> str:
@@ -34,7 +31,7 @@ def for_terminal(analysis: FleetAnalysis) -> str:
 
 
 def headline(analysis: FleetAnalysis) -> str:
-    """Return one sentence that counts the machines by the state of their worst output."""
+    """Return one sentence that counts the machines by their state."""
     worst = _ranks(analysis).min(axis=1)
     states = ", ".join(f"{count} {STATES[rank]}" for rank, count in enumerate(np.bincount(worst)) if count)
     return f"Of {len(worst)} machine(s): {states}. Errors are RMS, and include the noise."
@@ -56,30 +53,22 @@ def findings(analysis: FleetAnalysis) -> list[str]:
         f"Read {logged_runs(trials).sum()} trials of {len(trials.agents)} machine(s), with {len(trials.time)} samples "
         f"each. Outputs: {_listed(trials.output_names)}. Reference: {reference}. Inputs: {inputs}.{unused}"
     )
-    if any(hold.misfit for hold in analysis.holds.values()):
+    if any(verdict.state == "misfit" for verdict in analysis.verdicts):
         return [read, "The model does not fit the logs, so the estimates cannot be trusted."]
     if len(trials.agents) == 1:
-        return [read, "With one machine there is nothing to pool."]
-    verdicts = [
-        f"{name}: {verdict(analysis.held_out, analysis.learned, output)}"
-        for output, name in enumerate(trials.output_names)
-    ]
+        return [read]
+    verdicts = [f"{name}: {verdict(analysis.learned, output)}" for output, name in enumerate(trials.output_names)]
     return [read, *verdicts]
 
 
 def cautions(analysis: FleetAnalysis) -> list[str]:
-    """Return the inputs that were held back, the new tasks, and all that was left out."""
+    """Return why machines are not converging, the new tasks, and all that was left out."""
     trials = analysis.trials
     learned = analysis.learned
     new_tasks = np.argwhere((trials.tasks == 0) & (np.diff(trials.tasks, prepend=0) > 0))
     unlike = [trials.agents[agent] for agent in learned.team.flagged_agents]
-    limited = [
-        f"{trials.agents[agent]} ({share:.0%} of samples)"
-        for agent, share in enumerate(analysis.binding.get("input_limits", ()))
-        if share > MUCH and agent not in analysis.holds
-    ]
     return [
-        *_held_back(analysis),
+        *_reasons(analysis),
         *_naming(
             _runs(trials, new_tasks, "from trial"),
             "The reference changed, so this is a new task: {}. "
@@ -89,11 +78,6 @@ def cautions(analysis: FleetAnalysis) -> list[str]:
         *_naming(_runs(trials, np.argwhere(learned.runaway)), "Left out as runaway trials: {}."),
         *_naming(unlike, "Unlike the rest of the fleet, and not pooled: {}. Check before the next run."),
         *_naming(_runs(trials, learned.restarts.items(), "from trial"), "Changed for good, and learned anew: {}."),
-        *_naming(
-            limited,
-            "Much of the next input sits on a limit: {}. "
-            "Before you send it, check the limits, and that the model has the log's units.",
-        ),
     ]
 
 
@@ -104,20 +88,18 @@ def logged_runs(trials: Trials) -> np.ndarray:
 
 def _ranks(analysis: FleetAnalysis) -> np.ndarray:
     """Return the index of each state in `STATES`, `(agent, output)`."""
-    return np.reshape([STATES.index(row.state) for row in analysis.progress], (analysis.fleet.n_agents, -1))
+    return np.reshape([STATES.index(row.state) for row in analysis.progress], (len(analysis.verdicts), -1))
 
 
-def _held_back(analysis: FleetAnalysis) -> list[str]:
-    """Return which machines get their best trial's input again, and why."""
-    runs = defaultdict(list)
-    for agent, hold in analysis.holds.items():
-        runs[hold.reason].append((agent, hold.trial))
-    lines = [
-        f"The best trial's input again for {_listed(_runs(analysis.trials, held))}: {reason}"
-        for reason, held in runs.items()
-    ]
+def _reasons(analysis: FleetAnalysis) -> list[str]:
+    """Return the team's reason for each verdict that calls for attention, with the machines that have it."""
+    machines = defaultdict(list)
+    for name, said in zip(analysis.trials.agents, analysis.verdicts, strict=True):
+        if said.state not in ("converging", "at the noise"):
+            machines[said].append(name)
+    lines = [f"{state.capitalize()}: {_listed(names)}. {reason}" for (state, reason), names in machines.items()]
     if len(lines) > MAX_NAMES:
-        lines[MAX_NAMES:] = [f"In all, {len(analysis.holds)} machines get it again; the report gives each reason."]
+        lines[MAX_NAMES:] = ["The report gives the reasons for the other machines."]
     return lines
 
 

@@ -46,7 +46,7 @@ class FleetTask(Task):
 
         briefing = self.briefing
         drift = steps * np.mean(briefing.drift_variance)
-        return Scorer(score, np.mean(briefing.disturbance_variance) + np.mean(briefing.noise_variance) + drift)
+        return Scorer(score, briefing.variances.mean(axis=1).sum() + drift)
 
     def reference_curves(self, learner: Learner, checkpoints: Sequence[int], work: float) -> Arrays:
         """The paper's closed form, which holds for its own filter with an assumed similarity."""

@@ -43,12 +43,16 @@ class FilterBank:
             spacing = max(min(centre, WIDEST) / density, resolution)
             sections.append((centre, overlap * spacing))
             centre -= spacing
-        self.centres, self.decays = np.reshape(sections[::-1], (-1, 2)).T
+        self.horizon = horizon
+        self.top = top
+        self.place(*np.reshape(sections[::-1], (-1, 2)).T)
+
+    def place(self, centres: np.ndarray, decays: np.ndarray) -> None:
+        """Put the sections at these frequencies, before the bank is used."""
+        self.centres, self.decays = centres, decays
         poles = np.exp(1j * self.centres - self.decays)
         self._denominators = np.column_stack([np.ones(len(poles)), -2 * poles.real, abs(poles) ** 2])
         self._gains = abs(np.column_stack([1 + poles, 1 - poles])) * np.sqrt((1 - self._denominators[:, 2:]) / 2)
-        self.horizon = horizon
-        self.top = top
 
     @classmethod
     def for_taps(cls, taps: np.ndarray, horizon: int) -> Self:

@@ -6,7 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 LARGEST = 1e100  # the squares of anything larger overflow
-MAY_BE_MISSING = ("least_error", "filters.last_residuals", "judge.accepted_outputs", "judge.miss", "misses")
+MAY_BE_MISSING = (
+    "least_error",
+    "filters.last_residuals",
+    "judge.accepted_outputs",
+    "judge.miss",
+    "judge.recent",
+    "misses",
+)
 
 
 def checked_signal(name: str, value: ArrayLike, shape: tuple[int, int, int]) -> np.ndarray:

@@ -90,6 +90,7 @@ class ILCTeam(ABC):
         idle = np.isnan(outputs).all(axis=(1, 2))
         first = ~(idle | self._has_run)
         if first.any():
+            self._planner.model.plant.check_task(mean(outputs[first], axis=0))
             self._set_baseline(inputs, first)
             inputs = np.where(first[:, None], self._baseline, inputs)
         inputs = np.where(np.isnan(inputs) | idle[:, None], self._inputs, inputs)
@@ -147,11 +148,7 @@ class ILCTeam(ABC):
         >>> team.model_error([1 / (2 * np.pi)]).real.round(2)
         array([[[[0.5]]]])
         """
-        dt = self._planner.model.plant.dt or 1.0
-        cycles = np.ravel(hertz) * dt
-        if not np.all(np.abs(cycles) <= 0.5 + 1e-9):
-            raise ValueError(f"hertz must be numbers of at most {0.5 / dt:g}, which is half the sampling rate")
-        return self._model_error(2 * np.pi * cycles)
+        return self._model_error(self._radians(hertz))
 
     def new_task(self) -> None:
         """Forget the disturbances, and keep what was learned about the machines.
@@ -291,6 +288,13 @@ class ILCTeam(ABC):
             )
 
     # What all teams use.
+
+    def _radians(self, hertz: ArrayLike) -> np.ndarray:
+        dt = self._planner.model.plant.dt or 1.0
+        cycles = np.ravel(hertz) * dt
+        if not np.all(np.abs(cycles) <= 0.5 + 1e-9):
+            raise ValueError(f"hertz must be numbers of at most {0.5 / dt:g}, which is half the sampling rate")
+        return 2 * np.pi * cycles
 
     def _response(self, inputs: np.ndarray) -> np.ndarray:
         return self.briefing.response(inputs).reshape(self._shape) if inputs.any() else np.zeros(self._shape)

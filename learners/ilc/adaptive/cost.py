@@ -12,8 +12,6 @@ from learners.ilc.adaptive.model import Model, PathError
 from learners.ilc.adaptive.step import State
 from learners.ilc.planner.hessian import squared, tapered_spectrum
 
-VS=1
-DIAG=0
 FREQUENCIES = 200  # at which the variance is worked out
 
 
@@ -28,6 +26,7 @@ class ExpectedCost:
     """Their weighted covariance in each mode, `(agents, outputs, inputs, inputs, modes)`."""
     gain: np.ndarray
     tolerance: float = 1e-4  # the machine is only an estimate, and this misses just 1e-8 of what the step removes
+    iterations: int = 60
 
     @classmethod
     def of(cls, model: Model, state: State) -> Self:
@@ -36,8 +35,8 @@ class ExpectedCost:
         horizon = model.plant.horizon
         modes = np.unique(np.geomspace(1, horizon, FREQUENCIES).round().astype(int)) - 1
         variance = model.error_covariance(filters.covariance, model.spectra[:, modes])
-        if DIAG: variance = variance * np.eye(variance.shape[2])[..., None]
-        variance = VS * model.output_weights[:, None, None, None] * np.repeat(variance, np.diff(modes, append=horizon), axis=-1)
+        variance = np.repeat(variance, np.diff(modes, append=horizon), axis=-1)
+        variance *= model.output_weights[:, None, None, None]
         taps = model.error(filters.weights).taps
         gain = np.maximum(np.mean((1 + taps[..., 0]) ** 2, axis=(1, 2)), 1e-12)
         return cls(model, taps, variance, gain)

@@ -13,11 +13,13 @@ from ilc_env.models.regression import dct, idct, posterior_covariance, spectrum
 from learners.ilc.adaptive.gaps import bridged, completed
 from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.noise import Noise, updated_noise
-from learners.ilc.adaptive.spectra import revised, rounding, white_level
+from learners.ilc.adaptive.spectra import FAR, revised, rounding, white_level
 
 PRIOR_SCALE = 0.02  # of the bank's prior: the error that is expected before any shows
 PRIOR_COUNT = 0.03  # the number of weights that this counts for
 MAX_PASSES = 6
+SETTLED = 0.1  # the mean change in a spectrum's logarithm, from one pass to the next
+FORGETTING = 0.5  # of the evidence about the weights, after a trial that they cannot explain
 
 
 class Filters(NamedTuple):
@@ -41,10 +43,10 @@ class Filters(NamedTuple):
     pairs: np.ndarray
     last_residuals: np.ndarray
     last_paths: np.ndarray
-    discounted: np.ndarray
-    """The spectrum of what in the last trial was taken for its own noise."""
-    moved: np.ndarray
-    """The spectrum of what in it was taken for a move of d."""
+    left_out: np.ndarray
+    """Whether the last trial ran away, and counted for next to nothing."""
+    changed: np.ndarray
+    """Whether it confirmed that d has changed for good."""
 
 
 class Trial(NamedTuple):
@@ -86,8 +88,8 @@ def empty_filters(model: Model) -> Filters:
         pairs=zeros,
         last_residuals=zeros,
         last_paths=np.zeros((*rows, plant.n_inputs, plant.horizon)),
-        discounted=zeros,
-        moved=zeros,
+        left_out=np.zeros(rows, dtype=bool),
+        changed=np.zeros(rows, dtype=bool),
     )
 
 
@@ -122,7 +124,7 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
 
     new = filters
     expected = filters.variance + filters.noise
-    for _ in range(MAX_PASSES):
+    for passes in range(MAX_PASSES):
         # d's own spectrum is evidence too. Without it, an input that answers noise would pass for gain.
         deviation = new.mean - trial.fleet_mean
         guess = trial.fleet_variance + new.variance
@@ -135,7 +137,7 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
         surprise = spectrum(_less(innovation, new.weights, steps) ** 2) + doubt
         unexplained = difference - model.error(new.weights)(trial.paths - filters.last_paths)
         change = spectrum(dct(bridged(unexplained, unexplained)) ** 2) / np.maximum(overlap, 0.5) / 2
-        noise = updated_noise(known_noise, change + doubt / 2 * DOUBT, trial.effect, worth, trial.stated_noise, least)
+        noise = updated_noise(known_noise, change + doubt / 2, trial.effect, worth, trial.stated_noise, least)
         variance = filters.variance * noise.level / filters.noise
 
         # A surprise moves d by as much as the step can explain, or as the last trial confirms. The rest is noise.
@@ -148,9 +150,11 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
             anchor=filters.anchor + gain[:, None] * steps,
             variance=share * gain * own + (1 - share) * (expected - own),
         )
-        if _ and np.all(np.mean(np.abs(np.log(expected / before)), axis=-1) < SETTLED):
+        if passes and np.all(np.mean(np.abs(np.log(expected / before)), axis=-1) < SETTLED):
             break
-    kept = 1 - FORGET * np.mean(excess - noise.level, -1, keepdims=True) / np.mean(expected, -1, keepdims=True)
+    # A machine that is not linear has other weights near each input, so the old evidence must give way.
+    kept = 1 - FORGETTING * (excess - noise.level).sum(-1, keepdims=True) / expected.sum(-1, keepdims=True)
+    far = FAR * np.sum(noise.level + trial.effect, axis=-1)
     return new._replace(
         gram=gram * kept[..., None],
         moment=moment * kept,
@@ -159,13 +163,10 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
         pairs=noise.pairs,
         last_residuals=trial.residuals,
         last_paths=trial.paths,
-        discounted=own,
-        moved=np.maximum(excess - own, 0),
+        left_out=np.sum(own, axis=-1) > np.maximum(far, np.sum(excess - own, axis=-1)),
+        changed=np.sum(excess - own, axis=-1) > np.maximum(far, np.sum(own, axis=-1)),
     )
 
-DOUBT = 1
-FORGET=0
-SETTLED = 0.1
 
 def fitted(filters: Filters, prior: np.ndarray, gram: np.ndarray, moment: np.ndarray, shared: np.ndarray) -> Filters:
     """Solve for the weights, whose prior has the fleet's `shared` ones as its mean."""

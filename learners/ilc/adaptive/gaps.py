@@ -41,4 +41,5 @@ def _likeliest_change(modes: np.ndarray, power: np.ndarray, unseen: np.ndarray) 
         lambda residual: unseen * idct(dct(residual) * power),
         unseen * -idct(modes / power),
         tolerance=1e-4,
+        iterations=100,
     )

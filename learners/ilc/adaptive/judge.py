@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ilc_env.statistics import filled, mean
 from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.spectra import REFUTED, TINY
 
 FULL_TRUST = 4.0  # so that one miss, from which the model learns, shortens no step
 LEAST_TRUST = 1e-3
 CUT = 4.0
-HARD=0
 HARM = 1.5  # times the accepted cost
 POOR, GOOD = 0.05, 0.25  # of the promised reduction; a machine that sticks by friction still brings more than the first
 CLEAR = 4.0  # times, in power
+RECENT = 4  # costs, over which progress is judged
 DRIFT_KEPT = 0.9  # from one trial to the next
 
 
@@ -28,6 +29,10 @@ class Judge(NamedTuple):
     """The cost that the machine's own changing adds in a trial."""
     miss: np.ndarray
     """The last trial less its forecast."""
+    effect: np.ndarray
+    """The cost by which the last step could have moved the outputs."""
+    recent: np.ndarray
+    """The costs after the last few steps, `(agents, RECENT)`, the latest first."""
     rejected: np.ndarray
     """Whether the last trial was worse than the accepted one."""
     contradicted: np.ndarray
@@ -38,7 +43,8 @@ def fresh_judge(model: Model, inputs: np.ndarray) -> Judge:
     """Return the judge of a task that starts from these lifted `inputs`."""
     unknown = np.full((model.n_agents, model.plant.n_outputs, model.plant.horizon), np.nan)
     zeros = np.zeros(model.n_agents)
-    return Judge(inputs.copy(), unknown, zeros + FULL_TRUST, zeros, unknown, zeros > 0, zeros > 0)
+    recent = np.full((model.n_agents, RECENT), np.nan)
+    return Judge(inputs.copy(), unknown, zeros + FULL_TRUST, zeros, unknown, zeros, recent, zeros > 0, zeros > 0)
 
 
 def judged(
@@ -61,7 +67,7 @@ def judged(
     miss = outputs - forecast + compared
     signals = judge.accepted_outputs, outputs, forecast, miss
     before, after, predicted, missed = (model.cost((signal + compared) ** 2) for signal in signals)
-    floor = model.cost(noise)
+    floor, reach = model.cost(noise), model.cost(effect)
     loud = np.sqrt(model.cost(noise**2 * model.output_weights[:, None]) / noise.shape[-1])
     margin = REFUTED * np.sqrt(8 * before * floor / noise[0].size + 4 * loud**2)  # of a difference in cost
     promised = before - floor - predicted
@@ -69,24 +75,28 @@ def judged(
     contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)
     # Drift and a failed step look alike, until a shorter step misses as the last did, by more than it could move.
     again = model.cost(miss * judge.miss) > 0.5 * np.sqrt(missed * model.cost(judge.miss**2))
-    drifts = again & (missed > CLEAR * (model.cost(effect) + floor)) & (judge.trust < 1)
+    drifts = again & (missed > CLEAR * (reach + floor)) & (judge.trust < 1)
     drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
     rejected = (after > HARM * before + margin + 2 * drift) & ~drifts
 
     ratio = (before - after) / np.maximum(promised, TINY)
     telling = promised > np.maximum(floor / 2, margin) + 2 * drift
-    trust = np.where(telling & (ratio < POOR) | rejected, judge.trust / CUT, judge.trust)
-    if HARD: trust = np.where(rejected & tested, np.minimum(trust, 1 / CUT), trust)
-    trust = np.where(telling & (ratio > GOOD), 2 * trust, trust)
+    trust = np.where(telling & (ratio < POOR), judge.trust / CUT, judge.trust)
+    trust = np.where(rejected & tested, np.minimum(judge.trust, 1) / CUT, trust)
+    trust = np.where(telling & (ratio > GOOD) & ~rejected, 2 * trust, trust)
     trust = np.where(drifts, FULL_TRUST, np.clip(trust, LEAST_TRUST, FULL_TRUST))
 
     accepted = ran & ~rejected & ~contradicted
+    recent = np.where(reach[:, None] > 0, np.roll(judge.recent, 1, axis=1), judge.recent)
+    recent[:, 0] = filled(mean(outputs**2, axis=-1), 0) @ model.output_weights
     return Judge(
         accepted_inputs=np.where(accepted[:, None], inputs, judge.accepted_inputs),
         accepted_outputs=np.where(accepted[:, None, None], outputs, judge.accepted_outputs),
         trust=trust,
         drift=drift,
         miss=np.where(ran[:, None, None], miss, judge.miss),
+        effect=np.where(ran, reach, judge.effect),
+        recent=np.where(ran[:, None], recent, judge.recent),
         rejected=np.where(ran, rejected, judge.rejected),
         contradicted=np.where(ran, contradicted, judge.contradicted),
     )

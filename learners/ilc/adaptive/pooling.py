@@ -9,11 +9,10 @@ from ilc_env.statistics import chi2_quantile, filled, mean, median
 from learners.ilc.adaptive.filters import Filters
 from learners.ilc.adaptive.gaps import completed
 from learners.ilc.adaptive.model import Model
-from learners.ilc.adaptive.spectra import TINY, freedom, revised
+from learners.ilc.adaptive.spectra import FAR, TINY, freedom, revised
 from learners.ilc.exact.evidence import Evidence
 from learners.ilc.exact.similarity import GRID, similarity_belief
 
-FAR = 3.5**2  # in power: what is this far from the usual is a fault, and no longer a bad day
 MAX_MODES = 500  # that the similarity is learned from
 
 

@@ -6,6 +6,7 @@ from ilc_env.models.regression import BAND, spectrum
 from ilc_env.statistics import chi2_quantile, mean
 
 REFUTED = 3.0  # standard deviations
+FAR = 3.5**2  # in power: what is this far from the usual is a fault, and no longer a bad day
 TINY = 1e-140  # stands for a variance of 0, and can still be squared
 
 

@@ -1,6 +1,6 @@
 """One trial of learning, as a pure function of a state that is also the saved form."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,29 @@ class State(NamedTuple):
     origin: np.ndarray
     """The lifted inputs that the task began with. d is the error there, less `offset`."""
     offset: np.ndarray
+    first_step: np.ndarray
+    """From the origin. It is the broadest step, and so the one that tells the machine's gain."""
     runs: np.ndarray
     """How many trials of this task each machine has run."""
     misses: np.ndarray
     """The mean square by which an early trial was forecast `(3, agents, outputs)`: with no learning, alone, pooled."""
+
+
+PARTS: dict[str, Any] = {"filters": Filters, "pooled": Pooled, "judge": Judge}
+
+
+def flattened(state: State) -> dict[str, np.ndarray]:
+    """Return the state's arrays by name."""
+    arrays = state._asdict()
+    for part in PARTS:
+        arrays |= {f"{part}.{name}": array for name, array in arrays.pop(part)._asdict().items()}
+    return arrays
+
+
+def nested(arrays: dict[str, np.ndarray]) -> State:
+    """Undo `flattened`."""
+    parts = {part: kind(*(arrays[f"{part}.{name}"] for name in kind._fields)) for part, kind in PARTS.items()}
+    return State(*((arrays | parts)[name] for name in State._fields))
 
 
 def initial(model: Model, origin: np.ndarray, offset: np.ndarray, known: State | None = None) -> State:
@@ -42,6 +61,7 @@ def initial(model: Model, origin: np.ndarray, offset: np.ndarray, known: State |
         shared=known.shared if known else filters.weights[0],
         origin=origin.copy(),
         offset=offset,
+        first_step=0 * origin,
         runs=np.zeros(model.n_agents, dtype=int),
         misses=np.full((3, *offset.shape[:2]), np.nan),
     )
@@ -84,9 +104,13 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
 
     runs = state.runs + ~np.isnan(outputs).all(axis=(1, 2))
     misses = [residuals, outputs - expected + idct(state.pooled.mean - state.pooled.alone), outputs - expected]
-    early = (runs > 1) & (runs <= HELD_OUT) & ~state.pooled.unlike
+    early = (
+        (runs > np.maximum(state.runs, 1)) & ~filters.left_out.any(axis=1) & (runs <= HELD_OUT) & ~state.pooled.unlike
+    )
     misses = filled(np.where(early[:, None], mean(np.square(misses), axis=-1), np.nan), state.misses)
-    return State(filters, pooled(model, filters), judge, shared, state.origin, state.offset, runs, misses)
+    untried = (runs > state.runs) & ~state.first_step.any(axis=1)
+    first_step = np.where(untried[:, None], inputs - state.origin, state.first_step)
+    return State(filters, pooled(model, filters), judge, shared, state.origin, state.offset, first_step, runs, misses)
 
 
 def _effect(model: Model, filters: Filters, steps: np.ndarray) -> np.ndarray:
@@ -100,6 +124,7 @@ def _effect(model: Model, filters: Filters, steps: np.ndarray) -> np.ndarray:
 def _filtered(model: Model, filters: Filters, trial: Trial) -> Filters:
     """Return the filters with the trial added to each output that has it."""
     result = Filters(*(part.copy() for part in filters))
+    result.left_out[:] = result.changed[:] = False
     measured = ~np.isnan(trial.residuals).all(axis=-1)
     started = filters.seen.any(axis=-1)
     for add, chosen in ((first_trial, measured & ~started), (later_trial, measured & started)):

@@ -20,6 +20,8 @@ class Hessian(Protocol):
     """The square of each machine's overall gain over the model's, `(agents or 1,)`."""
     tolerance: float
     """To which a step is solved for, in the Hessian's own norm."""
+    iterations: int
+    """The most that this may take."""
 
     def __getitem__(self, agents: np.ndarray | slice) -> Self: ...
 
@@ -37,6 +39,7 @@ class ModelHessian:
 
     gain = np.ones(1)
     tolerance = 1e-9
+    iterations = 500
 
     def __init__(self, plant: Plant, output_weights: np.ndarray) -> None:
         self.plant = plant

@@ -11,7 +11,6 @@ from learners.ilc.blocks import block_slices
 from learners.ilc.planner.hessian import Hessian, ModelHessian
 
 MAX_DIRECT = 512  # lifted inputs
-MAX_ITERATIONS = 500
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -44,7 +43,9 @@ class Solver:
             block = hessian[agents]
             penalty = self.penalty(block, relative)
             product = partial(_penalised, block, penalty)
-            steps[agents] = conjugate_gradients(product, preconditioner(block, relative), targets[agents], block.tolerance)
+            steps[agents] = conjugate_gradients(
+                product, preconditioner(block, relative), targets[agents], block.tolerance, block.iterations
+            )
         return steps
 
     def is_singular(self) -> bool:
@@ -108,14 +109,16 @@ def _penalised(hessian: Hessian, penalty: np.ndarray, steps: np.ndarray) -> np.n
     return hessian(steps) + penalty * steps
 
 
-def conjugate_gradients(matrix: Operator, precondition: Operator, targets: np.ndarray, tolerance: float) -> np.ndarray:
+def conjugate_gradients(
+    matrix: Operator, precondition: Operator, targets: np.ndarray, tolerance: float, iterations: int
+) -> np.ndarray:
     """Iterate on all agents together. SciPy's `cg` would take them one by one."""
     steps = np.zeros_like(targets)
     residual = targets.copy()
     direction = precondition(residual)
     energy = np.vecdot(residual, direction)
     decrease = np.zeros_like(energy)
-    for _ in range(MAX_ITERATIONS):
+    for _ in range(iterations):
         active = energy > tolerance**2 * decrease
         if not active.any():
             break

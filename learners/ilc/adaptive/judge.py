@@ -75,7 +75,7 @@ def judged(
     contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)
     # Drift and a failed step look alike, until a shorter step misses as the last did, by more than it could move.
     again = model.cost(miss * judge.miss) > 0.5 * np.sqrt(missed * model.cost(judge.miss**2))
-    drifts = again & (missed > CLEAR * (reach + floor)) & (judge.trust < 1)
+    drifts = again & (missed > CLEAR * (reach + floor)) & ((judge.trust < 1) | judge.rejected)
     drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
     rejected = (after > HARM * before + margin + 2 * drift) & ~drifts
 

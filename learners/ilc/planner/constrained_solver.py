@@ -109,6 +109,8 @@ class ConstrainedSolver:
         bounds[:, :size] = _widened(([low, high] - centre) / unit)
         present = centre - np.r_[rest, centre[: -len(rest)]]
         change_bounds = _widened(([-rate, rate] - present) / unit)[:, np.isfinite(rate)]
+        binding = np.isfinite(change_bounds).any(axis=0)  # of any other row, PIQP would complain on the terminal
+        changes, change_bounds = changes[binding], change_bounds[:, binding]
 
         if self._dense:
             program = piqp.DenseSolver()

@@ -118,7 +118,7 @@ def test_the_sparse_program_finds_the_bounded_least_squares_solution(delay):
     assert np.mean(((found < -1 + 1e-5) | (found > 0.7 - 1e-5)) == (best.active_mask != 0)) > 0.98
 
 
-def test_a_huge_limit_is_as_good_as_none():
+def test_a_huge_limit_is_as_good_as_none(capfd):
     plant, found = Plant.from_system(([1], [0.1, 1]), 300, 0.01), []
     for high, rate in ((None, None), (1e12, 1e12)):
         team = NormOptimalILC(input_limits=(-0.45, high), rate_limit=rate).start(Fleet(1, plant=plant).briefing)
@@ -126,6 +126,7 @@ def test_a_huge_limit_is_as_good_as_none():
         found.append(team.next_inputs())
     assert_allclose(*found, atol=1e-4)
     assert found[1].min() == -0.45
+    assert capfd.readouterr() == ("", "")
 
 
 def oven_team(learner, n_agents):

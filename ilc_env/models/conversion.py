@@ -2,6 +2,7 @@
 
 from functools import reduce
 from itertools import zip_longest
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -51,7 +52,8 @@ def measured_loop(data: Any, dt: float | None, controller: object, inject: str, 
 def state_space(name: str, system: object, default_dt: float | None) -> System:
     """Return any supported system in state space. One that states no timebase gets `default_dt`."""
     match system:
-        case [zeros, poles, gain, float(period) | int(period)] if period and _is_zpk(zeros, gain):
+        # A state space may end in a number too, but its A and C are matrices.
+        case [zeros, poles, Real() as gain, Real() as period] if period and np.ndim(zeros) == 1:
             system = SimpleNamespace(zeros=zeros, poles=poles, gain=gain, dt=period)
     dt = _timebase(system, default_dt)
     try:
@@ -88,11 +90,6 @@ def transfer_function(numerator: ArrayLike, denominator: ArrayLike) -> System:
     b = np.eye(len(a), 1)
     c = (top - d * bottom)[:, 1:]
     return System(a, b, c, d).balanced()
-
-
-def _is_zpk(zeros: object, gain: object) -> bool:
-    """Tell SciPy's zeros and gain from the A and C of another tuple of four."""
-    return np.array(zeros, object).ndim == 1 and np.isscalar(gain)
 
 
 def _feedback(controller: object, dt: float | None, period: float | None) -> tuple[System | None, float | None]:
@@ -201,33 +198,20 @@ def _grid(entries: list[list[System]]) -> System:
 
 def _merge_unstable_poles(system: System, continuous: bool) -> System:
     """Keep one copy of an unstable pole that several entries share: no controller could move the other copies."""
-    if not len(system.a):
-        return system
-    margin = RANK_TOLERANCE * np.abs(system.a).max()
+    a, b, c, d, _ = system
+    margin = RANK_TOLERANCE * np.abs(a).max(initial=0)
 
     def is_stable(real: float, imaginary: float) -> bool:
         return real <= margin if continuous else np.hypot(real, imaginary) <= 1 + margin
 
-    a, rotation, n = linalg.schur(system.a, sort=is_stable)
-    if n == len(a):
-        return system
-    coupling = linalg.solve_sylvester(a[:n, :n], -a[n:, n:], -a[:n, n:])
-    b = rotation.T @ system.b
-    c = system.c @ rotation
-    stable_b = b[:n] - coupling @ b[n:]
-    stable_c = c[:, :n]
-    unstable_a = a[n:, n:]
-    unstable_b = b[n:]
-    unstable_c = c[:, n:] + c[:, :n] @ coupling
     for _ in range(2):  # the controllable part, and by transposing, the observable part
-        basis = _krylov_basis(unstable_a, unstable_b)
-        unstable_a, unstable_b, unstable_c = (
-            basis.T @ unstable_a.T @ basis,
-            basis.T @ unstable_c.T,
-            unstable_b.T @ basis,
-        )
-    a = linalg.block_diag(a[:n, :n], unstable_a)
-    return System(a, np.vstack([stable_b, unstable_b]), np.hstack([stable_c, unstable_c]), system.d)
+        triangle, rotation, n = linalg.schur(a, sort=is_stable)
+        if n == len(a):
+            return system
+        unstable = rotation[:, n:]
+        kept = np.hstack([rotation[:, :n], unstable @ _krylov_basis(triangle[n:, n:], unstable.T @ b)])
+        a, b, c = kept.T @ a.T @ kept, kept.T @ c.T, b.T @ kept
+    return System(a, b, c, d)
 
 
 def _krylov_basis(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -28,11 +28,6 @@ class Samples(NamedTuple):
     first: np.ndarray  # 1 where it begins one; shaped as `discount`
     ratio: np.ndarray | None = None  # the policy's probability of the action over the behaviour's; None on policy
 
-    def part(self, start: int, stop: int) -> "Samples":
-        """Return some of the steps."""
-        features, rewards, *by_step = self
-        return Samples(features, rewards, *(x[:, start:stop] for x in by_step if x is not None))
-
 
 class Batch(NamedTuple):
     """The arguments of a TD team's `update`, not yet checked."""
@@ -72,24 +67,24 @@ class Transition(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """Arrays of shape `(steps, copies, trajectories)`. There is one trajectory, or one for each agent."""
+    """Checked transitions, as `(rows, trajectories)`. The rows go step by step, and within a step copy by copy.
 
-    phi: Vectors  # a row for each of those
-    rewards: np.ndarray  # (steps, copies, agents)
+    There is one trajectory, or one for each agent.
+    """
+
+    phi: Vectors  # a row for each of those entries
     next_phi: Vectors
-    terminated: np.ndarray
-    truncated: np.ndarray
-    valid: np.ndarray  # (steps, copies)
+    rewards: np.ndarray  # (rows, agents)
+    discount: np.ndarray  # 0 where the episode terminates
+    ended: np.ndarray  # whether that copy's next row begins an episode
     ratio: np.ndarray
     energy: np.ndarray  # the larger of ‖φ‖² and ‖φ′‖²
-
-    def first(self, before: np.ndarray) -> np.ndarray:
-        """Return which transitions begin an episode, for one step more than there are, given that for the first."""
-        interrupted = self.terminated | self.truncated | ~self.valid[..., None]
-        return np.concatenate([before[None], interrupted])
+    valid: np.ndarray  # (steps, copies)
 
 
-def checked_rollout(batch: Batch, agents: Sequence[str], n_features: int, shared_state: bool) -> Rollout:
+def checked_rollout(
+    batch: Batch, agents: Sequence[str], n_features: int, discount: float, shared_state: bool
+) -> Rollout:
     """Check the shapes and the values. Rows that `valid` masks may hold anything."""
     n_agents = len(agents)
     rewards = _numbers("rewards", batch.rewards)
@@ -99,25 +94,27 @@ def checked_rollout(batch: Batch, agents: Sequence[str], n_features: int, shared
             f"with a reward for each agent; got {rewards.shape}"
         )
     leading = rewards.shape[:-1]
-    n_steps, n_copies, *_ = (*leading, 1, 1)
-    grid = (n_steps, n_copies, 1 if shared_state else n_agents)
     transitions = leading if shared_state else rewards.shape
-    features = (*transitions, n_features)
+    grid = (-1, 1 if shared_state else n_agents)
     checks = _Checks(rewards.shape)
     if batch.valid is not None:
         checks.valid = checks.flags("valid", batch.valid, leading)
-    checks.finite("rewards", rewards, agents)
-    phi, energy = checks.vectors("phi", batch.phi, features)
-    next_phi, next_energy = checks.vectors("next_phi", batch.next_phi, features)
+    if not np.vdot(rewards, rewards) < LARGEST:  # one fast pass, which NaN fails too
+        checks.refuse("rewards", rewards, np.abs(rewards) < LARGEST, "finite, and below 1e150", agents)
+    phi, energy = checks.vectors("phi", batch.phi, (*transitions, n_features))
+    next_phi, next_energy = checks.vectors("next_phi", batch.next_phi, (*transitions, n_features))
+    terminated = checks.flags("terminated", batch.terminated, transitions).reshape(grid)
+    truncated = checks.flags("truncated", batch.truncated, transitions).reshape(grid)
+    ratio = np.ones(transitions) if batch.ratio is None else checks.ratios(batch.ratio, transitions)
     return Rollout(
         phi=phi,
-        rewards=rewards.reshape(n_steps, n_copies, n_agents),
         next_phi=next_phi,
-        terminated=checks.flags("terminated", batch.terminated, transitions).reshape(grid),
-        truncated=checks.flags("truncated", batch.truncated, transitions).reshape(grid),
-        valid=checks.valid.reshape(n_steps, n_copies),
-        ratio=np.ones(grid) if batch.ratio is None else checks.ratios(batch.ratio, transitions).reshape(grid),
+        rewards=rewards.reshape(-1, n_agents),
+        discount=discount * ~terminated,
+        ended=terminated | truncated | ~checks.valid.reshape(-1, 1),
+        ratio=ratio.reshape(grid),
         energy=np.maximum(energy, next_energy, dtype=np.float64).reshape(grid),
+        valid=checks.valid.reshape((*leading, 1, 1)[:2]),
     )
 
 
@@ -180,20 +177,16 @@ class _Checks:
             raise ValueError(f"{name}: entry {[*place, column]} is {vector[column]}; it must be finite, squared too")
         return rows, energy
 
-    def finite(self, name: str, array: np.ndarray, agents: Sequence[str] = ()) -> None:
-        if not np.vdot(array, array) < LARGEST:  # one fast pass, which NaN fails too
-            self._refuse(name, array, np.abs(array) < LARGEST, "finite, and below 1e150", agents)
-
     def flags(self, name: str, value: ArrayLike, shape: Shape) -> np.ndarray:
         if type(value) in FLAG_TYPES or (type(value) is np.ndarray and value.dtype == bool):
             return self._spread(name, np.asarray(value), shape)
         array = self._spread(name, _numbers(name, value), shape)
-        self._refuse(name, array, (array == 0) | (array == 1), "true or false")
+        self.refuse(name, array, (array == 0) | (array == 1), "true or false")
         return array != 0
 
     def ratios(self, value: ArrayLike, shape: Shape) -> np.ndarray:
         array = self._spread("ratio", _numbers("ratio", value), shape)
-        self._refuse("ratio", array, (array >= 0) & (array < LARGEST), "finite and not negative")
+        self.refuse("ratio", array, (array >= 0) & (array < LARGEST), "finite and not negative")
         return array
 
     def _spread(self, name: str, array: np.ndarray, shape: Shape) -> np.ndarray:
@@ -201,18 +194,17 @@ class _Checks:
         self._shaped(name, array, [shape, self.rewards_shape[:-1], ()])
         return np.full(shape, array.reshape(array.shape + (1,) * (len(shape) - array.ndim)))
 
-    def _shaped(self, name: str, array: np.ndarray, shapes: Sequence[Shape]) -> np.ndarray:
+    def _shaped(self, name: str, array: np.ndarray, shapes: Sequence[Shape]) -> None:
         if array.shape not in shapes:
             expected = " or ".join(map(str, dict.fromkeys(shapes)))
-            has_agents = array.shape[: len(self.rewards_shape)] == self.rewards_shape and array.ndim > len(shapes[0])
+            has_agents = "phi" in name and array.shape[:-1] == self.rewards_shape != shapes[0][:-1]
             hint = "; for a trajectory for each agent, brief the team with shared_state=False"
             raise ValueError(
                 f"{name}: expected shape {expected}, to go with rewards of shape {self.rewards_shape}; "
-                f"got {array.shape}{hint if has_agents and 'phi' in name else ''}"
+                f"got {array.shape}{hint if has_agents else ''}"
             )
-        return array
 
-    def _refuse(
+    def refuse(
         self, name: str, array: np.ndarray, sound: np.ndarray, expected: str, agents: Sequence[str] = ()
     ) -> None:
         if (entry := self._first_bad(sound)) is not None:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse import csgraph, linalg
 
 from cooplab.tasks.dynamics import NETWORKED_ODES, declared_ode, feature_gain, ode_times, scaled_ode
@@ -37,17 +36,12 @@ def td_poles(projection: Projection) -> np.ndarray:
 
 def _slow_poles(projection: Projection) -> np.ndarray:
     """Return the poles, or of many only the one nearest 0, to about two digits."""
-    drift = projection.drift
-    if len(drift) < MANY_FEATURES:
+    if len(projection.drift) < MANY_FEATURES:
         return td_poles(projection)
-    factors = lu_factor(drift.T, check_finite=False)
     unwhiten = projection.coordinates.unwhiten
-
-    def inverse(vector: np.ndarray) -> np.ndarray:
-        return lu_solve(factors, unwhiten @ (vector @ unwhiten), trans=1, check_finite=False)
-
-    operator = linalg.LinearOperator(drift.shape, inverse, dtype=float)
-    return 1 / linalg.eigs(operator, 1, v0=np.ones(len(drift)), ncv=8, tol=0.02, return_eigenvectors=False)
+    shape = (unwhiten.shape[1],) * 2
+    inverse = linalg.LinearOperator(shape, lambda vector: -projection.solve(unwhiten @ vector), dtype=float)
+    return 1 / linalg.eigs(inverse, 1, v0=np.ones(shape[0]), ncv=8, tol=0.02, return_eigenvectors=False)
 
 
 def _small_box(problem: Problem, declared: LimitingODE) -> Iterator[str]:

@@ -12,13 +12,13 @@ from pettingzoo.utils import BaseParallelWrapper
 
 from learners import LearnerWarning
 from mamdp_env import Briefing
-from mamdp_env.rollouts import Samples
+from mamdp_env.rollouts import Batch, Rollout, Samples, checked_rollout
 
 
 class Recording(NamedTuple):
     """One seed's transitions, and the actions that led to them."""
 
-    samples: Samples
+    rollout: Rollout
     actions: list[dict]
 
 
@@ -43,8 +43,9 @@ def record_seed(env: ParallelEnv, briefing: Briefing, seed: int, steps: int) -> 
         if ended:
             observations, _ = env.reset()
     played.append(briefing.policy(observations, rng))  # the loop acts once more before its last checkpoint
-    phi, rewards, next_phi, terminated, truncated, *_ = zip(*batches, strict=True)
-    return Recording(briefing.samples(phi, rewards, next_phi, terminated, truncated, first=True), played)
+    *columns, _, _ = zip(*batches, strict=True)  # no row is masked, and none has a ratio
+    whole = Batch(*map(np.asarray, columns))
+    return Recording(checked_rollout(whole, briefing.agents, briefing.n_features, briefing.discount, True), played)
 
 
 class ReplayedEnv(BaseParallelWrapper):
@@ -60,8 +61,8 @@ class ReplayedEnv(BaseParallelWrapper):
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:
-            samples, self._actions = self._recordings[seed]
-            self._outcomes = np.hstack([samples.rewards, samples.features[samples.next_state[0]]])
+            rollout, self._actions = self._recordings[seed]
+            self._outcomes = np.hstack([rollout.rewards, rollout.next_phi])
             self._steps = 0
             self._warned = False
         return copy.deepcopy(self.env.reset(seed=seed))  # an environment may reuse its arrays
@@ -106,18 +107,14 @@ class ReplayedSamples:
 
     floats_per_step = 8
 
-    def __init__(self, seeds: Sequence[Samples]) -> None:
-        fields = zip(*(samples[:-1] for samples in seeds), strict=True)  # all but the ratio, which is None
-        joined = Samples(*map(np.concatenate, fields))
-        # Each seed's rows of the two tables follow those of the seeds before it.
-        earlier = np.arange(len(seeds))[:, None] * joined.state.shape[1]
-        self._samples = joined._replace(
-            state=joined.state + 2 * earlier,
-            next_state=joined.next_state + 2 * earlier,
-            reward_row=joined.reward_row + earlier,
-        )
+    def __init__(self, seeds: Sequence[Rollout]) -> None:
+        phi, next_phi, rewards, discount, ended, *_ = zip(*seeds, strict=True)
+        self._tables = np.vstack(phi + next_phi, dtype=np.float64), np.vstack(rewards)
+        first = np.insert(np.hstack(ended)[:-1], 0, True, axis=0).T
+        rows = np.arange(first.size).reshape(first.shape)
+        self._by_step = rows, rows + rows.size, rows, np.hstack(discount).T, 1.0 * first
         self._drawn = 0
 
     def draw(self, steps: int) -> Samples:
         self._drawn += steps
-        return self._samples.part(self._drawn - steps, self._drawn)
+        return Samples(*self._tables, *(x[:, self._drawn - steps : self._drawn] for x in self._by_step))

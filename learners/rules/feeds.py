@@ -6,12 +6,13 @@ is also a feed "<label> rows", the steps axis is a table instead, and that feed 
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from learners.rules.carrier import exchanged
 from learners.rules.rule import Rule
-from mamdp_env.rollouts import Rollout, Samples, Vectors, dense
+from mamdp_env.rollouts import Samples, Vectors, dense
 from mamdp_env.streams import UNIFORMS, network_keys, stream
 
 Feeds = dict[str, np.ndarray]
@@ -43,33 +44,29 @@ def sample_feeds(samples: Samples) -> Feeds:
     }
 
 
-def row_feeds(features: Sequence[np.ndarray], scalars: Sequence[np.ndarray], n_rows: int) -> Feeds:
-    """Return one seed's feeds as views of φ and φ′, and of the reward, discount, first, ratio and copy of each row.
+class Rows(NamedTuple):
+    """A team's transitions, as `(rows, trajectories)`. The features have one row for each of those entries."""
 
-    They must stay views, since a `StepBuffer` takes them once and then refills its arrays.
-    """
-    phi, next_phi = (x.reshape(1, n_rows, -1, x.shape[-1]) for x in features)
-    labels = ("sample.reward", "sample.discount", "sample.first", "sample.ratio", COPY)
-    feeds = {label: x.reshape(1, n_rows, -1, 1) for label, x in zip(labels, scalars, strict=True)}
-    return {"sample.phi": phi, "sample.next_phi": next_phi, **feeds}
+    phi: Vectors
+    next_phi: Vectors
+    reward: np.ndarray  # (rows, agents)
+    discount: np.ndarray
+    first: np.ndarray
+    ratio: np.ndarray
+    copy: np.ndarray  # (rows,): which copy of the environment took the step
 
+    def take(self, rows: np.ndarray) -> "Rows":
+        """Return some rows, given in rising order. Those that follow each other are not copied."""
+        n_trajectories = self.ratio.shape[1]
+        entries = np.add.outer(rows * n_trajectories, range(n_trajectories)).ravel() if n_trajectories > 1 else rows
+        return Rows(*(_rows_of(x, entries) for x in self[:2]), *(_rows_of(x, rows) for x in self[2:]))
 
-def rollout_feeds(rollout: Rollout, discount: float, first: np.ndarray, rows: np.ndarray) -> Feeds:
-    """Return the feeds of some rows of a rollout, which are numbered step by step, and within a step copy by copy."""
-    rewards, terminated, first, ratio = (
-        _rows_of(x.reshape(-1, x.shape[-1]), rows) for x in (rollout.rewards, rollout.terminated, first, rollout.ratio)
-    )
-    n_copies = rollout.valid.shape[1]
-    scalars = rewards, discount * ~terminated, 1.0 * first, ratio, rows - rows // n_copies * n_copies  # % is far slower
-    return row_feeds([dense(x) for x in rollout_vectors(rollout, rows)], scalars, len(rows))
-
-
-def rollout_vectors(rollout: Rollout, rows: np.ndarray) -> tuple[Vectors, Vectors]:
-    """Return φ and φ′ of these rows, for each trajectory in turn."""
-    n_trajectories = rollout.ratio.shape[-1]
-    if n_trajectories > 1:
-        rows = np.add.outer(rows * n_trajectories, range(n_trajectories)).ravel()
-    return _rows_of(rollout.phi, rows), _rows_of(rollout.next_phi, rows)
+    def feeds(self) -> Feeds:
+        """Return one seed's feeds. Those of arrays are views, so that a `StepBuffer` can refill them."""
+        labels = [f"sample.{name}" for name in self._fields[:-1]]
+        sizes = [self.phi.shape[1]] * 2 + [1] * 5
+        parts = zip([*labels, COPY], self, sizes, strict=True)
+        return {label: dense(x).reshape(1, len(self.copy), -1, size) for label, x, size in parts}
 
 
 def centralized_feeds(rule: Rule, feeds: Feeds) -> Feeds:
@@ -117,12 +114,11 @@ def seeded_floats(rule: Rule) -> int:
 
 
 def _rows_of(table: Vectors, rows: np.ndarray) -> Vectors:
-    """Return some rows, given in rising order. Those that follow each other are not copied."""
     if len(rows) == table.shape[0]:  # SciPy copies even a whole slice
         return table
     if rows[-1] - rows[0] < len(rows):
         return table[rows[0] : rows[-1] + 1]
-    return table.take(rows, axis=0) if isinstance(table, np.ndarray) else table[rows]
+    return table.take(rows, axis=0) if isinstance(table, np.ndarray) else table[rows]  # `take` is faster
 
 
 def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:

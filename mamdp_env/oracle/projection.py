@@ -1,5 +1,7 @@
 """The projected Bellman equation, in coordinates in which it is well conditioned whatever the features' units."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +54,8 @@ class Coordinates(NamedTuple):
         return cls((triangle @ combinations * units).T, unwhiten, white)
 
 
-class Projection(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Projection:
     """The system Aθ + b = 0 in `Coordinates`, where A is regular even if the features are dependent."""
 
     coordinates: Coordinates
@@ -95,7 +98,11 @@ class Projection(NamedTuple):
 
     def solve(self, forcing: np.ndarray) -> np.ndarray:
         """Return the shortest θ with Aθ + b = 0, for each `b` in `(..., rank)`."""
-        return np.linalg.solve(self.drift, -forcing.T).T @ self.coordinates.unwhiten
+        return linalg.lu_solve(self._factors, -forcing.T, trans=1, check_finite=False).T @ self.coordinates.unwhiten
+
+    @cached_property
+    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
+        return linalg.lu_factor(self.drift.T, check_finite=False)  # transposed, as LAPACK counts by columns
 
 
 def _by_cholesky(features: np.ndarray, weights: np.ndarray) -> Coordinates | None:

@@ -237,24 +237,12 @@ def test_a_turn_based_environment_is_named():
         Briefing.for_env(parallel_to_aec(Wheel()), GRAPH, features, DISCOUNT)
 
 
-def test_a_declared_minimiser_of_the_bellman_error_is_the_target():
+def test_the_minimiser_of_the_bellman_error_is_refused_without_a_model():
     class Declared(learners.ConsensusTD):
         target = learners.Target(msbe=True)
 
-    env, table = Wheel(), np.array([[1.0, 0], [1, 1], [0, 2]])
-    briefing = Briefing.for_env(env, GRAPH, lambda seen: seen["ann"] @ table, DISCOUNT)
-    with pytest.warns(learners.LearnerWarning, match="equal features for one state"):
-        results = cooplab.run(env, [Declared(), learners.ConsensusTD()], 300, 1, briefing=briefing, engine="numpy")
-    counts, paid = np.zeros((3, 3)), np.zeros(3)
-    for before, reward, after, _ in env.log:
-        counts[before, after] += 1
-        paid[before] += reward
-    visits = counts.sum(axis=1)
-    bellman = table - DISCOUNT * counts / visits[:, None] @ table
-    target = np.linalg.lstsq(np.sqrt(visits)[:, None] * bellman, paid / np.sqrt(visits))[0]
-    declared, plain = results["parameter_error"][:, 0, 0].values  # all start at 0
-    assert declared == pytest.approx(target @ target)
-    assert plain != pytest.approx(declared)
+    with pytest.raises(ValueError, match="as does `msbe`"):
+        run(Wheel(), Declared(), 10)
 
 
 def test_a_seeds_score_does_not_depend_on_the_other_seeds():

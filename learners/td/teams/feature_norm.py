@@ -18,7 +18,7 @@ SHORT = 0.1  # features this long are learned a hundred times more slowly, at th
 def running_norms(rollout: Rollout, rows: np.ndarray, max_ratio: float) -> np.ndarray:
     """Return the length of the longest feature vector up to each of these rows."""
     energy = rollout.energy * np.maximum(rollout.ratio / max_ratio, 1.0)  # a larger ratio acts as longer features do
-    return np.maximum.accumulate(np.sqrt(energy.max(axis=-1).take(rows)))
+    return np.maximum.accumulate(np.sqrt(energy.max(axis=1).take(rows)))
 
 
 def set_feature_norm(rule: Rule, feature_norm: float) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from learners.rules import Variables
+from learners.rules.feeds import Rows
 from learners.td.teams.team import TDTeam
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
@@ -34,17 +35,17 @@ class SharedMatrix:
         self._waiting: list[list[np.ndarray]] = []
         self._n_waiting = 0
 
-    def add(self, phi: Vectors, next_phi: Vectors, discount: np.ndarray, ratio: np.ndarray) -> None:
-        """Take some steps, with a row for each trajectory in turn. A few wait for more, to share one product."""
-        rows = phi, next_phi, discount, ratio
-        if len(ratio) < PRODUCT_ROWS // 4 and isinstance(phi, np.ndarray) and isinstance(next_phi, np.ndarray):
-            self._waiting.append([x.copy() for x in rows])
-            self._n_waiting += len(ratio)
+    def add(self, rows: Rows) -> None:
+        """Take some steps. A few wait for more, to share one pass over the matrix."""
+        parts = rows.phi, rows.next_phi, rows.discount.ravel(), rows.ratio.ravel()
+        if rows.ratio.size < PRODUCT_ROWS // 4:
+            self._waiting.append([dense(x).copy() for x in parts])
+            self._n_waiting += rows.ratio.size
             if self._n_waiting >= PRODUCT_ROWS:
                 self.mean()
         else:
             self.mean()
-            self._multiply(*rows)
+            self._multiply(*parts)
 
     def mean(self) -> np.ndarray:
         """Return the matrix itself, with every step so far in it."""

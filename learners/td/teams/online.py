@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from learners.api import LearnerWarning
-from learners.rules.feeds import Feeds, rollout_feeds, rollout_vectors
+from learners.rules.feeds import Feeds, Rows
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper
 from learners.td.teams.feature_norm import SLACK, WARM_UP, running_norms, set_feature_norm
 from learners.td.teams.step_buffer import StepBuffer
-from mamdp_env.rollouts import Batch, Rollout, checked_rollout
+from mamdp_env.rollouts import Batch, checked_rollout
 
 BLOCK = 2**19  # features that are gathered or made dense at once, so that a rollout is never copied whole
 LISTENED_ROWS = 1024  # at least, for the sake of matrix products
@@ -28,7 +29,7 @@ class OnlineLearning:
     longest : float
         The length of the longest feature vector so far, or the briefing's bound.
     listener : callable, optional
-        It is shown φ, φ′, the discount and the ratio of all that is learned from, as rows.
+        It is shown all the rows that are learned from.
     """
 
     def __init__(self, rule: Rule, seed: int, state: Mapping[str, ArrayLike]) -> None:
@@ -39,7 +40,7 @@ class OnlineLearning:
         self.longest = briefing.feature_norm or 0.0
         self._one_step = StepBuffer(briefing)
         self._vector_step = StepBuffer(briefing, n_copies=1)
-        self.listener: Callable[..., None] | None = None
+        self.listener: Callable[[Rows], None] | None = None
         self._ignores_ratio = not rule.reads("ratio")
         for name, value in state.items():
             self._start_at(name, value)
@@ -50,63 +51,58 @@ class OnlineLearning:
             return
         briefing = self.briefing
         batch = Batch(*arguments)
-        rollout = checked_rollout(batch, briefing.agents, briefing.n_features, briefing.shared_state)
+        rollout = checked_rollout(batch, briefing.agents, briefing.n_features, briefing.discount, briefing.shared_state)
         if not rollout.valid.size:
             return
-        n_copies = rollout.valid.shape[1]
+        n_steps, n_copies = rollout.valid.shape
         if n_copies != len(self.first):
             self.stepper.keep_traces(n_copies)
             self.first = np.ones((n_copies, self.first.shape[1]), bool)
+        valid = np.flatnonzero(rollout.valid)
         if batch.ratio is not None:
-            self._check_ratio(rollout.ratio[rollout.valid])
-        first = rollout.first(self.first)
-        self._learn_rows(rollout, first[:-1])
-        self.first = first[-1].copy()
+            self._check_ratio(rollout.ratio[valid])
+        first = np.concatenate([self.first, rollout.ended[:-n_copies]], dtype=np.float64)
+        copies = np.tile(np.arange(n_copies), n_steps)
+        rows = Rows(rollout.phi, rollout.next_phi, rollout.rewards, rollout.discount, first, rollout.ratio, copies)
+        self._learn_rows(rows, valid, running_norms(rollout, valid, briefing.max_ratio))
+        self.first = rollout.ended[-n_copies:].copy()
 
     def learn_copies(self, batch: Batch, n_copies: int) -> None:
         """Take one step of a vector environment."""
         if self._vector_step.n_copies != n_copies:
             self._vector_step = StepBuffer(self.briefing, n_copies)
         if not self._learn_buffered(self._vector_step, batch):
-            self.learn(tuple(None if x is None else np.asarray(x)[None] for x in batch))
+            self.learn(tuple(x if x is None or sparse.issparse(x) else np.asarray(x)[None] for x in batch))
 
     def _learn_buffered(self, buffer: StepBuffer, arguments: tuple) -> bool:
         """Learn the fast way, if the buffer takes these arguments."""
         if self.stepper.step < WARM_UP < self.stepper.step + buffer.n_copies:
             return False
-        rows = buffer.fill(arguments, self.first, self.longest * (SLACK - 1e-3))
-        if rows:
-            *_, ratio = arguments
-            self._check_ratio(ratio)
-            self._advance(buffer.feeds, rows)
+        count = buffer.fill(arguments, self.first, self.longest * (SLACK - 1e-3))
+        if count:
+            self._check_ratio(arguments[-1])
+            self._advance(buffer.feeds, count)
             if self.listener:
-                self.listener(*buffer.transitions(rows))
-        return rows > 0
+                self.listener(buffer.rows.take(np.arange(count)))
+        return count > 0
 
-    def _learn_rows(self, rollout: Rollout, first: np.ndarray) -> None:
+    def _learn_rows(self, rows: Rows, valid: np.ndarray, norms: np.ndarray) -> None:
         """Learn in stretches, within each of which the default step size respects one bound on the features."""
-        rows = np.flatnonzero(rollout.valid)
-        norms = running_norms(rollout, rows, self.briefing.max_ratio)
-        block = max(1, BLOCK // (first.shape[-1] * self.briefing.n_features))
+        n_trajectories = self.first.shape[1]
+        block = max(1, BLOCK // (n_trajectories * self.briefing.n_features))
         if self.listener:
-            self._show(rollout, rows, max(block, LISTENED_ROWS // first.shape[-1]))
+            shown = max(block, LISTENED_ROWS // n_trajectories)
+            for start in range(0, len(valid), shown):
+                self.listener(rows.take(valid[start : start + shown]))
         start = 0
-        while start < len(norms):
+        while start < len(valid):
             if norms[start] > self.longest * SLACK:
                 self.longest = float(norms[start])
             stop = min(start + block, int(norms.searchsorted(self.longest * SLACK, "right")))
             if self.stepper.step < WARM_UP:
                 stop = min(stop, start + WARM_UP - self.stepper.step)
-            self._advance(rollout_feeds(rollout, self.briefing.discount, first, rows[start:stop]), stop - start)
+            self._advance(rows.take(valid[start:stop]).feeds(), stop - start)
             start = stop
-
-    def _show(self, rollout: Rollout, rows: np.ndarray, block: int) -> None:
-        assert self.listener
-        discounts = self.briefing.discount * ~rollout.terminated
-        for start in range(0, len(rows), block):
-            chosen = rows[start : start + block]
-            scalars = (x.reshape(-1, x.shape[-1])[chosen].ravel() for x in (discounts, rollout.ratio))
-            self.listener(*rollout_vectors(rollout, chosen), *scalars)
 
     def _advance(self, feeds: Feeds, steps: int) -> None:
         stepper = self.stepper

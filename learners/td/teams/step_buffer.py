@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from learners.rules.feeds import row_feeds
+from learners.rules.feeds import Rows
 from mamdp_env.briefing import Briefing
 from mamdp_env.rollouts import FLAG_TYPES, LARGEST, Shape
 
@@ -31,9 +31,9 @@ class StepBuffer:
         self._phi, self._next_phi = self._vectors.reshape(2, *features)
         self._rewards = self._numbers[-math.prod(rewards) :].reshape(rewards)
         self._discounts, self._first, self._ratios = (np.ones(self._transitions) for _ in range(3))
-        self._copies = np.arange(self.n_copies)
-        scalars = self._rewards, self._discounts, self._first, self._ratios, self._copies
-        self.feeds = row_feeds((self._phi, self._next_phi), scalars, self.n_copies)
+        scalars = (x.reshape(self.n_copies, -1) for x in (self._rewards, self._discounts, self._first, self._ratios))
+        self.rows = Rows._make([*np.split(self._vectors, 2), *scalars, np.arange(self.n_copies)])
+        self.feeds = self.rows.feeds()
 
     def fill(self, arguments: Sequence, first: np.ndarray, longest: float) -> int:
         """Take the arguments of `update` if they are sound, and no feature vector is longer than `longest`.
@@ -60,18 +60,12 @@ class StepBuffer:
             return self.n_copies
 
         [rows] = valid.nonzero()
-        self._copies[: len(rows)] = rows
+        self.rows.copy[: len(rows)] = rows
         if len(rows) < self.n_copies:
             first[~valid] = True
             for x in (self._phi, self._next_phi, self._rewards, self._discounts, self._first, self._ratios):
                 x[: len(rows)] = x.take(rows, axis=0)
         return len(rows)
-
-    def transitions(self, rows: int) -> tuple[np.ndarray, ...]:
-        """Return φ, φ′, the discounts and the ratios of the valid rows, with a row for each trajectory in turn."""
-        count = rows * self._ratios.size // self.n_copies
-        vectors = self._vectors.reshape(2, self._ratios.size, -1)
-        return vectors[0, :count], vectors[1, :count], self._discounts.ravel()[:count], self._ratios.ravel()[:count]
 
     def _is_plain(self, arguments: Sequence) -> bool:
         phi, rewards, next_phi, terminated, truncated, valid, ratio = arguments

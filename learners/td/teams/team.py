@@ -120,6 +120,7 @@ class TDTeam:
         Parameters
         ----------
         phi : (..., agents, features)
+            A SciPy matrix has one row for each agent in turn, as in `update`.
 
         Returns
         -------
@@ -132,14 +133,17 @@ class TDTeam:
         >>> learners.ConsensusTD().start(briefing, state={"theta": [[1.0], [3.0]]}).own_values([[2.0], [5.0]])
         array([ 2., 15.])
         """
-        estimate = self._current_estimate()
         shape = np.shape(phi)
-        if shape[-2:] != estimate.shape:
-            raise ValueError(f"phi: expected a shape that ends in (agents, features) = {estimate.shape}, got {shape}")
+        expected = n_agents, _ = self.briefing.n_agents, self.briefing.n_features
         rows = as_features("phi", phi)
-        if isinstance(rows, np.ndarray):
-            return np.vecdot(rows, estimate.astype(rows.dtype, order="C")).astype(np.float64)
-        return self.values(phi).diagonal(axis1=-2, axis2=-1).copy()
+        is_dense = isinstance(rows, np.ndarray)
+        if not is_dense and len(shape) == 2 and shape[0] % n_agents == 0:
+            shape = shape[0] // n_agents, n_agents, shape[1]
+        if shape[-2:] != expected:
+            raise ValueError(f"phi: expected a shape that ends in (agents, features) = {expected}, got {shape}")
+        if is_dense:
+            return np.vecdot(rows, self._current_estimate().astype(rows.dtype, order="C")).astype(np.float64)
+        return self.values(rows).reshape(*shape[:-1], n_agents).diagonal(axis1=-2, axis2=-1).copy()
 
     def update(
         self,

@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import learners
 import mamdp_env
@@ -111,6 +112,27 @@ def test_a_briefing_by_hand_expects_gymnasiums_default():
         team.observe(observations, np.zeros(4, int), rewards[:, None], following, *ends)
         observations, paid = following, paid + rewards.sum()
     assert team.steps == paid < 160
+
+
+@pytest.mark.parametrize("learner", [learners.ConsensusTD(), learners.ConsensusLSTD()])
+def test_sparse_features_of_observations_teach_what_dense_ones_do(learner):
+    def tiles(observations):
+        return np.eye(40)[(observations > 0) @ [1, 2, 4, 8]]
+
+    def sparse_tiles(observations):
+        return sparse.csr_array(tiles(observations))
+
+    envs = gymnasium.make_vec("CartPole-v1", 3, "sync")
+    briefings = [Briefing(network=[[0]], n_features=40, discount=0.9, features=each) for each in (tiles, sparse_tiles)]
+    teams = [learner.start(briefing) for briefing in [*briefings, Briefing.for_env(envs, [[0]], sparse_tiles, 0.9)]]
+    observations, _ = envs.reset(seed=0)
+    for _ in range(30):
+        following, rewards, *ends = envs.step(np.zeros(3, int))
+        for team in teams:
+            team.observe(observations, np.zeros(3, int), rewards, following, *ends)
+        observations = following
+    assert teams[0].estimate.any()
+    assert_allclose([team.estimate for team in teams[1:]], [teams[0].estimate] * 2, atol=1e-12)
 
 
 def test_an_environment_that_cannot_be_followed_is_refused_at_once():

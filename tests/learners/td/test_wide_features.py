@@ -55,6 +55,7 @@ def test_each_agent_values_its_own_features(form):
     assert_array_equal(team.own_values(form(phi)), (phi * theta).sum(axis=-1))
     with pytest.raises(ValueError, match=r"ends in \(agents, features\) = \(4, 2\)"):
         team.own_values(form(phi[:, 0]))
+    assert_array_equal(team.own_values(sparse.csr_array(phi.reshape(12, 2))), (phi * theta).sum(axis=-1))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -15,7 +15,7 @@ from cooplab.messages import located, unknown
 from cooplab.running.loop import standard_loop
 from cooplab.tasks import Result, Snapshot, Task
 from learners import Learner, LearnerWarning
-from learners.rules.compiled import CompiledStepper
+from learners.rules.compiler.stepper import CompiledStepper
 from learners.rules.feeds import seeded_floats
 from learners.rules.rule import Rule
 from learners.rules.stepper import Stepper

@@ -11,7 +11,7 @@ from mamdp_env import Problem
 #: What may go wrong, by the name under which a learner declares in `tolerates` that it copes.
 CONSEQUENCES = {
     "off_policy": "Off policy, the agents' mean TD matrix is unstable here, so TD diverges at any step size",
-    "own_trajectories": "It combines what agents computed on different trajectories as if they shared a state",
+    "own_trajectories": "The agents have their own trajectories, so it is biased if it relies on a shared state",
     "unlike_chains": "The agents' chains differ, so it may be biased however long it runs",
     "client_drift": "The agents' chains differ, so their local steps between exchanges bias it, more with the period",
 }
@@ -28,8 +28,6 @@ def broken_assumptions(problem: Problem, rule: Rule, unstable: bool) -> Iterator
     harmful = {name for name, holds in conditions.items() if holds} - set(rule.learner.tolerates)
     if not rule.mixings or rule.learner.centralized:
         harmful &= {"off_policy"}  # the others concern what is exchanged
-    if rule.update and not rule.local_statistics:
-        harmful.discard("own_trajectories")
     if _trims_unequal_samples(problem, rule):
         harmful &= {"off_policy"}
         yield (

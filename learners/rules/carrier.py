@@ -29,20 +29,20 @@ class Carrier:
         exchanges, wait = divmod(step + 1, self.network.period)
         return None if wait else (exchanges - 1) % self.network.n_turns
 
-    def forgeries(self, sent: Arrays, seeds: Sequence[int], step: int, entries: np.ndarray | None) -> np.ndarray:
+    def forgeries(self, sent: Arrays, seeds: Sequence[int], step: int) -> np.ndarray:
         """Return the attackers' messages `(seeds, attackers, all variables end to end)`, as `Adversary.forge` does."""
         attackers = list(self.network.byzantine)
         values = [x[:, attackers].reshape(self.n_seeds, len(attackers), -1) for x in sent.values()]
         flat = np.concatenate(values, axis=-1)
         keys = np.array([network_keys(seed) for seed in seeds])
-        return self.network.adversary.forge(keys, np.full(len(keys), step), flat, entries)
+        return self.network.adversary.forge(keys, np.full(len(keys), step), flat)
 
-    def corrupt(self, sent: Arrays, seeds: Sequence[int], step: int, entries: np.ndarray | None = None) -> Arrays:
+    def corrupt(self, sent: Arrays, seeds: Sequence[int], step: int) -> Arrays:
         """Return the messages with the attackers' replaced."""
         if not (self.network.byzantine and sent):
             return sent
         ends = np.cumsum([x[0, 0].size for x in sent.values()])
-        parts = np.split(self.forgeries(sent, seeds, step, entries), ends[:-1], axis=-1)
+        parts = np.split(self.forgeries(sent, seeds, step), ends[:-1], axis=-1)
         messages = {name: x.copy() for name, x in sent.items()}
         for x, forged in zip(messages.values(), parts, strict=True):
             x[:, list(self.network.byzantine)] = forged.reshape(len(x), -1, *x.shape[2:])
@@ -52,6 +52,8 @@ class Carrier:
         self, wanted: Input, own: np.ndarray, messages: np.ndarray, delivered: np.ndarray | None, turn: int | None
     ) -> np.ndarray:
         """Return one member of `peers`. `delivered` is `(seeds, links)`, or None if nothing is ever lost."""
+        if wanted.trim:
+            check_trim(self.network, wanted.trim)
         if turn is None:
             return np.zeros_like(own) if wanted.source == "laplacian" else own
         if self.network.is_server:

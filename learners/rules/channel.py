@@ -1,15 +1,16 @@
 """The rules' exchange for a learner that is no rule, and a register of the channels that a team opens."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from learners.rules.carrier import Carrier, check_trim, exchanged
+from learners.rules.carrier import Carrier, exchanged
 from learners.rules.inputs import Input
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
@@ -93,7 +94,15 @@ class Channel:
             self.floats_sent += float(copies.sum() * own.shape[-1])
             self.bits_sent += float((copies * np.asarray(bits)).sum())
         self.steps += 1
-        return Heard(self._carrier, arrays, own, messages, delivered, step)
+
+        def combine(way: str, trim: int) -> Messages:
+            [combined] = self._carrier.combine(Input(way, "all", trim=trim), own, messages, delivered, turn)
+            parts = np.split(combined.copy(), np.cumsum([x.shape[1] for x in rows[:-1]], dtype=int), axis=-1)
+            named = {name: part.reshape(x.shape) for part, (name, x) in zip(parts, arrays.items(), strict=True)}
+            return named.get(None, named)
+
+        [answered] = exchanged(network, np.array([step]), delivered)
+        return Heard(np.broadcast_to(answered, network.n_agents), combine)
 
     @property
     def state(self) -> dict[str, np.ndarray]:
@@ -119,62 +128,32 @@ class Channel:
         return under_way.pop(0) if len(under_way) > self.briefing.network.delay else under_way[0]
 
 
+@dataclass
 class Heard:
     """One exchange of a `Channel`. Each way to combine it is worked out when it is first read."""
 
-    def __init__(
-        self,
-        carrier: Carrier,
-        values: Mapping[str | None, np.ndarray],
-        own: np.ndarray,
-        messages: np.ndarray,
-        delivered: np.ndarray | None,
-        step: int,
-    ) -> None:
-        self._carrier = carrier
-        self._values = values
-        self._own = own
-        self._messages = messages
-        self._delivered = delivered
-        self._step = step
-
-    @property
-    def exchanged(self) -> np.ndarray:
-        """For each agent, whether a round ends and, on a server, its answer arrives."""
-        network = self._carrier.network
-        [row] = exchanged(network, np.array([self._step]), self._delivered)
-        return np.broadcast_to(row, network.n_agents)
+    #: For each agent, whether a round ends and, on a server, its answer arrives.
+    exchanged: np.ndarray
+    _combine: Callable[[str, int], Messages]
 
     @cached_property
     def mixed(self) -> Messages:
         """The weighted average, this agent included."""
-        return self._combine("mixed")
+        return self._combine("mixed", 0)
 
     @cached_property
     def laplacian(self) -> Messages:
         """The sum, over the neighbours, of this agent's value minus theirs."""
-        return self._combine("laplacian")
+        return self._combine("laplacian", 0)
 
     @cached_property
     def pushed(self) -> Messages:
         """The sum of the equal shares that this agent and its senders split off."""
-        return self._combine("pushed")
+        return self._combine("pushed", 0)
 
     def trimmed(self, trim: int) -> Messages:
         """Return the mean of the own value and those received, without their `trim` largest and smallest."""
-        check_trim(self._carrier.network, validation.count("trim", trim, least=0))
-        return self._combine("trimmed", trim)
-
-    def _combine(self, way: str, trim: int = 0) -> Messages:
-        wanted = Input(way, "all", trim=trim)
-        turn = self._carrier.turn(self._step)
-        rest = self._carrier.combine(wanted, self._own, self._messages, self._delivered, turn)[0, :, 0]
-        parts = {}
-        for name, x in self._values.items():
-            size = x[0].size
-            parts[name] = rest[:, :size].reshape(x.shape).copy()
-            rest = rest[:, size:]
-        return parts.get(None, parts)
+        return self._combine("trimmed", validation.count("trim", trim, least=0))
 
 
 def register(channel: object) -> None:

@@ -98,8 +98,8 @@ def seeded_feeds(rule: Rule, seeds: Sequence[int], first_step: int, count: int) 
         delivered = feeds[DELIVERED][:, :, 0] if DELIVERED in feeds else None
         feeds["sample.exchanged"] = exchanged(network, steps[None], delivered)[..., None].astype(np.float64)
     if rule.mixings and network.byzantine and not callable(network.attack):
-        entries = rule.message_entries
-        feeds[FORGED] = _stack([network.adversary.offsets(network_keys(seed)[None], steps, entries) for seed in seeds])
+        size = rule.message_size
+        feeds[FORGED] = _stack([network.adversary.offsets(network_keys(seed)[None], steps, size) for seed in seeds])
     return feeds
 
 

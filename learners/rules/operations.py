@@ -3,8 +3,8 @@
 import numpy as np
 
 from learners.rules.inputs import Sample, Value
-from learners.rules.symbols import Symbol, record
 from learners.rules.tape import OPERATIONS
+from learners.rules.tracing import Symbol, record
 from mamdp_env import validation
 
 

@@ -6,14 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from learners.rules import properties
 from learners.rules.agent import UNDECLARED_TRACES, AgentRule, SampleWithoutFirst
 from learners.rules.carrier import check_trim
+from learners.rules.costs import FLOAT_BITS, Price, Trigger, prices, with_counts
 from learners.rules.inputs import MIXINGS, PEERS, SCALAR, Input, Sample
 from learners.rules.schedules import PerAgent, Schedule, is_closed_form, values_of
 from learners.rules.tape import Tape
 from learners.rules.tracing import trace
-from learners.rules.triggers import Trigger, find_triggers, with_counts
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import Network
 
@@ -36,7 +35,7 @@ class Rule(AgentRule):
     update, readout : Tape or None
         The tapes of the learner's `update` and `estimate`. Where the first is missing, `obstacle` says why.
     shared : set of str
-        The variables that are sent. Without a tape, they are found as the rule runs.
+        The variables that it reads from `peers`. Without a tape, they are found as the rule runs.
     triggers : list of Trigger
         Those of them that `send_if` makes. The hidden variables that count their messages follow the learner's own.
     """
@@ -69,7 +68,7 @@ class Rule(AgentRule):
         self.obstacle: str | None = None
         self.shared: set[str] = set()
         self.triggers: list[Trigger] = []
-        self._bits = {name: properties.FLOAT_BITS * value.size for name, value in self.initial.items()}
+        self._prices: list[Price] = []
         if traced:
             self._trace()
         self.check_traces(n_copies=1)
@@ -90,35 +89,21 @@ class Rule(AgentRule):
         return self.update is not None and all(node.op != "ridge_solve" for node in self.update.nodes)
 
     @property
-    def local_statistics(self) -> set[str]:
-        """The variables that keep features and rewards apart, which is sound only if agents share a trajectory."""
-        found = properties.find_separated(self.update, self.names) if self.update else set()
-        return found - set(self.traces)
-
-    @property
-    def message_entries(self) -> np.ndarray:
-        """The places of a message's entries among all the variables, end to end."""
-        sizes = [value.size for value in self.initial.values()]
-        return np.flatnonzero(np.repeat([name in self.shared for name in self.names], sizes))
+    def message_size(self) -> int:
+        """The numbers in all the shared variables."""
+        return sum(self.initial[name].size for name in self.shared)
 
     def reads(self, name: str) -> bool:
         """Whether the rule may read this field of `sample`, this schedule or this member of `peers`."""
         return self.update is None or name in self._read_names
 
-    def sent(self, steps: int) -> tuple[float, float]:
-        """Return the floats and the bits that an average agent sends in these steps, if every `send_if` is silent.
-
-        Lost messages count. A variable costs what the operation that made it costs.
-        """
-        messages = 0.0 if self.learner.centralized else self.network.messages_sent(steps)
-        always = self.shared - {trigger.name for trigger in self.triggers}
-        floats = sum(self.initial[name].size for name in always)
-        bits = sum(self._bits[name] for name in always) + len(self.triggers)
-        return floats * messages, bits * messages
-
-    def trigger_cost(self, trigger: Trigger) -> np.ndarray:
-        """Return the floats and the bits that one full message adds to that."""
-        return np.array([self.initial[trigger.name].size, self._bits[trigger.name] - 1])
+    def sent(self, steps: int) -> np.ndarray:
+        """Return the floats and the bits that an average agent sends in these steps, if every `send_if` is silent."""
+        if self.update:
+            price = np.reshape(self._prices, (-1, 2)).sum(axis=0)
+        else:
+            price = self.message_size * np.array([1, FLOAT_BITS])
+        return price * (0.0 if self.learner.centralized else self.network.messages_sent(steps))
 
     def timed(self, steps: np.ndarray) -> dict[str, np.ndarray]:
         """Return each schedule's values at these steps."""
@@ -149,8 +134,7 @@ class Rule(AgentRule):
             if is_closed_form(schedule):
                 digest.update(repr(schedule).encode())
                 continue
-            in_estimate = Input("schedule", name) in self.readout.inputs("schedule")
-            count = steps + 1 if in_estimate else steps  # the last estimate reads the value after the last step
+            count = steps + bool(self.readout.inputs("schedule"))  # the last estimate reads those after the last step
             for first in range(0, count, HASHED_STEPS):
                 digest.update(values_of(name, schedule, np.arange(first, min(first + HASHED_STEPS, count))).tobytes())
         return digest.hexdigest()
@@ -166,11 +150,6 @@ class Rule(AgentRule):
             raise ValueError(f"{self.name}'s target has a trace_decay, so {UNDECLARED_TRACES}")
         self._sample_type = SampleWithoutFirst if undeclared else Sample
 
-    def register_message(self, wanted: Input) -> None:
-        """Note that the rule reads a variable from its peers, and refuse a trimmed mean that cannot be taken."""
-        self.shared.add(wanted.name)
-        check_trim(self.network, wanted.trim)
-
     @cached_property
     def _read_names(self) -> set[str]:
         return {wanted.source if wanted.source in PEERS else wanted.name for wanted in self.inputs}
@@ -181,12 +160,11 @@ class Rule(AgentRule):
         if tape is None:
             return
         for wanted in tape.inputs(*PEERS):
-            self.register_message(wanted)
-        self.triggers = find_triggers(tape, self.names, () if self.learner.centralized else self.shared)
-        costs = properties.node_bits(tape, self.n_features)
-        self._bits = {name: costs[output] for name, output in zip(self.names, tape.outputs, strict=True)}
+            self.shared.add(wanted.name)
+            check_trim(self.network, wanted.trim)
+        if not self.learner.centralized:
+            self._prices, self.triggers = prices(tape, self.names, self.n_features)
         for trigger in self.triggers:
-            self._bits[trigger.name] = costs[trigger.new]
             for name in (trigger.due, trigger.tally):
                 self.initial[name] = np.zeros(())
                 self.ranks[name] = SCALAR

@@ -104,7 +104,7 @@ class Stepper:
         for trigger in rule.triggers:
             counts = self.held()[trigger.tally][..., 0, 0]
             messages = counts @ rule.network.listeners[0, self.agents] / rule.network.n_agents
-            total += np.outer(rule.trigger_cost(trigger), messages)
+            total += np.outer(trigger.price, messages)
         return total
 
     def estimate(self) -> np.ndarray:
@@ -171,8 +171,7 @@ class Stepper:
         turn = self._carrier.turn(self.step)
         messages = dict(self.held(self.rule.network.delay))
         if turn is not None:
-            entries = self.rule.message_entries if self.rule.network.byzantine else None
-            messages |= self._carrier.corrupt(self.messages(), self.seeds, self.step, entries)
+            messages |= self._carrier.corrupt(self.messages(), self.seeds, self.step)
         delivered = self._fed(feeds.DELIVERED)[:, 0] if feeds.DELIVERED in self._feeds else None
 
         def read(wanted: Input) -> np.ndarray:
@@ -180,8 +179,7 @@ class Stepper:
                 return own[wanted.name]
             if wanted.source not in PEERS:
                 return self._fed(wanted.label)[:, :, None].astype(np.float64, copy=False)
-            if self.rule.update is None:
-                self.rule.register_message(wanted)
+            self.rule.shared.add(wanted.name)  # without a tape, this is how it is found
             return self._carrier.combine(wanted, own[wanted.name], messages[wanted.name], delivered, turn)
 
         return read

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learners.rules.inputs import Input, Read
+from learners.rules.inputs import PEERS, Input, Read
 
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "negative", "absolute", "maximum", "minimum", "sqrt", "power")
 FUNCTIONS = (
@@ -77,8 +77,8 @@ class Tape:
 
     @classmethod
     def pruned(cls, nodes: Sequence[Node], outputs: Sequence[int], constants: Sequence[np.ndarray]) -> "Tape":
-        """Keep only what the outputs need, so that what a rule never uses is neither computed nor counted as sent."""
-        needed = set(outputs)
+        """Keep what the outputs need, and all that was read from peers, which travels whether or not it is used."""
+        needed = {*outputs, *(i for i, node in enumerate(nodes) if node.op == "input" and node.key.source in PEERS)}
         for index in reversed(range(len(nodes))):
             if index in needed:
                 needed.update(nodes[index].args)

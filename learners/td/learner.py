@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from learners.rules import Peers, RobbinsMonro, Sample, Schedule, Value, Variables
 from learners.rules.channel import register
-from learners.rules.properties import is_scale_free
 from learners.rules.rule import Rule
+from learners.rules.units import is_scale_free
 from learners.settings import refuse_shadowed
 from learners.td.ode import LimitingODE
 from learners.td.teams.team import TDTeam

@@ -26,25 +26,19 @@ class Adversary(NamedTuple):
         """The multiple of an attacker's value in its message, apart from what a user's function makes of it."""
         return 0.0 if callable(self.attack) else GAINS[self.attack]
 
-    def offsets(self, keys: np.ndarray, steps: np.ndarray, entries: np.ndarray) -> np.ndarray:
-        """Return what a built-in attack adds to that, as `(rows, attackers, entries)`."""
+    def offsets(self, keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
+        """Return what a built-in attack adds to that, as `(rows, attackers, size)`."""
         if self.attack == "noise":
-            return np.multiply(self.scale, _gaussians(keys[:, 2], steps, self.n_attackers, entries), dtype=np.float64)
-        return np.full((len(steps), self.n_attackers, len(entries)), self.scale if self.attack == "constant" else 0.0)
+            return np.multiply(self.scale, _gaussians(keys[:, 2], steps, self.n_attackers, size), dtype=np.float64)
+        return np.full((len(steps), self.n_attackers, size), self.scale if self.attack == "constant" else 0.0)
 
-    def forge(
-        self, keys: np.ndarray, steps: np.ndarray, values: np.ndarray, entries: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Return the messages that stand in for the attackers' `values` `(rows, attackers, size)`.
-
-        `entries` `(size,)` numbers the values, by default from 0. An entry's noise depends on its number, and not on
-        what else is sent.
-        """
+    def forge(self, keys: np.ndarray, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return the messages that stand in for the attackers' `values` `(rows, attackers, size)`."""
         size = values.shape[-1]
         if self.gain:
             return self.gain * values
         if not callable(self.attack):
-            return self.offsets(keys, steps, np.arange(size) if entries is None else entries)
+            return self.offsets(keys, steps, size)
         messages = np.empty(values.shape)
         for place in np.ndindex(values.shape[:-1]):
             message = np.asarray(self.attack(values[place].copy()))
@@ -54,9 +48,9 @@ class Adversary(NamedTuple):
         return messages
 
 
-def _gaussians(keys: np.ndarray, steps: np.ndarray, n_attackers: int, entries: np.ndarray) -> np.ndarray:
-    """Return standard normal numbers `(rows, attackers, entries)`, for `keys` `(rows or 1,)` and `steps` `(rows,)`."""
-    pairs, pair_of = np.unique(entries // 2, return_inverse=True)
+def _gaussians(keys: np.ndarray, steps: np.ndarray, n_attackers: int, size: int) -> np.ndarray:
+    """Return standard normal numbers `(rows, attackers, size)`, for `keys` `(rows or 1,)` and `steps` `(rows,)`."""
+    pairs = np.arange((size + 1) // 2)
     counters = (np.arange(n_attackers)[:, None] + n_attackers * pairs).astype(np.uint64)
     step_keys = splitmix(keys, steps.astype(np.uint64))
     bits = splitmix(step_keys[:, None, None], counters)
@@ -66,5 +60,4 @@ def _gaussians(keys: np.ndarray, steps: np.ndarray, n_attackers: int, entries: n
     angle = np.float32(2 * np.pi) * uniforms[..., 1::2]
     uniforms[..., ::2] = radius * np.cos(angle)
     uniforms[..., 1::2] = radius * np.sin(angle)
-    places = 2 * pair_of + entries % 2
-    return uniforms[..., : len(places)] if (places == np.arange(len(places))).all() else uniforms.take(places, axis=-1)
+    return uniforms[..., :size]

@@ -90,14 +90,14 @@ def test_a_rule_that_never_reads_the_ratio_is_noted_off_policy_only():
     ignoring, reading = notes(like_chains, [Plain(), ConsensusTD()])
     assert "never reads sample.ratio" in ignoring and "Your paper's setting" in ignoring
     assert reading == ""
-    assert notes(OWN, Plain()) == [""]
+    assert "sample.ratio" not in notes(OWN, Plain())[0]
 
 
 def test_a_shared_state_trick_is_noted_on_own_trajectories_only():
     trick, pooled = notes(OWN, [LocalMatrix(), ConsensusLSTD()])
-    assert "as if they shared a state" in trick
+    assert "relies on a shared state" in trick
     assert pooled == ""
-    assert "shared a state" not in notes(problems.boyan_chain(GRAPH), LocalMatrix())[0]
+    assert "shared state" not in notes(problems.boyan_chain(GRAPH), LocalMatrix())[0]
 
 
 def test_td_diverges_on_bairds_problem_and_is_told_why_instead_of_a_smaller_step():

@@ -30,11 +30,11 @@ NETWORKS = [
 
 
 class AsRule(learners.TDLearner):
-    variables = ("theta", "w", "unsent")
+    variables = ("theta", "unsent", "w")
 
     def update(self, own, peers, sample, alpha):
         theta = (peers.mixed.theta + peers.pushed.theta + peers.trimmed(1).theta) / 3 - 0.05 * peers.laplacian.w
-        return theta + 0.1 * learners.td_error(own.theta, sample) * sample.phi, own.theta / 2 + sample.exchanged, own.w
+        return theta + 0.1 * learners.td_error(own.theta, sample) * sample.phi, own.w, own.theta / 2 + sample.exchanged
 
 
 @dataclass(frozen=True)

@@ -140,9 +140,7 @@ def test_what_attackers_send():
     assert_array_equal(sent("constant"), 7)
     assert_array_equal(sent(lambda value: value[::-1]), values[:, ::-1])
     assert np.isnan(sent(lambda _: np.nan)).all()
-    noise = Network(GRAPH, byzantine=[0, 5], attack="noise", attack_scale=7).adversary.offsets(
-        keys, np.arange(1000), np.arange(3)
-    )
+    noise = Network(GRAPH, byzantine=[0, 5], attack="noise", attack_scale=7).adversary.offsets(keys, np.arange(1000), 3)
     assert_array_equal(sent("noise", step=12), noise[12])
     assert stats.kstest(noise.ravel() / 7, "norm").pvalue > 0.001
     with pytest.raises(ValueError, match=r"attack: .* shape \(3,\)"):

@@ -1,4 +1,4 @@
-"""An exchange in machine code. It means what `learners.rules.channel` does in NumPy.
+"""An exchange in machine code. It means what `learners.rules.carrier` does in NumPy.
 
 After the agents' rows, a buffer has one row for each attacker's forged message, and one for each of a server's means.
 The links from an attacker lead to its forged row, so honest messages cost nothing more under attack.

@@ -137,6 +137,6 @@ class OnlineLearning:
 def _fastest_stepper(rule: Rule, seed: int) -> Stepper:
     if not rule.compiles:
         return Stepper(rule, [seed])
-    from learners.rules.compiled import CompiledStepper  # importing `learners` must not load LLVM
+    from learners.rules.compiler.stepper import CompiledStepper  # importing `learners` must not load LLVM
 
     return CompiledStepper(rule, [seed])

@@ -86,9 +86,7 @@ def by_hand(problem, graphs, settings, seed):
         own, heard = history[-1], history[max(0, step - delay)].copy()
         attack = settings.get("attack", "sign_flip")
         for number, agent in enumerate(attackers):
-            noise = network.adversary.offsets(network_keys(seed)[None], np.array([step]), np.arange(own.shape[1]))[
-                0, number
-            ]
+            noise = network.adversary.offsets(network_keys(seed)[None], np.array([step]), own.shape[1])[0, number]
             named = {"sign_flip": -heard[agent], "constant": 100.0, "noise": noise}
             heard[agent] = attack(heard[agent]) if callable(attack) else named[attack]
         new = np.empty_like(own)
@@ -278,6 +276,7 @@ def test_an_attack_does_not_depend_on_whether_the_rule_traces(attack, engine):
             return {"count": 0.0}
 
         def update(self, own, peers, sample, alpha):
+            peers.mixed.between  # noqa: B018  # read, but not used
             w = peers.mixed.w / 2 + sample.reward * sample.phi
             return own.theta, (peers.mixed.theta + own.w) / 2, own.count + 1, own.before, w
 

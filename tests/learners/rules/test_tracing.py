@@ -209,15 +209,6 @@ def test_the_digest_follows_what_a_rule_computes_and_nothing_else():
     assert digest(lambda g, _: g.copy()) is None
 
 
-def test_the_tape_tells_the_statistics_of_a_shared_state():
-    briefing = Briefing(network=GRAPH, n_features=2, discount=0.9)
-    traced, lstd = Rule(learners.ConsensusTD(trace_decay=0.5), briefing), Rule(learners.ConsensusLSTD(), briefing)
-    assert (traced.traces, traced.local_statistics, traced.shared) == (("trace",), set(), {"theta"})
-    assert (lstd.traces, lstd.local_statistics, lstd.shared) == ((), {"matrix", "energy", "idle"}, {"tracker"})
-    assert traced.reads("first")
-    assert not lstd.reads("first")
-
-
 def test_variables_behave_as_a_named_tuple():
     class Swapped(learners.TDLearner):
         variables = ("count", "index")

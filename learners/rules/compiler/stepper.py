@@ -70,7 +70,7 @@ class CompiledStepper(Stepper):
             period = self.rule.network.period
             stop = min(stop, (self.step + 1) // period * period + period - 1)
             if self._carrier.turn(self.step) is not None or feeds.FORGED not in self._feeds:
-                forged = self._carrier.forgeries(self.messages(), self.seeds, self.step, self.rule.message_entries)
+                forged = self._carrier.forgeries(self.messages(), self.seeds, self.step)
                 self._store({feeds.FORGED: forged[:, None]}, feeds.SEEDED)
         kernel = self._kernel or self._compile()
         arguments = self._arguments

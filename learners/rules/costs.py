@@ -1,23 +1,28 @@
-"""Counts the messages of the variables that a rule sends only on a condition, in hidden variables of its tape."""
+"""What a rule's messages cost. Those that it sends only on a condition are counted in hidden variables of its tape."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from learners.rules.inputs import SCALAR, Input, Value
-from learners.rules.symbols import Recorder
-from learners.rules.tape import Node, Tape
+from learners.rules.inputs import PEERS, SCALAR, Input, Value
+from learners.rules.tape import COMPARISONS, Node, Tape
+from learners.rules.tracing import Recorder
 from mamdp_env.network import Network
+
+FLOAT_BITS = 64
+Price = tuple[int, int]  # floats and bits
+SILENCE = (0, 1)
 
 
 class Trigger(NamedTuple):
-    """A `send_if` whose result is the variable `name`. `condition` and `new` are nodes of the tape."""
+    """A `send_if` whose result is the variable `name`. `condition` is a node of the tape."""
 
     name: str
     condition: int
-    new: int
     holds: bool  # whether silence stands for the last value, and not for a constant
+    price: Price  # what a full message adds to that of silence
 
     @property
     def due(self) -> str:
@@ -30,21 +35,34 @@ class Trigger(NamedTuple):
         return f"_tally_{self.name}"
 
 
-def find_triggers(tape: Tape, names: Sequence[str], sent: Collection[str]) -> list[Trigger]:
-    """Return the triggers of the variables that are sent, and refuse one whose silence would carry news."""
+def prices(tape: Tape, names: Sequence[str], n_features: int) -> tuple[list[Price], list[Trigger]]:
+    """Return the prices in every message, and the triggers that may add to them.
+
+    A variable that is read from peers but never used, as in `theta, _ = peers.mixed`, is free.
+    """
+    arguments = {arg for node in tape.nodes for arg in node.args}
     if any(node.op == "send_if" and index not in tape.outputs for index, node in enumerate(tape.nodes)):
         raise ValueError("send_if: return its result as a variable of its own, and read that variable from `peers`")
+    used = (tape.nodes[index] for index in arguments.union(tape.outputs))
+    sent = {node.key.name for node in used if node.op == "input" and node.key.source in PEERS}
+    bits = _node_bits(tape, n_features)
+    fixed = []
     triggers = []
     for name, output in zip(names, tape.outputs, strict=True):
-        if tape.nodes[output].op != "send_if" or name not in sent:
+        op, rank, args, _ = tape.nodes[output]
+        if name not in sent:
             continue
-        condition, new, old = tape.nodes[output].args
+        if op != "send_if":
+            fixed.append((n_features**rank, bits[output]))
+            continue
+        condition, new, old = args
         silent = tape.nodes[old]
         holds = silent.op == "input" and silent.key.label == f"own.{name}"
         if not (holds or silent.op == "constant"):
             raise ValueError(f"send_if: `old` must be what the neighbours know without a message: own.{name}, or 0.0")
-        triggers.append(Trigger(name, condition, new, holds))
-    return triggers
+        fixed.append(SILENCE)
+        triggers.append(Trigger(name, condition, holds, (n_features**rank, bits[new] - 1)))
+    return fixed, triggers
 
 
 def with_counts(tape: Tape, triggers: Sequence[Trigger], network: Network, n_features: int) -> Tape:
@@ -73,3 +91,25 @@ def with_counts(tape: Tape, triggers: Sequence[Trigger], network: Network, n_fea
         outputs += [recorder.symbol(value).index for value in counts]
     nodes = [node._replace(op="where") if node.op == "send_if" else node for node in recorder.nodes]
     return Tape.pruned(nodes, outputs, recorder.constants)
+
+
+def _node_bits(tape: Tape, n_features: int) -> list[int]:
+    """Return what each node's value costs to send.
+
+    A receiver could repeat any operation, so a value costs no more than its arguments together. Constants and schedules
+    are known to everyone.
+    """
+    costs: list[int] = []
+    for op, rank, args, key in tape.nodes:
+        entries = n_features**rank
+        options = [FLOAT_BITS * entries]
+        if op != "input" or key.source == "schedule":
+            options.append(sum(costs[arg] for arg in set(args)))
+        if op in ("sign", *COMPARISONS):
+            options.append(entries)
+        if op in ("quantized", "top_k"):
+            count = int(tape.constants[tape.nodes[args[1]].key].item())
+            position_bits = math.ceil(math.log2(n_features))
+            options.append(count * entries + FLOAT_BITS if op == "quantized" else count * (FLOAT_BITS + position_bits))
+        costs.append(min(options))
+    return costs

@@ -46,7 +46,9 @@ class ConstrainedSolver:
         self._model = solver.model
         self._limits = limits
         plant = solver.plant
-        width = len(plant.system.a) + plant.n_inputs if plant.system else plant.shape[1]
+        self._dead_time = int(plant.impulse_response.any(axis=(1, 2)).argmax())
+        self._system = plant.system and _advanced(plant.system, self._dead_time, plant.horizon)
+        width = len(self._system.a) + plant.n_inputs if self._system else plant.shape[1]
         # Each sample of the sparse form costs about a cube of its width, and the dense form a cube of its size.
         self._dense = plant.shape[1] <= MAX_MATRIX and plant.shape[1] ** 3 < 100 * plant.horizon * width**3
         paths = plant.impulse_response[0] != 0
@@ -54,7 +56,7 @@ class ConstrainedSolver:
         self._separable = solver.static and one_input_an_output and np.isinf(limits.rate).all()
         if not self._dense and plant.horizon * width**2 > MAX_ENTRIES:
             raise ValueError(
-                f"under limits, horizon × (states + inputs)², dead time included, must be at most {MAX_ENTRIES:,}, "
+                f"under limits, horizon × (states + inputs)², dead time within a loop included, must be at most {MAX_ENTRIES:,}, "
                 f"not {plant.horizon * width**2:,}; sample more slowly, or reduce the model"
             )
 
@@ -132,12 +134,12 @@ class ConstrainedSolver:
             cost = self._model.matrix * np.outer(unit, unit)
             dynamics = sparse.csc_array((0, len(unit)))
         else:
-            assert plant.system is not None
-            a, b, c, d, _ = plant.system
+            assert self._system is not None
+            a, b, c, d, _ = self._system
             input_unit = unit[: plant.n_inputs]
             weights = np.sqrt(self._model.output_weights)[:, None]
             scaled = System(a, b * input_unit, weights * c, weights * d * input_unit)
-            cost, dynamics = _sparse_form(_whitened(scaled, plant.horizon), plant.horizon)
+            cost, dynamics = _sparse_form(_whitened(scaled, plant.horizon), plant.horizon, self._dead_time)
         inputs = sparse.eye_array(len(unit), cost.shape[0], format="csr")
         differences = inputs - sparse.eye_array(len(unit), k=-plant.n_inputs) @ inputs
         rated = np.tile(np.isfinite(self._limits.rate), plant.horizon)
@@ -154,10 +156,20 @@ def _widened(bounds: np.ndarray) -> np.ndarray:
     return np.where(outward * bounds < FAR, bounds + outward * SLACK, outward * np.inf)
 
 
-def _sparse_form(system: System, horizon: int) -> tuple[sparse.csc_array, sparse.csc_array]:
+def _advanced(system: System, samples: int, horizon: int) -> System:
+    """Return the system whose outputs come earlier by its dead time, without the states that only held that."""
+    a, b, c, _, _ = system
+    if samples == 0:
+        return system
+    ahead = c @ np.linalg.matrix_power(a, samples - 1)
+    dual = _whitened(System(a.T, (ahead @ a).T, b.T, (ahead @ b).T), horizon)  # it reaches what the outputs show
+    return System(dual.a.T, dual.c.T, dual.b.T, dual.d.T)
+
+
+def _sparse_form(system: System, horizon: int, dead_time: int) -> tuple[sparse.csc_array, sparse.csc_array]:
     """Return the cost and the dynamics, over a trial's inputs and then its states."""
     a, b, c, d = map(sparse.csr_array, system[:4])
-    now = sparse.eye_array(horizon)
+    now = sparse.eye_array(horizon - dead_time, horizon)
     before = sparse.eye_array(horizon, k=-1)
     lifted = partial(sparse.kron, format="csc")  # the default format would store the zeros within each block
     outputs = sparse.hstack([lifted(now, d), lifted(now, c)])
@@ -170,7 +182,7 @@ def _whitened(system: System, horizon: int) -> System:
     """Return the system with uncorrelated states of like size, as an interior-point solver wants them."""
     responses = system.state_responses(horizon).swapaxes(1, 2)
     if not responses.size:
-        return system
+        return System.gain(system.d)
     responses = responses.reshape(-1, len(system.a))
     sizes = np.linalg.norm(responses, axis=0)
     sizes[sizes == 0] = 1

@@ -104,7 +104,7 @@ def test_the_default_keeps_listening_on_a_nonlinear_machine():
     assert listening < 1e-3 < 0.05 < exact
 
 
-@pytest.mark.parametrize("delay", [0, 4])
+@pytest.mark.parametrize("delay", [0, 4, 60])
 def test_the_sparse_program_finds_the_bounded_least_squares_solution(delay):
     plant = Plant.from_system(([-1, 30], [1, 4, 30]), 200, 0.05, delay=delay)
     disturbance = np.sin(np.arange(200) / 9) * np.linspace(0, 2, 200)
@@ -160,7 +160,8 @@ def test_limits_out_of_a_machines_reach_are_refused_before_anything_changes():
 
 
 def test_too_many_states_under_limits_are_refused_at_the_start():
-    briefing = Fleet(1, plant=Plant.from_system(([1], [1, 1]), 50_000, 0.1, delay=40)).briefing
+    JointKalman(rate_limit=1).start(Briefing(n_agents=1, plant=Plant.from_system(([1], [1, 1]), 50_000, 0.1, delay=40)))
+    briefing = Briefing(n_agents=1, plant=Plant.from_system(([1], [1, 1]), 50_000, 0.1, ([0.5], [1]), delay=40))
     JointKalman().start(briefing)
     with pytest.raises(ValueError, match="must be at most 50,000,000"):
         JointKalman(rate_limit=1).start(briefing)

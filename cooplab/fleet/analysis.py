@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cooplab.fleet.consistency import check_clock, check_reference
+from cooplab.fleet.probing import at_first_inputs, identified, probing_inputs
 from cooplab.fleet.progress import LearningProgress, assess
 from cooplab.fleet.replay import Replay, replay
 from ilc_env import Briefing, Plant, Trials, screen
@@ -28,7 +29,7 @@ class FleetAnalysis:
         For each `machine` and `output`: the `first`, `best`, `last` and `predicted` RMS error, the `noise`, and the
         machine's `state`.
     next_inputs : (agent, time, input) or None
-        The whole input for each machine's next run, given a plant.
+        The whole input for each machine's next run, given a plant or a probe.
     verdicts : list of named tuples
         What the team says of each machine: its `state`, and the `reason`.
 
@@ -56,6 +57,7 @@ def analyse(
     plant: Plant | None = None,
     noise: PerChannel | None = None,
     settings: Mapping[str, Any] | None = None,
+    probe: PerChannel | None = None,
 ) -> FleetAnalysis:
     """Do all that `cooplab fleet` does, short of writing files.
 
@@ -64,11 +66,13 @@ def analyse(
     trials
         What `ilc_env.read_trials` returned.
     plant
-        The model. Without one there are estimates, but no next inputs.
+        The model. Without one it is identified from the trials, once they hold inputs.
     noise
         A first guess at the noise's standard deviation, for all outputs or for each.
     settings
         Settings of `JointKalman`, such as ``input_limits``.
+    probe
+        The RMS of a test signal, for all inputs or for each. Each machine's next input is then its first plus that.
 
     Returns
     -------
@@ -84,12 +88,14 @@ def analyse(
     n_outputs = len(trials.output_names)
     variance = None if noise is None else per_channel("noise", noise, n_outputs) ** 2
     observed = screen(trials)  # an output whose input is in doubt still shows how the machine did
+    settings = settings or {}
+    if plant or probe is not None or observed.driven:
+        check_reference(observed)
+    if not plant and probe is None and observed.driven:
+        plant = identified(observed)
     if plant:
         check_clock(observed, plant)
-        check_reference(observed)
         observed.check_sizes(plant)
-    elif observed.driven:
-        raise ValueError("the trials hold inputs, whose effect only a model can tell: supply the plant")
     trials = screen(observed, plant)
     briefing = Briefing(
         n_agents=len(trials.agents),
@@ -98,7 +104,14 @@ def analyse(
         noise_variance=variance,
         drift_variance=np.zeros(n_outputs),
     )
-    learned = replay(JointKalman(**settings or {}), briefing, trials)
-    next_inputs = learned.team.next_inputs().reshape(briefing.n_agents, briefing.horizon, -1) if plant else None
+    if plant:
+        learned = replay(JointKalman(**settings), briefing, trials)
+        next_inputs = learned.team.next_inputs().reshape(briefing.n_agents, briefing.horizon, -1)
+    else:
+        learned = replay(JointKalman(), briefing, at_first_inputs(trials))
+        next_inputs = None
+    if probe is not None:
+        n_inputs = plant.n_inputs if plant else len(trials.input_names) or np.size(probe)
+        next_inputs = probing_inputs(trials, probe, n_inputs, settings)
     verdicts = learned.team.verdicts
     return FleetAnalysis(trials, learned, assess(observed, learned.team, verdicts), next_inputs, verdicts)

@@ -8,7 +8,11 @@ from typer import Argument, Option
 
 def fleet(
     logs: Annotated[str, Argument(help="A table of all trials, or a pattern such as 'logs/{agent}/run{trial}.csv'.")],
-    plant: Annotated[Path | None, Option(help="A TOML file with the model, and any limits on the input.")] = None,
+    plant: Annotated[Path | None, Option(help="A TOML file with the model, the limits on the input, or both.")] = None,
+    probe: Annotated[
+        list[float] | None,
+        Option(help="Write a test signal of this RMS, after which no model is needed. Repeat it for each input."),
+    ] = None,
     out: Annotated[Path, Option(help="The folder for the results.")] = Path("results/fleet"),
     noise: Annotated[
         list[float] | None,
@@ -23,9 +27,10 @@ def fleet(
     ] = None,
     reference: Annotated[list[str] | None, Option(help="The column to subtract from each output, or 'none'.")] = None,
 ) -> None:
-    """Say how learning is going on similar machines, from their logs, and compute each one's next input.
+    """Say how learning is going on one machine or several, from their logs, and compute each one's next input.
 
-    Writes report.html, estimates.csv and, given a plant, a file for each machine. An error is measured minus desired.
+    Start with --probe, or with a model. Writes report.html, estimates.csv and a file for each machine's input.
+    An error is measured minus desired.
     """
     # These are imported when the command runs, so that --help answers at once.
     from cooplab.fleet import summary
@@ -44,17 +49,25 @@ def fleet(
         inputs=_columns(inputs),
         reference=_columns(reference),
     )
-    model = None
-    settings = None
-    if plant:
-        model, settings = read_plant_file(plant, len(trials.time))
-        check_columns(trials, model, inputs, reference)
-    analysis = analyse(trials, model, noise or None, settings)
+    model, settings = read_plant_file(plant, len(trials.time)) if plant else (None, None)
+    if model or probe or trials.driven:
+        # With no model to count them, several outputs must be named, or each have a reference.
+        n_outputs = model.n_outputs if model else len(outputs or trials.reference_names) or 1
+        check_columns(trials, n_outputs, inputs, reference)
+    analysis = analyse(trials, model, noise or None, settings, probe or None)
     write_results(analysis, out)
 
     print(summary.for_terminal(analysis))
-    n_inputs = len(trials.agents) if model else 0
-    print(f"Wrote {out / 'report.html'}, estimates.csv and the next input of {n_inputs} machine(s).")
+    if analysis.next_inputs is None:
+        written = "no input. To start learning, add --probe AMPLITUDE, or give a model with --plant"
+    elif probe:
+        written = f"a probe for {len(trials.agents)} machine(s). Run it, log it, and call again without --probe"
+    elif model:
+        written = f"the next input of {len(trials.agents)} machine(s)"
+    else:
+        limits = f"the limits in {plant}" if plant else "no limits"
+        written = f"the next input of {len(trials.agents)} machine(s), from an identified plant and with {limits}"
+    print(f"Wrote {out / 'report.html'}, estimates.csv and {written}.")
     for name, verdict in zip(trials.agents, analysis.verdicts, strict=True):
         if verdict.state == "misfit":
             raise ValueError(f"the log of {name!r} does not fit the model: {verdict.reason}")

@@ -11,11 +11,11 @@ from ilc_env.trials import LEAST_SAMPLES
 MAX_SCALE = 30  # of an output over its reference, or the inverse; degrees over radians are 57
 
 
-def check_columns(trials: Trials, plant: Plant, inputs: list[str] | None, reference: list[str] | None) -> None:
+def check_columns(trials: Trials, n_outputs: int, inputs: list[str] | None, reference: list[str] | None) -> None:
     """Refuse columns whose roles are in doubt. `inputs` and `reference` are the command's options."""
-    if len(trials.output_names) != plant.n_outputs:
+    if len(trials.output_names) != n_outputs:
         raise ValueError(
-            f"the plant has {plant.n_outputs} output(s), but the log's are taken to be {trials.output_names}, with the "
+            f"expected {n_outputs} output(s), but the log's are taken to be {trials.output_names}, with the "
             f"reference {trials.reference_names or 'none'} and the inputs {trials.input_names or 'none'}. "
             "Say what each column is with --outputs, --reference and --inputs"
         )

@@ -74,6 +74,21 @@ def spectrum(analysis: FleetAnalysis, output: int) -> Figure:
     return _with_legend(figure)
 
 
+def response(analysis: FleetAnalysis, output: int, inputs: list[str]) -> Figure:
+    """Plot the measured gain from each input to an output, in a band as wide as its uncertainty."""
+    plant = analysis.learned.team.briefing.plant
+    assert plant and plant.measurement
+    hertz, gains, deviations, _ = plant.measurement
+    gains = abs(gains[:, output])
+    margins = np.fmin(2 * deviations[:, output], 2 * gains.max())
+    figure, axes = new_axes(_period(analysis)[1], f"gain to {literal(analysis.trials.output_names[output])}")
+    for name, gain, margin in zip(inputs, gains.T, margins.T, strict=True):
+        [line] = axes.loglog(hertz, gain, linewidth=1.2, label=f"from {literal(name)}")
+        axes.fill_between(hertz, gain - margin, gain + margin, color=line.get_color(), alpha=0.2, linewidth=0)
+    axes.set_ylim(bottom=np.min(gains, where=plant.measurement.known[:, output], initial=gains.max()) / 10)
+    return _with_legend(figure)
+
+
 def model_error(analysis: FleetAnalysis, output: int) -> Figure:
     """Plot by how much each machine's response is learned to differ from the model's."""
     period, label = _period(analysis)

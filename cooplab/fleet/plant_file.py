@@ -38,14 +38,16 @@ FORMS = {("real", "imaginary"), ("magnitude", "deg"), ("magnitude", "rad"), ("dB
 TO_RADIANS = {"Hz": 2 * np.pi, "rad": 1, "deg": np.pi / 180}
 
 
-def read_plant_file(path: Path, horizon: int) -> tuple[Plant, dict[str, Any]]:
-    """Return a file's plant, over `horizon` samples unless it says otherwise, and its `[next_input]` table."""
+def read_plant_file(path: Path, horizon: int) -> tuple[Plant | None, dict[str, Any]]:
+    """Return a file's plant if any, over `horizon` samples unless it says otherwise, and its `[next_input]` table."""
     try:
         table = tomllib.loads(decode(path.read_bytes()))
         settings = table.pop("next_input", {})
         _check_keys("next_input", settings, NEXT_INPUT)
         if misplaced := {*table} & {*NEXT_INPUT}:
             raise ValueError(f"{misplaced.pop()} belongs under the heading [next_input]")
+        if settings and not table:
+            return None, settings
         if "matrix" not in table:
             table.setdefault("horizon", horizon)
         return plant_from_table(table, path.parent), settings

@@ -35,7 +35,8 @@ def sections(analysis: FleetAnalysis, input_files: list[str]) -> list[Section]:
 
 def input_names(analysis: FleetAnalysis) -> list[str]:
     """Return the log's names for the plant's inputs, or plain ones."""
-    count = analysis.learned.team.briefing.n_inputs
+    assert analysis.next_inputs is not None
+    count = analysis.next_inputs.shape[2]
     logged = analysis.trials.input_names
     if len(logged) == count:
         return logged
@@ -50,7 +51,11 @@ def _output_figures(analysis: FleetAnalysis, output: int) -> list[tuple[Figure, 
     if len(trials.time) >= LEAST_FOR_SPECTRUM:
         caption = "The error's spectrum by trial, over all machines. On this scale, white noise lies level at its RMS."
         plots.append((figures.spectrum(analysis, output), caption))
-        if trials.driven:
+        plant = team.briefing.plant
+        if plant and plant.measurement:
+            caption = "The response that was measured or identified, with two standard deviations."
+            plots.append((figures.response(analysis, output, input_names(analysis)), caption))
+        elif plant and trials.driven:
             caption = "The learned model error, with two standard deviations. Above 1, the model alone can diverge."
             plots.append((figures.model_error(analysis, output), caption))
     samples = slice(output, None, len(trials.output_names))

@@ -15,7 +15,7 @@ FADE = 0.025  # of a trial
 MAX_SAMPLES = 4_000  # in the changes that are fitted, beyond two for each input
 LEAST_WORTH = 1e-3  # of the best change. Smaller ones answer noise or drift, and would bias the fit.
 LEAST_INDEPENDENCE = 1e-3  # of the inputs' changes from each other, in power
-REMEDY = "add a probe to one trial, or a larger one (ilc_env.probe, or --probe)"
+REMEDY = "add a probe to one trial, or a larger one (--probe, or ilc_env.probe)"
 
 
 def probe(horizon: int, amplitude: PerChannel, seed: int = 0) -> np.ndarray:
@@ -41,7 +41,9 @@ def probe(horizon: int, amplitude: PerChannel, seed: int = 0) -> np.ndarray:
     >>> probe(500, [2.0, 0.1]).std(axis=0).round(1)
     array([2. , 0.1])
     """
-    amplitude = per_channel("amplitude", amplitude, np.size(amplitude), low=1e-300)
+    amplitude = per_channel("amplitude", amplitude, np.size(amplitude))
+    if not amplitude.all():
+        raise ValueError("a probe's amplitude must be above 0 for every input")
     lines = np.arange(count("horizon", horizon, least=KNEE) // 2 + 1)[:, None]
     phases = np.random.default_rng(seed).random((len(lines), len(amplitude)))
     signal = fft.irfft(np.exp(2j * np.pi * phases) / np.sqrt(lines + KNEE), horizon, axis=0)

@@ -192,8 +192,7 @@ def test_the_spectrum_of_white_noise_lies_level_at_its_rms():
 def test_what_is_lacking_is_named(run):
     log = learning_log()[0]
     assert "an empty input cell" in run(log.assign(u=log.u.where(log.trial > 1)))
-    with pytest.raises(ValueError, match="supply the plant"):
-        run(log, plant=None)
+    assert "from an identified plant and with no limits" in run(log, plant=None)
     with pytest.raises(ValueError, match=r"dt is 0\.1, but the logs are sampled every 0\.2"):
         run(log.assign(time=2 * log.time))
     run(log.assign(time=10 * log.time))  # it counts samples, unless it has a unit

@@ -119,9 +119,10 @@ def evaluate(
             actor = Actor(envs.layout, lambda observations: running_totals(answers(observations)))
         act = functools.partial(actor, rng=np.random.default_rng(action_seed))
         returns = [_returns(envs, act, first) for first in seeds]
-    totals, tails = np.hstack(returns)[:, :episodes]
+    totals = np.hstack(returns)[:episodes]
     value = float(totals.mean())
-    margin = float(stdtrit(episodes - 1, 0.975) * totals.std(ddof=1) / math.sqrt(episodes) + tails.mean())
+    margin = float(stdtrit(episodes - 1, 0.975) * totals.std(ddof=1) / math.sqrt(episodes))
+    margin += 2 * TAIL * abs(value)  # for what was cut off, which counts only where chance plays no part
     return Score(value, (value - margin, value + margin), exact=False)
 
 
@@ -148,21 +149,16 @@ def _alone(envs: VectorMDP, player: Any) -> Act:
 
 
 def _returns(envs: VectorMDP, act: Act, seed: int) -> np.ndarray:
-    """Play an episode in each copy. Return the team's returns, and about the most that their tails could add."""
+    """Play an episode in each copy, and return the team's returns."""
     discount = envs.briefing.discount
     honest = envs.problem.network.honest
     observations, _ = envs.reset(seed=seed)
     running = np.tile(honest / honest.sum(), (envs.num_envs, 1))  # each agent's share, until its episode ends
     totals = np.zeros(envs.num_envs)
-    largest = np.zeros(envs.num_envs)
     for step in range(MAX_STEPS):
         observations, rewards, terminations, _, info = envs.step(act(observations))
-        paid = np.vecdot(running, rewards)
-        totals += discount**step * paid
-        largest = np.maximum(largest, np.abs(paid))
+        totals += discount**step * np.vecdot(running, rewards)
         running *= ~(terminations[:, None] | info.get("restarted", False))
-        if not running.any():
-            return np.array([totals, 0 * totals])
-        if discount ** (step + 1) <= TAIL:
-            return np.array([totals, running.sum(axis=1) * largest * discount ** (step + 1) / (1 - discount)])
+        if not running.any() or discount ** (step + 1) <= TAIL:
+            return totals
     raise ValueError(f"discount: an episode still counts after {MAX_STEPS:,} steps; lower the discount")

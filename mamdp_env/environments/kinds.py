@@ -8,7 +8,6 @@ from mamdp_env.environments.local import LocalSimulation
 from mamdp_env.environments.simulation import RENDER_MODES, Reward, Simulation
 from mamdp_env.environments.tabular import TabularSimulation
 from mamdp_env.problems.local.problem import LocalProblem
-from mamdp_env.problems.observations import TabularLayout
 from mamdp_env.problems.problem import Problem
 from mamdp_env.problems.protocol import AnyProblem
 
@@ -28,13 +27,10 @@ def simulate(
         raise ValueError(f"render_mode: expected 'human', 'rgb_array' or None, got {render_mode!r}")
     if reward not in ("own", "mean"):
         raise ValueError(f"reward: expected 'own' or 'mean', got {reward!r}")
-    n_copies = validation.count("num_envs", n_copies)
-    max_cycles = validation.count("max_cycles", max_cycles)
     if problem is None:
         problem = problems.server_farm(nx.cycle_graph(4))
-    if isinstance(problem, LocalProblem):
-        return LocalSimulation(problem, problem.layout(message_size, dtype), n_copies, max_cycles, show_actions, reward)
-    if not isinstance(problem, Problem):
+    if not isinstance(problem, Problem | LocalProblem):
         raise TypeError(f"problem: expected a mamdp_env.Problem or LocalProblem, got {type(problem).__name__}")
-    layout = TabularLayout(problem, message_size, dtype)
-    return TabularSimulation(problem, layout, n_copies, max_cycles, show_actions, reward)
+    kind = TabularSimulation if isinstance(problem, Problem) else LocalSimulation
+    sizes = validation.count("num_envs", n_copies), validation.count("max_cycles", max_cycles)
+    return kind(problem, problem.layout(message_size, dtype), *sizes, show_actions, reward)

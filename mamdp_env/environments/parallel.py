@@ -27,7 +27,7 @@ class NetworkedMDP(SimulationView, ParallelEnv):
 
     Parameters
     ----------
-    problem : Problem, optional
+    problem : Problem or LocalProblem, optional
         By default a server farm on a ring of four.
     max_cycles : int
         The steps after which an episode is truncated.

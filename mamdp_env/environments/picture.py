@@ -1,7 +1,8 @@
 """The picture that the environment renders."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -16,7 +17,6 @@ from scipy.sparse import csgraph
 
 from mamdp_env.network import Network
 from mamdp_env.oracle import value_function
-from mamdp_env.problems.local.problem import LocalProblem
 from mamdp_env.problems.problem import Problem
 from mamdp_env.problems.protocol import AnyProblem
 
@@ -42,9 +42,10 @@ class Frame(NamedTuple):
 
 
 class Picture(ABC):
-    """The network with the last actions and lost messages, beside two panels that depend on the kind of problem."""
+    """The network with the last actions and lost messages, beside a panel for the kind of problem and the rewards."""
 
     def __init__(self, problem: AnyProblem) -> None:
+        self._problem: Any = problem
         self._network = problem.network
         self._n_actions = max(problem.briefing.n_actions)
         self._places = _places(problem.network)
@@ -83,12 +84,24 @@ class Picture(ABC):
         team.set(xlim=(-1.15, 1.15), ylim=(-1.12, 1.12))
         team.set_axis_off()
         team.set_title(f"Step {frame.step}", loc="left")
-        self._draw_panels(states, agents, frame)
+        self._draw_panel(states, frame)
+
+        rewards = np.array([table[tuple(frame.states[scope])] for table, scope in self._rewards])
+        _profile(agents, rewards, "agent", "Expected reward in this state")
+        agents.axhline(rewards[self._network.honest].mean(), color=ORANGE, linewidth=1.2, label="mean")
+        agents.update_datalim([(0, bound(table)) for table, _ in self._rewards for bound in (np.min, np.max)])
+        agents.autoscale_view()
+        agents.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0, fontsize=9)
         return figure
 
+    @property
     @abstractmethod
-    def _draw_panels(self, upper: Axes, lower: Axes, frame: Frame) -> None:
-        """Draw the two panels on the right."""
+    def _rewards(self) -> list[tuple[np.ndarray, list[int]]]:
+        """Each agent's table of expected rewards, and which of the states index it."""
+
+    @abstractmethod
+    def _draw_panel(self, axes: Axes, frame: Frame) -> None:
+        """Draw the upper panel on the right."""
 
     def _shading(self, frame: Frame) -> tuple[str, int, np.ndarray | None]:
         """Return what the agents' shades stand for, how many there are, and each agent's."""
@@ -143,50 +156,39 @@ class Picture(ABC):
 
 
 class TabularPicture(Picture):
-    """The panels show the states' values and the agents' rewards."""
+    """The panel shows the states' values."""
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self._problem = problem
-        self._values = value_function(problem)
+    @cached_property
+    def _rewards(self) -> list[tuple[np.ndarray, list[int]]]:
+        return [(table, [agent % len(self._problem.shape)]) for agent, table in enumerate(self._problem.rewards)]
 
-    def _draw_panels(self, states: Axes, agents: Axes, frame: Frame) -> None:
-        _profile(states, self._values, "state", "Exact value of the problem's policy")
-        states.plot(frame.states, self._values[frame.states], "o", color=ORANGE, clip_on=False, zorder=3)
-        where = "its own state"
-        if self._problem.shared_state:
-            where = f"state {frame.states[0]}"
-            states.axvline(frame.states[0], color=ORANGE, linewidth=1.2)
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return value_function(self._problem)
 
-        rewards = self._problem.rewards
-        current = rewards[np.arange(len(rewards)), frame.states]
-        _profile(agents, current, "agent", f"Expected reward in {where}")
-        agents.axhline(current[self._problem.network.honest].mean(), color=ORANGE, linewidth=1.2, label="mean")
-        agents.update_datalim([(0, rewards.min()), (0, rewards.max())])
-        agents.autoscale_view()
-        agents.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0, fontsize=9)
+    def _draw_panel(self, axes: Axes, frame: Frame) -> None:
+        _profile(axes, self._values, "state", "Exact value of the problem's policy")
+        axes.plot(frame.states, self._values[frame.states], "o", color=ORANGE, clip_on=False, zorder=3)
 
 
 class LocalPicture(Picture):
-    """The agents are shaded by their states. The panels show their last actions, and the rewards that they expect."""
+    """The agents are shaded by their states, and the panel shows their last actions."""
 
-    def __init__(self, problem: LocalProblem) -> None:
-        super().__init__(problem)
-        self._problem = problem
-        self._rewards = [problem.under_policy(agent)[1] for agent in range(problem.n_agents)]
+    @cached_property
+    def _rewards(self) -> list[tuple[np.ndarray, list[int]]]:
+        return [(self._problem.under_policy(scope[0])[1], scope) for scope in self._problem.scopes]
 
     def _shading(self, frame: Frame) -> tuple[str, int, np.ndarray | None]:
         return "state", max(self._problem.shape), frame.states
 
-    def _draw_panels(self, upper: Axes, lower: Axes, frame: Frame) -> None:
-        _profile(upper, 0 * frame.states if frame.actions is None else frame.actions, "agent", "Last action")
-        upper.set_ylim(0, self._n_actions - 0.9)
-        upper.yaxis.set_major_locator(MaxNLocator(integer=True))
-        tables = zip(self._rewards, self._problem.scopes, strict=True)
-        rewards = np.array([table[tuple(frame.states[scope])] for table, scope in tables])
-        _profile(lower, rewards, "agent", "Expected reward under the problem's policy")
-        lower.update_datalim([(0, bound(table)) for table in self._rewards for bound in (np.min, np.max)])
-        lower.autoscale_view()
+    def _draw_panel(self, axes: Axes, frame: Frame) -> None:
+        _profile(axes, 0 * frame.states if frame.actions is None else frame.actions, "agent", "Last action")
+        axes.set(ylim=(0, self._n_actions - 0.9), yticks=[0, self._n_actions - 1])
+
+
+def picture_of(problem: AnyProblem) -> Picture:
+    """Return what draws this kind of problem."""
+    return TabularPicture(problem) if isinstance(problem, Problem) else LocalPicture(problem)
 
 
 def _places(network: Network) -> np.ndarray:

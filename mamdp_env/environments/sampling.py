@@ -28,7 +28,7 @@ class Sampler:
         dynamics = Dynamics.of(problem, problem.stationary_start() if independent else problem.start)
         self._walk = Bound(walk, HELPERS, dynamics, Behavior.of(problem))
         self._streams = [(transition_stream(seed, problem.shared_state), stream(seed, ACTIONS)) for seed in seeds]
-        self._n_walkers = 1 if problem.shared_state else problem.n_agents
+        self._n_walkers = len(problem.shape)
         self._n_choosers = problem.n_agents if model.n_summaries > 1 else 0
         self._current = None if independent else np.full((len(seeds), self._n_walkers), -1)
         self._rewards_by_state = np.array_equal(model.reward_row, model.state)

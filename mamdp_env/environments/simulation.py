@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -11,7 +12,10 @@ from numpy.typing import ArrayLike
 
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
+from mamdp_env.compiling import Bound
+from mamdp_env.environments.acting import Actor
 from mamdp_env.environments.message_queue import MessageQueue
+from mamdp_env.lookup import TableBriefing
 from mamdp_env.problems.observations import ObservationLayout, Parts, Received
 from mamdp_env.problems.protocol import AnyProblem
 from mamdp_env.streams import network_keys
@@ -25,72 +29,64 @@ RENDER_MODES = ["human", "rgb_array"]
 RENDER_FPS = 4
 
 
+@dataclass(eq=False)
 class Simulation(ABC):
     """What all kinds of problem share: seeds, messages, the team's reward, and the checks of actions.
 
     A kind of problem is one subclass. Copy `k` plays what a simulation of one copy with its seed would.
     """
 
-    #: Each agent's state, `(copies, agents)`, or `(copies, 1)` where they share one.
-    states: np.ndarray
-    #: The length of one copy's `state`.
-    state_size: int
+    problem: AnyProblem
+    layout: ObservationLayout
+    n_copies: int
+    max_cycles: int
+    show_actions: bool
+    reward: Reward
 
-    def __init__(
-        self,
-        problem: AnyProblem,
-        layout: ObservationLayout,
-        n_copies: int,
-        max_cycles: int,
-        show_actions: bool,
-        reward: Reward,
-    ) -> None:
-        network = problem.network
-        validation.refuse_huge("num_envs", (n_copies, network.n_agents, *layout.space.shape), "use fewer copies")
-        self.problem = problem
-        self.layout = layout
-        self.n_copies = n_copies
-        self.max_cycles = max_cycles
-        self.show_actions = show_actions
-        self.reward = reward
-        self.queue = MessageQueue(network, n_copies, layout.message_size)
+    def __post_init__(self) -> None:
+        network = self.problem.network
+        n_copies = self.n_copies
+        validation.refuse_huge("num_envs", (n_copies, network.n_agents, *self.layout.space.shape), "use fewer copies")
+        self.queue = MessageQueue(network, n_copies, self.layout.message_size)
+        self.states = np.zeros((n_copies, len(self.problem.shape)), np.int64)  # one for each agent, or one for all
+        self.over = np.zeros(n_copies, bool)  # whether the episode has ended
         self.cycles = np.zeros(n_copies, np.int64)  # steps in this episode
         self.steps = np.zeros(n_copies, np.int64)  # steps since the seed was set
-        self._n_actions = np.array(problem.briefing.n_actions)
+        self._n_actions = np.array(self.problem.briefing.n_actions)
+        self._state_places = np.cumsum([0, *self.problem.shape])
         self._seeded: set[int] = set()  # at the first reset, so that unseeded copies differ
         self._keys = np.zeros((n_copies, 3), np.uint64)
         self._actions = np.zeros((n_copies, network.n_agents), np.int64)
         self._received = Received()
         self._picture: Picture | None = None
-
-    @property
-    @abstractmethod
-    def briefing(self) -> Briefing:
-        """The problem's briefing, with the means to read these observations and to act on them."""
+        self._restart_one, self._play_all = self._loops()
 
     @abstractmethod
-    def observe_jointly(self) -> np.ndarray:
-        """Return what the team sees as one agent, `(copies, ...)`."""
-
-    @abstractmethod
-    def state(self) -> np.ndarray:
-        """Return the true state, one-hot, `(copies, size)`."""
+    def _loops(self) -> tuple[Bound, Bound]:
+        """Return this kind's `restart` and `play`, with the contracts of those in `transitions`."""
 
     @abstractmethod
     def _seed(self, copy: int, seed: int) -> None:
         """Open this copy's stream of random numbers."""
 
-    @abstractmethod
-    def _restart(self, copies: Sequence[int]) -> None:
-        """Begin an episode in these copies."""
+    @cached_property
+    def briefing(self) -> Briefing:
+        """The problem's briefing, with the means to read these observations and to act on them."""
+        layout = self.layout
+        policy = Actor.of_tables(layout, self.problem.behavior)
+        episodes = layout.episodes if layout.largest_episodes else None
+        briefing = self.problem.briefing
+        return TableBriefing.of(briefing, features=layout.features, policy=policy, episodes=episodes, lookup=layout)
 
-    @abstractmethod
-    def _play(self, actions: np.ndarray, rewards: np.ndarray, flags: np.ndarray) -> bool:
-        """Take a step, and fill in `rewards` and `flags`. If an action is outside its space, only return false."""
+    def state(self) -> np.ndarray:
+        """Return the true state, one-hot, `(copies, size)`."""
+        one_hot = np.zeros((self.n_copies, self._state_places[-1]), self.layout.space.dtype)
+        np.put_along_axis(one_hot, self._state_places[:-1] + self.states, 1, axis=1)
+        return one_hot
 
-    @abstractmethod
-    def _new_picture(self) -> "Picture":
-        """Return what draws this kind of problem."""
+    def observe_jointly(self) -> np.ndarray:
+        """Return what the team sees as one agent, `(copies, ...)`."""
+        return self.state()
 
     def observe(self) -> np.ndarray:
         """Return fresh observations `(copies, agents, size)`."""
@@ -102,7 +98,7 @@ class Simulation(ABC):
 
     def state_space(self) -> Box:
         """Return the space of one copy's `state`."""
-        return Box(0, 1, (self.state_size,), self.layout.space.low.dtype.type)
+        return Box(0, 1, (self._state_places[-1],), self.layout.space.low.dtype.type)
 
     def joint_space(self) -> Box:
         """Return the space of one copy's `observe_jointly`."""
@@ -120,7 +116,7 @@ class Simulation(ABC):
         for copy in copies:
             if checked[copy] is not None or copy not in self._seeded:
                 self._reseed(copy, checked[copy])
-        self._restart(copies)
+            self._restart_one(copy)
 
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Apply `actions` `(copies, agents)`, and return the rewards, the terminations and the truncations.
@@ -130,9 +126,9 @@ class Simulation(ABC):
         if len(self._seeded) < self.n_copies:
             raise RuntimeError("no episode is running; call reset()")
         chosen = self._whole_numbers(actions)
-        rewards = np.empty(chosen.shape)
-        flags = np.empty((2, self.n_copies), bool)
-        if not self._play(chosen, rewards, flags):
+        rewards = np.zeros(chosen.shape)
+        flags = np.zeros((2, self.n_copies), bool)
+        if not self._play_all(self._n_actions, self.max_cycles, chosen, rewards, flags):
             raise self._outside(chosen, (chosen < 0) | (chosen >= self._n_actions))
         self._actions = chosen
         self._received = self._carry()
@@ -148,9 +144,9 @@ class Simulation(ABC):
         """Draw one copy: in a window, or as an array `(height, width, 3)`."""
         if mode is None:
             return None
-        from mamdp_env.environments.picture import Frame  # Matplotlib is slow to import
+        from mamdp_env.environments.picture import Frame, picture_of  # Matplotlib is slow to import
 
-        self._picture = self._picture or self._new_picture()
+        self._picture = self._picture or picture_of(self.problem)
         cycle = int(self.cycles[copy])
         arrived = self._received.arrived
         actions = self._actions[copy] if cycle else None

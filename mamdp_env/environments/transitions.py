@@ -5,7 +5,7 @@ two uniforms, one for a start and one for an outcome, so a seed gives the same s
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,10 +105,10 @@ class Copies(NamedTuple):
     """Where each copy of an environment stands. `play` and `restart` change it in place."""
 
     states: np.ndarray  # (copies, walkers)
-    restarted: np.ndarray  # (copies, walkers): an agent's own episode ended in the last step, and it began another
     cycles: np.ndarray  # (copies,) steps in this episode; 0 just after a reset
     steps: np.ndarray  # (copies,) steps since the seed was set
     over: np.ndarray  # (copies,) whether the episode has ended
+    restarted: np.ndarray  # (copies, walkers): an agent's own episode ended in the last step, and it began another
     uniforms: np.ndarray  # (copies, rows, walkers, 2), drawn ahead
     cursors: np.ndarray  # (copies,) the row of uniforms for the next step
 
@@ -212,6 +212,24 @@ def walk(
                 current[walker] = -1 if dynamics.terminal[index(following)] else following
 
 
+def allowed(actions: np.ndarray, n_actions: np.ndarray) -> bool | np.bool_:
+    """Tell whether all of `actions` `(copies, agents)` lie in their spaces."""
+    inside: bool | np.bool_ = True
+    for copy in range(len(actions)):
+        for agent in range(len(n_actions)):
+            inside &= index(actions[copy, agent]) < index(n_actions[agent])
+    return inside
+
+
+def count_step(copies: Any, copy: int, terminated: bool, max_cycles: int, flags: np.ndarray) -> None:
+    """Count a step of one copy, of any kind of problem, and fill in its flags."""
+    copies.cycles[copy] += 1
+    copies.steps[copy] += 1
+    copies.over[copy] = over = terminated or copies.cycles[copy] >= max_cycles
+    flags[0, copy] = terminated
+    flags[1, copy] = over and not terminated
+
+
 def restart(dynamics: Dynamics, copies: Copies, copy: int) -> None:
     """Begin an episode in one copy."""
     if copies.cycles[copy] == 0:  # a reset has already used this row's starts
@@ -236,23 +254,16 @@ def play(
 ) -> bool:
     """Take one step with `actions` `(copies, agents)`; a copy whose episode is over is reset instead.
 
-    It fills in `rewards` `(copies, agents)` and `flags` `(2, copies)`, for terminated and truncated. It returns false,
-    and changes nothing, if an action is outside its space.
+    It fills in `rewards` `(copies, agents)` and `flags` `(2, copies)`, for terminated and truncated, which come as
+    zeros. It returns false, and changes nothing, if an action is outside its space.
     """
     n_copies, n_agents = actions.shape
-    allowed: bool | np.bool_ = True
-    for copy in range(n_copies):
-        for agent in range(n_agents):
-            allowed &= index(actions[copy, agent]) < index(n_actions[agent])
-    if not allowed:
+    if not allowed(actions, n_actions):
         return False
 
     for copy in range(n_copies):
         if copies.over[copy]:
             restart(dynamics, copies, copy)
-            flags[0, copy] = flags[1, copy] = False
-            for agent in range(n_agents):
-                rewards[copy, agent] = 0.0
             continue
         cursor = index(copies.cursors[copy])
         terminated = False
@@ -278,13 +289,8 @@ def play(
                 copies.states[copy, agent] = following
                 copies.restarted[copy, agent] = ends
         copies.cursors[copy] += 1
-        copies.cycles[copy] += 1
-        copies.steps[copy] += 1
-        truncated = copies.cycles[copy] >= max_cycles and not terminated
-        flags[0, copy] = terminated
-        flags[1, copy] = truncated
-        copies.over[copy] = terminated or truncated
+        count_step(copies, copy, terminated, max_cycles, flags)
     return True
 
 
-HELPERS = (draw, starting_state, transition, fill_rewards, restart)
+HELPERS = (draw, starting_state, transition, fill_rewards, allowed, count_step, restart)

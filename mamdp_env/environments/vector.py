@@ -20,8 +20,6 @@ from mamdp_env.problems.protocol import AnyProblem
 
 Info = dict[str, Any]
 
-AUTORESET_MODES = (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP)
-
 
 class VectorMDP(SimulationView, VectorEnv):
     """Copies of `parallel_env` on arrays. Copy `k` plays what a parallel environment with its seed would.
@@ -30,7 +28,7 @@ class VectorMDP(SimulationView, VectorEnv):
 
     Parameters
     ----------
-    problem : Problem, optional
+    problem : Problem or LocalProblem, optional
     num_envs : int
         The number of copies.
     max_cycles, message_size, show_actions, dtype, render_mode, reward
@@ -63,7 +61,7 @@ class VectorMDP(SimulationView, VectorEnv):
         reward: Reward = "own",
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
-        if autoreset_mode not in (*AUTORESET_MODES, *(mode.value for mode in AUTORESET_MODES)):
+        if autoreset_mode not in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, "NextStep", "SameStep"):
             raise ValueError(f"autoreset_mode: expected 'NextStep' or 'SameStep', got {autoreset_mode!r}")
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self._simulation = simulate(
@@ -134,11 +132,6 @@ class VectorMDP(SimulationView, VectorEnv):
         queue = self._simulation.queue
         queue.outbox = checked_messages("messages", messages, queue.outbox.shape, "(envs, agents, message_size)")
 
-    @property
-    def states(self) -> np.ndarray:
-        """The number of each agent's true state, `(envs, agents)`."""
-        return np.full((self.num_envs, self.problem.network.n_agents), self._simulation.states)
-
     @cached_property
     def single_state_space(self) -> Box:
         """The space of one copy's `state`."""
@@ -150,10 +143,10 @@ class VectorMDP(SimulationView, VectorEnv):
 
     def render(self) -> tuple | None:
         """Return a picture `(height, width, 3)` of each copy, or show the first copy in a window."""
-        if self.render_mode != "rgb_array":
-            self._simulation.render(0, self.render_mode)
-            return None
-        return tuple(np.asarray(self._simulation.render(copy, "rgb_array")) for copy in range(self.num_envs))
+        if self.render_mode == "rgb_array":
+            return tuple(self._simulation.render(copy, "rgb_array") for copy in range(self.num_envs))
+        self._simulation.render(0, self.render_mode)
+        return None
 
     def close_extras(self, **_: object) -> None:
         """Close the window, if there is one."""

@@ -94,6 +94,18 @@ class ObservationLayout(ABC):
         """As in `Lookup`."""
 
     @abstractmethod
+    def features(self, observations: Observations) -> np.ndarray:
+        """Return the features `(..., features)` of a shared state, and else each agent's `(..., agents, features)`."""
+
+    def entries(self, observations: Observations) -> np.ndarray:
+        """Return the entry of each agent's table of behaviour that applies, `(..., 1 or agents)`."""
+        return self.rows(self.features(observations))
+
+    def episodes(self, observations: Observations) -> np.ndarray:
+        """Return whether each agent's own episode ended, and the ratio of its last action, as `(..., agents, 2)`."""
+        return self.stacked(observations)[..., -2:]
+
+    @abstractmethod
     def write_entries(self, entries: np.ndarray, received: Received) -> np.ndarray:
         """Return observations in which each agent sees these entries `(copies,)` of its policy's table, cyclically."""
 
@@ -150,6 +162,9 @@ class TabularLayout(ObservationLayout):
             raise ValueError(f"dtype: feature {unfit.argmax()} is outside float32's range; pass dtype=np.float64")
         self.feature_table = problem.features.astype(dtype)
         self._shared_state = problem.shared_state
+        # No agent acts in a terminal state, so a policy is asked about another in its place.
+        stand_ins = np.where(problem.terminal, problem.terminal.argmin(), np.arange(problem.n_states))
+        self._stand_ins = stand_ins[:, None]
         self._tells_state = False
         if problem.behavior.shape[1] > 1:
             _, state_of_key, twin = self._distinct
@@ -175,7 +190,7 @@ class TabularLayout(ObservationLayout):
         return np.expand_dims(found, -1) if self._shared_state else found
 
     def write_entries(self, entries: np.ndarray, received: Received) -> np.ndarray:
-        return self.write(np.repeat(entries[:, None], 1 if self._shared_state else len(self.agents), 1), received)
+        return self.write(self._stand_ins[entries], received)
 
     def write(self, states: np.ndarray, received: Received) -> np.ndarray:
         observations = super().write(states, received)
@@ -184,12 +199,7 @@ class TabularLayout(ObservationLayout):
         return observations
 
     def features(self, observations: Observations) -> np.ndarray:
-        """Return the features `(..., features)` of a shared state, and else each agent's `(..., agents, features)`."""
         return self._walkers(observations)[..., : self.n_features]
-
-    def episodes(self, observations: Observations) -> np.ndarray:
-        """Return whether each agent's own episode ended, and the ratio of its last action, as `(..., agents, 2)`."""
-        return self._walkers(observations)[..., -2:]
 
     @cached_property
     def _templates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -199,14 +209,11 @@ class TabularLayout(ObservationLayout):
         templates[..., : self.n_features] = self.feature_table[:, None]
         return templates.reshape(len(templates), -1), self.feature_table[:0]
 
-    def states(self, observations: Observations) -> np.ndarray:
-        """Return states `(..., 1 or agents)` in which the behaviour is as in the true ones."""
-        seen = self._walkers(observations)
+    def entries(self, observations: Observations) -> np.ndarray:
         if not self._tells_state:
-            return self._distinct[1][self.rows(seen[..., : self.n_features])]
-        fraction = seen[..., self._state_place].astype(np.float64)
-        states = np.rint(fraction * len(self.feature_table)).astype(np.int64)
-        return np.expand_dims(states, -1) if self._shared_state else states
+            return self._distinct[1][super().entries(observations)]  # any state with these features will do
+        fraction = self.stacked(observations)[..., self._state_place].astype(np.float64)
+        return np.rint(fraction * len(self.feature_table)).astype(np.int64)
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

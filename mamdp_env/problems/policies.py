@@ -17,7 +17,7 @@ PolicyLike = OnePolicy | Sequence[OnePolicy] | Mapping[str, OnePolicy]
 
 PROBES = 8  # for each entry of a table, and each part of an observation that the state does not fix
 LEAST_PROBES = 256  # for each such part
-REPEATS = 4  # calls for each of the first observations, which show up a function that draws random numbers
+REPEATS = 3  # more calls for each of the first observations, which show up a function that draws random numbers
 BATCH = 2**20  # numbers in the observations that are written at once
 MAX_REMEMBERED = 2**24  # and in those whose answers are kept
 
@@ -57,50 +57,44 @@ class Answers:
             groups[id(function), n_actions[agent]].append(agent)
         self._groups: list[tuple[list[int], dict[bytes, np.ndarray]]] = [(agents, {}) for agents in groups.values()]
 
-    def __call__(self, observations: np.ndarray, asked: np.ndarray | bool = True) -> np.ndarray:
-        """Return probabilities `(copies, agents, actions)`. They are uniform in the copies that are not `asked`."""
-        copies = np.flatnonzero(np.broadcast_to(asked, len(observations)))[:, None]
-        n_actions = np.array(self._n_actions)[:, None]
-        probabilities = np.tile((np.arange(n_actions.max()) < n_actions) / n_actions, (len(observations), 1, 1))
-        for agents, known in self._groups if len(copies) else ():
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        """Return probabilities `(copies, agents, most actions)`."""
+        probabilities = np.zeros((*observations.shape[:2], max(self._n_actions)))
+        for agents, known in self._groups:
             if len(known) * observations.shape[-1] * len(self._groups) > MAX_REMEMBERED:
                 known.clear()
-            seen = observations[copies, agents].reshape(-1, observations.shape[-1])
+            seen = observations[:, agents].reshape(-1, observations.shape[-1])
             keys = as_keys(seen).tolist()
             places = dict(zip(keys, range(len(keys)), strict=True))
+            if new := {key: seen[place] for key, place in places.items() if key not in known}:
+                known |= zip(new, self._ask(agents[0], list(new.values()), len(known)), strict=True)
             answers = np.empty((len(keys), self._n_actions[agents[0]]))
-            for key, place in places.items():
-                if key not in known:
-                    known[key] = self._ask(agents[0], seen[place], repeat=len(known) < LEAST_PROBES)
-                answers[place] = known[key]
+            answers[list(places.values())] = list(map(known.__getitem__, places))
             answers = answers[list(map(places.__getitem__, keys))]
-            probabilities[copies, agents, : answers.shape[1]] = answers.reshape(len(copies), len(agents), -1)
+            probabilities[:, agents, : answers.shape[1]] = answers.reshape(len(observations), len(agents), -1)
         return probabilities
 
-    def _ask(self, agent: int, observation: np.ndarray, repeat: bool) -> np.ndarray:
+    def _ask(self, agent: int, observations: list[np.ndarray], n_known: int) -> np.ndarray:
         name = f"policy of agent {agent}"
-        shape = (self._n_actions[agent],)
-        asked = (self._functions[agent](observation.copy()) for _ in range(REPEATS if repeat else 1))
-        first, *again = (validation.shaped(name, x, shape, "of probabilities, (actions,)") for x in asked)
-        if again and np.abs(again - first).max() > validation.ROW_TOLERANCE:
-            raise ValueError(
-                f"{name}: its answer changes between calls; return the probabilities, not a sample, or give "
-                "mamdp_env.evaluate an object with `act`"
-            )
-        return validation.distributions(name, first)
+        function = self._functions[agent]
+        answers = validation.finite(name, np.array([np.asarray(function(x.copy())).copy() for x in observations]))
+        validation.shaped(name, answers[0], (self._n_actions[agent],), "of probabilities, (actions,)")
+        for first, observation in zip(answers, observations[: max(LEAST_PROBES - n_known, 0)], strict=False):
+            again = [np.asarray(function(observation.copy())) - first for _ in range(REPEATS)]
+            if np.abs(again).max() > validation.ROW_TOLERANCE:
+                raise ValueError(
+                    f"{name}: its answer changes between calls; return the probabilities, not a sample, or give "
+                    "mamdp_env.evaluate an object with `act`"
+                )
+        return validation.distributions(name, answers)
 
 
 def tabulate(
-    functions: Sequence[PolicyFunction],
-    briefing: Briefing,
-    layout: ObservationLayout,
-    show_actions: bool,
-    asked: np.ndarray | bool = True,
+    functions: Sequence[PolicyFunction], briefing: Briefing, layout: ObservationLayout, show_actions: bool
 ) -> list[np.ndarray]:
-    """Call each agent's function for the `asked` entries of its table, and refuse it if more than the state counts."""
+    """Call each agent's function for every entry of its table, and refuse it if more than the state counts."""
     n_entries = max(rows.size for rows in layout.table_rows)
     validation.refuse_huge("policy", (briefing.n_agents, n_entries, max(briefing.n_actions)))
-    asked = np.broadcast_to(asked, n_entries)
     answers = Answers(functions, briefing.n_actions)
     rng = np.random.default_rng(0)
     batch = max(1, BATCH // (briefing.n_agents * layout.space.shape[0]))
@@ -108,10 +102,10 @@ def tabulate(
     def batches(length: int) -> list[np.ndarray]:
         return np.split(np.arange(length) % n_entries, range(batch, length, batch))
 
-    table = np.vstack([answers(layout.write_entries(x, Received()), asked[x]) for x in batches(n_entries)])
+    table = np.vstack([answers(layout.write_entries(x, Received())) for x in batches(n_entries)])
     for entries in batches(max(LEAST_PROBES, PROBES * n_entries)):
         for part, received in _probes(briefing, layout, show_actions, len(entries), rng):
-            probed = answers(layout.write_entries(entries, received), asked[entries])
+            probed = answers(layout.write_entries(entries, received))
             moved = (np.abs(probed - table[entries]) > validation.ROW_TOLERANCE).any(axis=(0, 2))
             if moved.any():
                 raise NoExactValue(

@@ -339,14 +339,17 @@ class Problem(Process):
         labels = self.state_labels, Labels("actions")
         policies = one_each(arranged("policy", policy, *labels), self.n_agents, 2)
         if callable(policies[0]):
-            layout = TabularLayout(self, message_size, dtype)
-            policies = tabulate(policies, self.briefing, layout, show_actions, asked=~self.terminal)
+            policies = tabulate(policies, self.briefing, self.layout(message_size, dtype), show_actions)
         policies = [validation.finite("policy", arranged("policy", table, *labels)) for table in policies]
         if wrong := [table.shape for table in policies if table.ndim != 2]:
             raise ValueError(f"policy: expected a function or a table (states, actions), got shape {wrong[0]}")
         alike = all(np.array_equal(table, policies[0]) for table in policies)  # and so fit for a team of any size
         specification = dataclasses.replace(self.specification, policies=policies[:1] if alike else policies)
         return Problem(specification, **self.definition() | {"policies": policies})
+
+    def layout(self, message_size: int = 0, dtype: DTypeLike = np.float32) -> TabularLayout:
+        """Return what writes and reads the agents' observations."""
+        return TabularLayout(self, message_size, dtype)
 
     def on_policy(self) -> "Problem":
         """Return the problem in which the agents follow the policy that is evaluated, and no other behaviour."""

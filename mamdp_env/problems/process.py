@@ -107,6 +107,11 @@ class Process:
         return self.model.n_states
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of states, once for each trajectory."""
+        return (self.n_states,) * (1 if self.shared_state else self.n_agents)
+
+    @property
     def n_features(self) -> int:
         """The length of a feature vector."""
         return self.features.shape[1]
@@ -160,7 +165,9 @@ class Process:
     @property
     def transitions(self) -> sparse.csr_array:
         """The chain under the policy, `(states, states)`. Where the agents' differ, see `chains[agent].transitions`."""
-        return self._only_chain.transitions
+        if self.unlike_chains:
+            raise ValueError("each agent has a chain of its own; use problem.chain_of(agent)")
+        return self.chains[0].transitions
 
     @cached_property
     def rewards(self) -> np.ndarray:
@@ -177,11 +184,6 @@ class Process:
     def visit_frequencies(self) -> np.ndarray:
         """The weights `d`: the long-run share of the honest agents' steps that is taken from each state."""
         return self.chain_shares @ [chain.visit_frequencies for chain in self.chains]
-
-    @cached_property
-    def endless(self) -> np.ndarray:
-        """The mask of states from which an episode may go on for ever."""
-        return np.any([chain.endless for chain in self.chains], axis=0)
 
     @cached_property
     def error_scale(self) -> float:
@@ -256,12 +258,6 @@ class Process:
             terminal=self.terminal,
             state_labels=self.state_labels,
         )
-
-    @property
-    def _only_chain(self) -> Chain:
-        if self.unlike_chains:
-            raise ValueError("each agent has a chain of its own; use problem.chain_of(agent)")
-        return self.chains[0]
 
     def _chain(self, agent: int) -> Chain:
         starts = np.atleast_2d(self.start)

@@ -1,11 +1,12 @@
 """What the environments, `evaluate` and the control task ask of a problem, whatever its kind."""
 
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from numpy.typing import DTypeLike
 
 from mamdp_env.briefing import Briefing
 from mamdp_env.network import Network
+from mamdp_env.problems.observations import ObservationLayout
 from mamdp_env.problems.policies import PolicyLike
 
 
@@ -21,6 +22,17 @@ class AnyProblem(Protocol):
     @property
     def digest(self) -> str:
         """A hash that changes with any number in the problem."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of states of each agent, or of the team where it has one state."""
+
+    @property
+    def behavior(self) -> Any:
+        """The policy that is followed, as a table for each agent or one for all."""
+
+    def layout(self, message_size: int, dtype: DTypeLike) -> ObservationLayout:
+        """Return what writes and reads the agents' observations."""
 
     def with_policy(
         self, policy: PolicyLike, *, show_actions: bool = ..., message_size: int = ..., dtype: DTypeLike = ...

@@ -45,7 +45,6 @@ class LocalLayout(ObservationLayout):
         self._row_steps = row_steps.reshape(len(scopes), -1)
 
     def features(self, observations: Observations) -> np.ndarray:
-        """Return each agent's view of its neighbourhood, `(..., agents, features)`."""
         return self.stacked(observations)[..., : self.n_features]
 
     def rows(self, features: np.ndarray) -> np.ndarray:

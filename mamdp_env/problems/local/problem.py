@@ -107,6 +107,11 @@ class LocalProblem:
         """The number of joint states."""
         return math.prod(self.shape)
 
+    @property
+    def behavior(self) -> list[np.ndarray]:
+        """The policy that is followed, which is the one that is evaluated."""
+        return self.policies
+
     @cached_property
     def start(self) -> np.ndarray:
         """The distribution of the first joint state, `(joint states,)`, with agent 0 as the slowest axis."""

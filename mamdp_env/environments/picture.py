@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy.sparse import csgraph
 
@@ -79,8 +78,10 @@ class Picture(ABC):
         team = figure.add_axes((0.02, 0.09, 0.44, 0.82))
         states = figure.add_axes((0.55, 0.61, 0.43, 0.3))
         agents = figure.add_axes((0.55, 0.11, 0.43, 0.3))
-        legend = self._draw_agents(team, *self._shading(frame)) + self._draw_links(team, frame.delivered)
-        team.legend(handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, frameon=False, fontsize=9)
+        self._draw_agents(team, *self._shading(frame))
+        self._draw_links(team, frame.delivered)
+        if team.get_legend_handles_labels()[0]:
+            team.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, frameon=False, fontsize=9)
         team.set(xlim=(-1.15, 1.15), ylim=(-1.12, 1.12))
         team.set_axis_off()
         team.set_title(f"Step {frame.step}", loc="left")
@@ -107,8 +108,7 @@ class Picture(ABC):
         """Return what the agents' shades stand for, how many there are, and each agent's."""
         return "action", self._n_actions, frame.actions
 
-    def _draw_agents(self, axes: Axes, meaning: str, n_shades: int, levels: np.ndarray | None) -> list[Line2D]:
-        """Shade each agent, and return the entries for the legend."""
+    def _draw_agents(self, axes: Axes, meaning: str, n_shades: int, levels: np.ndarray | None) -> None:
         n_agents = self._network.n_agents
         shades = colormaps["Blues"](np.linspace(0.2, 0.85, n_shades))
         colours = np.ones((n_agents, 4)) if levels is None else shades[levels]
@@ -120,16 +120,13 @@ class Picture(ABC):
         for agent in range(n_agents if n_agents <= MAX_NUMBERED else 0):
             ink = "white" if colours[agent, 0] < 0.4 else "black"
             axes.annotate(str(agent), self._places[agent], color=ink, ha="center", va="center_baseline", fontsize=9)
-        named = sorted({0, n_shades // 2, n_shades - 1}) if n_shades > 1 else []
-        legend = [
-            Line2D([], [], ls="", marker="o", ms=9, mfc=shades[a], mec=BLUE, label=f"{meaning} {a}") for a in named
-        ]
+        for level in sorted({0, n_shades // 2, n_shades - 1}) if n_shades > 1 else ():
+            axes.scatter([], [], 80, color=shades[level], edgecolors=BLUE, label=f"{meaning} {level}")
         if self._network.byzantine:
-            legend.append(Line2D([], [], ls="", marker="o", ms=9, mfc="white", mec=ORANGE, mew=2, label="attacker"))
-        return legend
+            axes.scatter([], [], 80, color="white", edgecolors=ORANGE, linewidths=2, label="attacker")
 
-    def _draw_links(self, axes: Axes, delivered: np.ndarray | None) -> list[Line2D]:
-        """Mark a lost message on the receiver's half of its link, and return the entries for the legend."""
+    def _draw_links(self, axes: Axes, delivered: np.ndarray | None) -> None:
+        """Mark a lost message on the receiver's half of its link."""
         network = self._network
         n_links = len(network.senders)
         shown = np.random.default_rng(0).permutation(n_links)[:MAX_LINKS]
@@ -138,21 +135,15 @@ class Picture(ABC):
         if network.is_server:  # it stands in the middle
             starts = np.zeros_like(ends)
             axes.scatter(0, 0, s=300, c=GREY, marker="s", zorder=3)
-        middles = (starts + ends) / 2
-        width = np.clip(12 / np.sqrt(1 + n_links), 0.1, 1.5)
-        lines = list(np.stack([starts, ends], 1))
-        ink = min(1, 800 / (1 + len(shown)))
-        axes.add_collection(LineCollection(lines, colors=GREY, linewidths=width, alpha=ink, zorder=1))
+        style = {"linewidth": np.clip(12 / np.sqrt(1 + n_links), 0.1, 2), "alpha": min(1, 800 / (1 + len(shown)))}
+        label = "some of the links" if n_links > MAX_LINKS else None
+        axes.add_collection(LineCollection(list(np.stack([starts, ends], 1)), color=GREY, label=label, **style))
         if "directed" in network.flaws and network.n_agents <= MAX_NUMBERED:
             for start, tip in zip(starts, (starts + 2 * ends) / 3, strict=True):
                 axes.annotate("", tip, start, arrowprops=ARROW, zorder=1)
-        if delivered is not None:
-            halves = np.stack([middles, ends], 1)[~delivered[shown]]
-            axes.add_collection(
-                LineCollection(list(halves), colors=ORANGE, linewidths=1.6 * width, alpha=ink, zorder=2)
-            )
-        legend = [] if network.steady else [Line2D([], [], color=ORANGE, label="nothing heard")]
-        return legend + [Line2D([], [], color=GREY, label="some of the links")] * (n_links > MAX_LINKS)
+        if not network.steady:
+            halves = np.stack([(starts + ends) / 2, ends], 1)[[] if delivered is None else ~delivered[shown]]
+            axes.add_collection(LineCollection(list(halves), color=ORANGE, label="nothing heard", **style))
 
 
 class TabularPicture(Picture):

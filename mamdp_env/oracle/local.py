@@ -71,11 +71,10 @@ def best_values(problem: LocalProblem) -> Values:
 def _expectation_under(problem: LocalProblem, joint_actions: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """Return V ↦ E[V(s′) | s] under a joint action for each state, from the next states of each half of the team."""
     rows = np.arange(problem.n_states)
-    states = _digits(rows, problem.shape)
+    states = np.array(np.unravel_index(rows, problem.shape))
+    actions = np.unravel_index(joint_actions, problem.n_actions)
     halves = [np.ones((len(rows), 1))] * 2
-    for scope, table, action in zip(
-        problem.scopes, problem.transitions, _digits(joint_actions, problem.n_actions), strict=True
-    ):
+    for scope, table, action in zip(problem.scopes, problem.transitions, actions, strict=True):
         half = int(halves[0].shape[1] ** 2 >= len(rows))
         moves = table[(*states[scope], action)]
         halves[half] = (halves[half][:, :, None] * moves[:, None]).reshape(len(rows), -1)
@@ -114,12 +113,6 @@ def _bounded(values: np.ndarray, following: np.ndarray, discount: float) -> Valu
 def _tolerance(paid: np.ndarray, discount: float) -> float:
     rounding = 64 * np.finfo(float).eps / (1 - discount)  # which the bounds magnify
     return max(TOLERANCE, rounding) * np.abs(paid).max() / (1 - discount)
-
-
-def _digits(numbers: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
-    """Return each agent's part of joint states or actions, `(agents, numbers)`."""
-    strides = np.prod(sizes) // np.cumprod(sizes)
-    return numbers // strides[:, None] % np.array(sizes)[:, None]
 
 
 def _shares(problem: LocalProblem) -> np.ndarray:

@@ -56,6 +56,7 @@ class ODE:
         couplings: Callable[[float], ArrayLike],
         coupling: float | None,
     ) -> None:
+        problem = problem.as_chain()
         self.variables = variables
         self._shape = (problem.n_agents, problem.n_features)
         projection = Projection.of(problem)

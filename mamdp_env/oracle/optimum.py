@@ -49,7 +49,9 @@ def best_values(problem: Process) -> np.ndarray:
         )
     if problem.shared_state:
         shares = honest / honest.sum()
-        rewards = _expected(model, model.rewards @ shares) + _best_action_rewards(model, shares)
+        rewards = _expected(model, model.rewards @ shares)
+        if model.action_rewards is not None:  # the most that the actions themselves can add
+            rewards += model.by_summary(shares[:, None, None] * model.action_rewards, np.maximum, np.add, -np.inf)
         return _iterate(problem, model, rewards)[None]
     values = []
     for agent in np.flatnonzero(honest).tolist():
@@ -91,19 +93,3 @@ def _iterate(problem: Process, model: Model, rewards: np.ndarray) -> np.ndarray:
 def _expected(model: Model, rewards: np.ndarray) -> np.ndarray:
     """Return the expectation of a reward for each of the model's reward rows, as `(states, summaries)`."""
     return np.bincount(model.row, model.probability * rewards[model.reward_row]).reshape(-1, model.n_summaries)
-
-
-def _best_action_rewards(model: Model, shares: np.ndarray) -> np.ndarray:
-    """Return the most that the actions themselves can add to the mean reward, as `(states or 1, summaries)`."""
-    if model.action_rewards is None:
-        return np.zeros((1, model.n_summaries))
-    best = np.full((model.action_rewards.shape[1], model.n_summaries), -np.inf)
-    best[:, 0] = 0
-    for agent, rewards in enumerate(shares[:, None, None] * model.action_rewards):
-        before = best  # a max-plus convolution, one agent at a time
-        best = np.full_like(before, -np.inf)
-        for action in range(model.n_actions[agent]):
-            shift = action * model.strides[agent]
-            candidates = before[:, : model.n_summaries - shift] + rewards[:, action, None]
-            best[:, shift:] = np.maximum(best[:, shift:], candidates)
-    return best

@@ -13,7 +13,7 @@ from mamdp_env.problems.local.problem import LocalProblem
 from mamdp_env.problems.process import Process
 
 
-def stationary_distribution(problem: Process, agent: int | None = None) -> np.ndarray:
+def stationary_distribution(problem: Process | LocalProblem, agent: int | None = None) -> np.ndarray:
     """Return the weights `d`: the long-run visit frequencies, with episodes restarting from `start`.
 
     Parameters
@@ -32,6 +32,7 @@ def stationary_distribution(problem: Process, agent: int | None = None) -> np.nd
     >>> 9 * stationary_distribution(problems.random_walk([[0]]))
     array([1., 2., 3., 2., 1., 0.])
     """
+    problem = problem.as_chain()
     return (problem if agent is None else problem.chain_of(agent)).visit_frequencies.copy()
 
 
@@ -68,7 +69,7 @@ def chain_values(problem: Process) -> np.ndarray:
     return np.array([_values(chain, rewards, problem.discount) for chain, rewards in _walked_chains(problem)])
 
 
-def fixed_point(problem: Process, trace_decay: float = 0.0) -> np.ndarray:
+def fixed_point(problem: Process | LocalProblem, trace_decay: float = 0.0) -> np.ndarray:
     """Return θ* of (6), which solves mean(A)θ + mean(b) = 0 over the honest agents.
 
     Parameters
@@ -88,10 +89,10 @@ def fixed_point(problem: Process, trace_decay: float = 0.0) -> np.ndarray:
     >>> fixed_point(problems.boyan_chain([[0]])).round(9) + 0
     array([-24., -16.,  -8.,   0.])
     """
-    return Projection.of(problem, validation.fraction("trace_decay", trace_decay)).fixed_point
+    return Projection.of(problem.as_chain(), validation.fraction("trace_decay", trace_decay)).fixed_point
 
 
-def msbe_minimizer(problem: Process) -> np.ndarray:
+def msbe_minimizer(problem: Process | LocalProblem) -> np.ndarray:
     """Return the θ that minimises the mean-square Bellman error (1). In general it is not `fixed_point`.
 
     Parameters
@@ -110,6 +111,7 @@ def msbe_minimizer(problem: Process) -> np.ndarray:
     >>> msbe_minimizer(problems.boyan_chain([[0]])).round(9) + 0
     array([-24., -16.,  -8.,   0.])
     """
+    problem = problem.as_chain()
     _, unwhiten, phi = Coordinates.of(problem.features, problem.visit_frequencies, problem.feature_precision)
     rank = phi.shape[1]
     triangle = np.zeros((0, rank + 1))  # all the chains' equations so far, compressed by QR
@@ -120,7 +122,7 @@ def msbe_minimizer(problem: Process) -> np.ndarray:
     return np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank]) @ unwhiten
 
 
-def mspbe(problem: Process, theta: ArrayLike) -> np.ndarray:
+def mspbe(problem: Process | LocalProblem, theta: ArrayLike) -> np.ndarray:
     """Return the mean-square projected Bellman error (3) of the averaged system, with its factor ½.
 
     Parameters
@@ -138,6 +140,7 @@ def mspbe(problem: Process, theta: ArrayLike) -> np.ndarray:
     >>> float(mspbe(problems.boyan_chain([[0]]), [-24, -16, -8, 0]).round(9))
     0.0
     """
+    problem = problem.as_chain()
     theta = validation.finite("theta", theta)
     if theta.shape[-1:] != (problem.n_features,):
         raise ValueError(f"theta: expected shape (..., {problem.n_features}), got {theta.shape}")

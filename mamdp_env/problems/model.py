@@ -104,15 +104,24 @@ class Model:
 
         `policies` is `(agents, states or 1, actions)` on a shared state, and else has the one agent's table.
         """
-        summaries = np.zeros((policies.shape[1], self.n_summaries))
-        summaries[:, 0] = 1
-        for agent in np.flatnonzero(self.n_actions[: len(policies)] > 1):  # a convolution, one agent at a time
-            before = summaries
-            summaries = np.zeros_like(summaries)
+        summaries = self.by_summary(policies, np.add, np.multiply, 0)
+        return self.probability * np.broadcast_to(summaries, (self.n_states, self.n_summaries)).ravel()[self.row]
+
+    def by_summary(self, tables: np.ndarray, gather: np.ufunc, join: np.ufunc, nothing: float) -> np.ndarray:
+        """`join` the agents' entries for each joint action, and `gather` those with one summary, by a convolution.
+
+        `tables` is `(agents, states, actions)`, and the result `(states, summaries)`.
+        """
+        result = np.full((tables.shape[1], self.n_summaries), nothing, np.float64)
+        result[:, 0] = join.identity
+        for agent in np.flatnonzero(self.n_actions[: len(tables)] > 1):
+            before = result
+            result = np.full_like(before, nothing)
             for action in range(self.n_actions[agent]):
                 shift = action * self.strides[agent]
-                summaries[:, shift:] += before[:, : self.n_summaries - shift] * policies[agent, :, action, None]
-        return self.probability * np.broadcast_to(summaries, (self.n_states, self.n_summaries)).ravel()[self.row]
+                joined = join(before[:, : self.n_summaries - shift], tables[agent, :, action, None])
+                result[:, shift:] = gather(result[:, shift:], joined)
+        return result
 
     def expected_action_rewards(self, policies: np.ndarray) -> np.ndarray:
         """Return what the actions themselves pay under these policies, as `(agents, states)`."""

@@ -336,16 +336,14 @@ class Problem(Process):
                 "policy: no agent has a choice here, since the policy is part of the chain; use Problem.from_tables, "
                 "or replace(policy=...) on a problem from Gymnasium"
             )
-        labels = self.state_labels, Labels("actions")
-        policies = one_each(arranged("policy", policy, *labels), self.n_agents, 2)
+        policies = one_each(arranged("policy", policy, self.state_labels, Labels("actions")), self.n_agents, 2)
         if callable(policies[0]):
             policies = tabulate(policies, self.briefing, self.layout(message_size, dtype), show_actions)
-        policies = [validation.finite("policy", arranged("policy", table, *labels)) for table in policies]
-        if wrong := [table.shape for table in policies if table.ndim != 2]:
-            raise ValueError(f"policy: expected a function or a table (states, actions), got shape {wrong[0]}")
-        alike = all(np.array_equal(table, policies[0]) for table in policies)  # and so fit for a team of any size
-        specification = dataclasses.replace(self.specification, policies=policies[:1] if alike else policies)
-        return Problem(specification, **self.definition() | {"policies": policies})
+        played = Problem(**self.definition() | {"policies": policies})
+        checked = played.policies
+        alike = (checked == checked[0]).all()  # and so fit for a team of any size
+        played._specification = dataclasses.replace(self.specification, policies=checked[:1] if alike else checked)
+        return played
 
     def layout(self, message_size: int = 0, dtype: DTypeLike = np.float32) -> TabularLayout:
         """Return what writes and reads the agents' observations."""

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Required, TypedDict
+from typing import Required, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,7 +78,7 @@ class Process:
         self._set_features(arranged("features", features, self.state_labels, None))
         self.terminal = validation.terminal_mask(terminal, self.n_states)
         self.start = self._checked_start(start)
-        self.policies = self.behavior = self._checked_policies("policies", policies)
+        self.policies = self.behavior = self._checked_policies("policy", policies)
         # Even one that equals the policy is kept, for when the policy changes.
         self._given_behavior = None if behavior is None else self._checked_policies("behavior", behavior)
         if self._given_behavior is not None:
@@ -240,6 +240,10 @@ class Process:
                     'one, list absorbing states in `terminal=`, or use sampling="iid"'
                 )
 
+    def as_chain(self) -> Self:
+        """Return the problem itself, since its states are already listed."""
+        return self
+
     def stationary_start(self) -> np.ndarray:
         """Return the weights `d` in the form of `start`, with each agent's own where they differ."""
         starts = np.array([chain.visit_frequencies for chain in self.chains])
@@ -274,7 +278,7 @@ class Process:
         if self.unlike_chains or self.off_policy:
             raise ValueError("shared_state: agents with chains or behaviours of their own cannot share a trajectory")
         self.model = self.model.folded(self.policies, shared_state)
-        self.policies = self.behavior = self._checked_policies("policies", None)
+        self.policies = self.behavior = self._checked_policies("policy", None)
         self._given_behavior = None
 
     def _set_features(self, given: Table) -> None:
@@ -314,7 +318,7 @@ class Process:
             raise ValueError(f"{name}: expected a table for each of {self.n_agents} agents, got {len(given)}")
         tables = []
         for agent, (table, n) in enumerate(zip(given, n_actions, strict=False)):
-            place = f"{name}[{agent}]"
+            place = f"{name} of agent {agent}"
             table = validation.finite(place, arranged(place, table, self.state_labels, Labels("actions")))
             if table.ndim != 2 or len(table) not in (1, self.n_states) or table.shape[1] < n or table[:, n:].any():
                 raise ValueError(

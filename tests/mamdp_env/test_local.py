@@ -87,6 +87,17 @@ def test_the_epidemic_has_the_values_that_were_derived_apart_from_the_package(gr
     assert_allclose([*found, problem.start @ oracle.optimal_value(problem)], expected, atol=1e-6)
 
 
+def test_the_oracles_for_td_take_the_state_as_features():
+    lone = problems.sysadmin(nx.empty_graph(2))  # whose values are linear in the state
+    features = np.eye(2)[list(np.ndindex(2, 2))].reshape(4, 4)
+    ode = oracle.centralized_ode(lone)
+    for theta in (oracle.fixed_point(lone), oracle.msbe_minimizer(lone), ode.equilibrium()["theta"][0]):
+        assert_allclose(features @ theta, oracle.value_function(lone))
+        assert oracle.mspbe(lone, theta) < 1e-20
+    down = 0.025 / (0.025 + 0.525)  # the chances of failing and of coming up, under the uniform policy
+    assert oracle.stationary_distribution(lone)[3] == pytest.approx(down**2)
+
+
 def test_a_periodic_chain_is_valued_at_a_discount_near_one():
     own, before, action = np.indices((2, 2, 1))
     shift = LocalProblem(nx.cycle_graph(7, nx.DiGraph), [np.eye(2)[before]] * 7, [own + action] * 7, 0.99999)

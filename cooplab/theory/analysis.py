@@ -74,7 +74,9 @@ def analyze(problem: Problem, learner: Learner, step: int = 0) -> Analysis:
     (0.1, 20.0)
     """
     if not isinstance(problem, Problem):
-        raise NotExact("analyze takes a Problem; for a fleet, use ilc_env.oracle")
+        raise NotExact(
+            "analyze takes a Problem; for local states, pass problem.as_chain(); for a fleet, use ilc_env.oracle"
+        )
     require_learner("learner", learner)
     step = validation.count("step", step, least=0)
     return MeanDynamics(ProblemTask(problem, independent=True), learner, step).analysis()

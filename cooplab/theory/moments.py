@@ -46,7 +46,7 @@ def predict(problem: Problem, learners: Learners, steps: int = 10_000) -> xr.Dat
     array([[4.  , 1.  , 0.25]])
     """
     if not isinstance(problem, Problem):
-        raise NotExact("predict takes a Problem; for a fleet, use ilc_env.oracle.variance")
+        raise NotExact("predict takes a Problem, such as as_chain() gives; for a fleet, use ilc_env.oracle.variance")
     task = ProblemTask(problem, independent=True)
     checkpoints = log_grid(steps, problem.network.period)
     systems = {name: Moments(task, learner) for name, learner in named(learners).items()}

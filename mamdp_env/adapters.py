@@ -16,12 +16,13 @@ Flags = Any
 
 def checked_mode(mode: object) -> AutoresetMode:
     """Return one of Gymnasium's kinds of automatic reset, given itself or its value."""
-    if mode not in (*AutoresetMode, *(each.value for each in AutoresetMode)):
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
         raise ValueError(
             f"autoreset_mode: expected 'NextStep', 'SameStep' or 'Disabled', got {mode!r}; a vector environment "
             "must declare it in its `metadata`, or a team cannot tell its resets from its transitions"
-        )
-    return AutoresetMode(mode)
+        ) from None
 
 
 def declared_mode(envs: VectorEnv) -> AutoresetMode:
@@ -34,7 +35,7 @@ def before_reset(observations: Observations, ended: np.ndarray, infos: Mapping[s
     if infos is None or (ended.any() and "final_obs" not in infos):
         raise ValueError(
             "infos: this environment resets in the step that ends an episode, so the last observation is in "
-            "infos['final_obs']; pass the infos that its step returned"
+            "infos['final_obs']; pass the infos that its step returned, as one dict"
         )
     finals = {copy: infos["final_obs"][copy] for copy in np.flatnonzero(ended).tolist()}
     return _with_rows(observations, finals) if finals else observations

@@ -63,9 +63,10 @@ class SharedMatrix:
         weighted = scaled(phi, weights)
         differences = phi - scaled(next_phi, discount)
         if sparse.issparse(weighted) and sparse.issparse(differences):
-            product = (weighted.T @ differences).tocoo()
+            product = (weighted.T.tocsr() @ differences).tocoo()
             self._mean *= kept
-            self._mean[product.coords] += product.data
+            entries = np.ravel_multi_index(product.coords, product.shape)  # one flat index is several times faster
+            np.add.at(self._mean.ravel(), entries, product.data)
         else:  # in place, and transposed because BLAS counts by columns
             left, right = (dense(x).T for x in (differences, weighted))
             linalg.blas.dgemm(1.0, left, right, kept, self._mean.T, trans_b=True, overwrite_c=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from learners.api import LearnerWarning
 from learners.rules.assumptions import caveat, refuse_graph
@@ -52,10 +53,10 @@ class TDTeam:
         self._rng = briefing.action_stream(seed)
         self._learning = OnlineLearning(rule, int(seed), state or {})
         self._ended = np.zeros(0, bool)  # the copies of a vector environment whose episodes ended in the last step
-        # The last step's next observations and φ′, and the last estimate with its step.
+        # The last step's next observations and φ′.
         self._following: Observations | None = None
         self._next_phi = b""
-        self._estimate: tuple[int, dict[type, np.ndarray]] | None = None
+        self._weights: dict[type, np.ndarray] = {}  # the estimate in each precision, until the team learns again
 
     def __repr__(self) -> str:
         sizes = f"{self.briefing.n_agents} agents, {self.briefing.n_features} features, {self.steps:,} steps"
@@ -67,7 +68,8 @@ class TDTeam:
 
     def __setstate__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._ended = saving.restore(arrays, self._learning, self._rng)
-        self._following = self._estimate = None
+        self._following = None
+        self._weights.clear()
 
     @property
     def steps(self) -> int:
@@ -111,7 +113,7 @@ class TDTeam:
         if shape[-1:] != (self.briefing.n_features,):
             raise ValueError(f"phi: expected shape (..., {self.briefing.n_features}), got {shape}")
         weights = self._current_estimate(rows.dtype.type).T
-        values = rows @ weights if rows.ndim < 3 else rows.reshape(-1, shape[-1]) @ weights  # as one product
+        values = rows.reshape(-1, shape[-1]) @ weights if rows.ndim > 2 else rows @ weights  # as one product
         return values.astype(np.float64, copy=False).reshape(*shape[:-1], weights.shape[1])
 
     def own_values(self, phi: Table) -> np.ndarray:
@@ -133,17 +135,16 @@ class TDTeam:
         >>> learners.ConsensusTD().start(briefing, state={"theta": [[1.0], [3.0]]}).own_values([[2.0], [5.0]])
         array([ 2., 15.])
         """
-        shape = np.shape(phi)
-        expected = n_agents, _ = self.briefing.n_agents, self.briefing.n_features
         rows = as_features("phi", phi)
-        is_dense = isinstance(rows, np.ndarray)
-        if not is_dense and len(shape) == 2 and shape[0] % n_agents == 0:
-            shape = shape[0] // n_agents, n_agents, shape[1]
-        if shape[-2:] != expected:
-            raise ValueError(f"phi: expected a shape that ends in (agents, features) = {expected}, got {shape}")
-        if is_dense:
-            return np.vecdot(rows, self._current_estimate().astype(rows.dtype, order="C")).astype(np.float64)
-        return self.values(rows).reshape(*shape[:-1], n_agents).diagonal(axis1=-2, axis2=-1).copy()
+        estimate = self._current_estimate().astype(rows.dtype, order="C")
+        shape = np.shape(phi)
+        if sparse.issparse(rows) and len(shape) == 2 and shape[0] % len(estimate) == 0:
+            shape = shape[0] // len(estimate), len(estimate), shape[1]
+        if shape[-2:] != estimate.shape:
+            raise ValueError(f"phi: expected a shape that ends in (agents, features) = {estimate.shape}, got {shape}")
+        if sparse.issparse(rows):
+            return self.values(rows).reshape(*shape[:-1], len(estimate)).diagonal(axis1=-2, axis2=-1).copy()
+        return np.vecdot(rows, estimate).astype(np.float64)
 
     def update(
         self,
@@ -183,6 +184,7 @@ class TDTeam:
         >>> team.steps
         400
         """
+        self._weights.clear()
         self._learning.learn((phi, rewards, next_phi, terminated, truncated, valid, ratio))
 
     def act(self, observations: Observations | np.ndarray) -> Any:
@@ -242,6 +244,7 @@ class TDTeam:
         >>> team.steps
         8
         """
+        self._weights.clear()
         step: tuple = observations, rewards, next_observations, terminations, truncations
         if type(terminations) is dict or isinstance(terminations, Mapping) or np.ndim(terminations) == 0:
             self._observe_one(step, handed_on=observations is self._following)
@@ -267,15 +270,13 @@ class TDTeam:
         return saving.to_arrays(self._learning, self._rng, self._ended)
 
     def _current_estimate(self, kind: type = np.float64) -> np.ndarray:
-        """It is kept in both precisions, and by columns, as `values` multiplies it."""
-        if self._estimate is None or self._estimate[0] != self.steps:
-            estimate = self._read_out()
-            estimate = estimate.repeat(self.briefing.n_agents // len(estimate), axis=0)
-            self._estimate = self.steps, {np.float64: np.asfortranarray(estimate)}
-        forms = self._estimate[1]
-        if kind not in forms:
-            forms[kind] = forms[np.float64].astype(kind)
-        return forms[kind]
+        """It is kept by columns, as `values` multiplies it."""
+        if not self._weights:
+            shape = self.briefing.n_agents, self.briefing.n_features
+            self._weights[np.float64] = np.asfortranarray(np.broadcast_to(self._read_out(), shape))
+        if kind not in self._weights:
+            self._weights[kind] = self._weights[np.float64].astype(kind)
+        return self._weights[kind]
 
     def _read_out(self) -> np.ndarray:
         return self._learning.stepper.estimate()[0]

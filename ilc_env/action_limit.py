@@ -13,7 +13,7 @@ def ample_input(fleet: Fleet, trials: int) -> np.ndarray:
     """Return, for each input channel, many times the input that cancels a typical output in the worst direction."""
     briefing = fleet.briefing
     drift = np.multiply(trials, briefing.drift_variance)
-    size = np.sqrt(drift + briefing.disturbance_variance + briefing.noise_variance)
+    size = np.sqrt(drift + briefing.variances.sum(axis=0))
     if briefing.plant:
         size = _worst_input(briefing.plant, np.where(size > 0, size, 1))
     margin = 20 if fleet.real_plants is None else 1000

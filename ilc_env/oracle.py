@@ -33,7 +33,7 @@ def variance(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | None = None)
         actual = 1 + slope * np.asarray(fleet.similarity)
         left = _prior_weight(fleet, trials, prior)
         total = total + share * (left**2 * actual + left * (1 - left) * prior)  # bias and noise
-    return np.mean(total * fleet.briefing.disturbance_variance, axis=-1)
+    return np.mean(total * fleet.briefing.variances[0], axis=-1)
 
 
 def performance_index(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | None = None) -> np.ndarray:
@@ -53,7 +53,7 @@ def performance_index(fleet: Fleet, trials: ArrayLike, assumed: PerChannel | Non
     alone = variance(fleet, trials, 0) + process
     joint = variance(fleet, trials, assumed) + process
     # Where both errors vanish, as noise/trials, only a filter for identical agents divides that among them: (50).
-    noise = np.asarray(fleet.briefing.noise_variance) * (np.asarray(fleet.disturbance_variance) > 0)
+    noise = fleet.briefing.variances[1] * (np.asarray(fleet.disturbance_variance) > 0)
     shared = noise / np.where(_assumed(fleet, assumed) == 1, fleet.n_agents, 1)
     limit = noise.sum() / shared.sum() if noise.any() else 1.0
     return np.divide(alone, joint, out=np.full(np.shape(joint), limit), where=joint > 0)[()]
@@ -87,7 +87,7 @@ def break_even(fleet: Fleet, trials: ArrayLike, assumed: float) -> np.ndarray:
     return np.where((n == 1) | (learned == 0), 0.0, threshold)[()]
 
 
-def _prior_weight(fleet: Fleet, trials: ArrayLike, prior: PerChannel) -> np.ndarray:
+def _prior_weight(fleet: Fleet, trials: ArrayLike, prior: np.ndarray | float) -> np.ndarray:
     """Return the weight `(..., channels)` that a filter leaves on a prior of `prior` times the disturbance variance."""
     known = fleet.briefing
     if fleet.real_plants is not None or np.any(known.drift_variance):
@@ -97,9 +97,10 @@ def _prior_weight(fleet: Fleet, trials: ArrayLike, prior: PerChannel) -> np.ndar
     j = np.asarray(trials, dtype=float)[..., None]
     if not np.all(j >= 0):
         raise ValueError(f"trials must be 0 or more, not {trials!r}")
-    signal = np.multiply(prior, known.disturbance_variance)
+    disturbance, noise = known.variances
+    signal = prior * disturbance
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where((j == 0) | (signal == 0), 1.0, 1 / (1 + j * signal / known.noise_variance))
+        return np.where((j == 0) | (signal == 0), 1.0, 1 / (1 + j * signal / noise))
 
 
 def _assumed(fleet: Fleet, assumed: PerChannel | None) -> np.ndarray:

@@ -19,10 +19,6 @@ FAR = 25  # times the usual power. Real machines are noisier on some days than o
 ORDER = 4  # of the differences in time that leave next to nothing of a smooth signal
 
 
-class TooFewTrials(ValueError):
-    """The logs cannot tell the noise."""
-
-
 def fit_noise(steps: np.ndarray, changes: np.ndarray, stated: float | None) -> tuple[float, float, float]:
     """Return the noise's variance and correlation, and the drift. `changes` are the steps of Fu."""
     # The largest change that left no mark on a machine's steps shows which changes are too small to matter.
@@ -69,9 +65,9 @@ def _white_part(steps: np.ndarray, changes: np.ndarray) -> float:
     explained = 3 * mean(rest**2, axis=2) < mean(steps**2, axis=2)
     rough = without_outliers(np.where(explained[..., None], rest, steps)[..., None])
     if np.isfinite(rough).sum() < LEAST_SAMPLES:
-        raise TooFewTrials(
+        raise ValueError(
             "too few repeated trials to tell the noise from the disturbance: run the machines again, "
-            "or state the noise (noise_variance=, or --noise on the command line)"
+            "or state the noise with noise_variance"
         )
     return np.nanmean(rough**2) / 2 / math.comb(2 * order, order)
 

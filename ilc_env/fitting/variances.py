@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.fitting.autocorrelation import STANDARD_ERRORS, autocorrelation, decay_rate
-from ilc_env.fitting.noise import TooFewTrials, fit_noise, without_outliers  # noqa: F401
+from ilc_env.fitting.noise import fit_noise, without_outliers
 from ilc_env.models.plant import Plant
 from ilc_env.screening.screen import screen
 from ilc_env.statistics import effective_samples, mean, median

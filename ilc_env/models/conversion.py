@@ -49,7 +49,7 @@ def measured_loop(data: Any, dt: float | None, controller: object, inject: str, 
     return {"hertz": angles / (2 * np.pi * dt), "response": response, "dt": dt}
 
 
-def state_space(name: str, system: object, default_dt: float | None) -> System:
+def state_space(name: str, system: Any, default_dt: float | None) -> System:
     """Return any supported system in state space. One that states no timebase gets `default_dt`."""
     match system:
         # A state space may end in a number too, but its A and C are matrices.

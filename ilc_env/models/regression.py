@@ -68,7 +68,7 @@ def regress(
         whitened = unit * design / np.sqrt(noise)
         # Normal equations would square the range of a plant's gains, and fail on clean data.
         system = np.block([[whitened, np.eye(size)], [targets.ravel() / np.sqrt(noise), np.zeros(size)]])
-        triangle = np.linalg.qr(system.T, mode="r")[:-1]
+        triangle = linalg.qr(system.T, overwrite_a=True, mode="raw")[1][:-1]
         root = linalg.solve_triangular(triangle[:, :-1], np.eye(size))
         weights = unit * root @ triangle[:, -1]
 

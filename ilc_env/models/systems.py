@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
+from ilc_env.models.convolution import Convolution
+
 MAX_GROWTH = 1e6  # in a trial
 MAX_LOOP_GROWTH = 2  # a machine's own loop is stable, so more shows a mistake in its model
 NEGLIGIBLE = 1e-18  # of a state's peak
@@ -30,6 +32,18 @@ class System(NamedTuple):
         size = samples * channels
         c = np.eye(channels, size, size - channels)
         return cls(np.eye(size, k=-channels), np.eye(size, channels), c, np.zeros((channels, channels)), None)
+
+    @classmethod
+    def approximating(cls, taps: np.ndarray, n_states: int) -> "System":
+        """Return a stable system of few states whose impulse response is near `taps` (Kung, 1978)."""
+        lags, n_outputs, n_inputs = taps.shape
+        later = np.pad(taps[1:], [(0, 1), (0, 0), (0, 0)])
+        # The states span what random past inputs leave in the future outputs, which is the Hankel matrix's range.
+        pasts = np.random.default_rng(0).standard_normal((2 * n_states, lags, n_inputs))
+        futures = Convolution(later[::-1], lags)(pasts)[:, ::-1]
+        basis = linalg.orth(futures.reshape(len(pasts), -1).T)[:, :n_states]
+        a = basis[:-n_outputs].T @ basis[n_outputs:]
+        return cls(a, basis.T @ later.reshape(-1, n_inputs), basis[:n_outputs], taps[0], None)
 
     def balanced(self) -> "System":
         """Return the same system with its states scaled by powers of 2, so that no entry of A dwarfs the others."""

@@ -13,6 +13,7 @@ from learners.ilc.planner.hessian import Hessian
 from learners.ilc.planner.limits import Limits
 from learners.ilc.planner.solver import Solver
 
+MEASURED_STATES = 12  # for each input
 MAX_PROGRAMS = 4  # for one input
 SLACK = 1e-8  # of a typical step
 FAR = 1e5  # typical steps
@@ -47,7 +48,10 @@ class ConstrainedSolver:
         self._limits = limits
         plant = solver.plant
         self._dead_time = int(plant.impulse_response.any(axis=(1, 2)).argmax())
-        self._system = plant.system and _advanced(plant.system, self._dead_time, plant.horizon)
+        system = plant.system
+        if plant.measurement:  # a long trial needs states, and near the optimum a close metric serves as well
+            system = System.approximating(plant.impulse_response, MEASURED_STATES * plant.n_inputs)
+        self._system = system and _advanced(system, self._dead_time, plant.horizon)
         width = len(self._system.a) + plant.n_inputs if self._system else plant.shape[1]
         # Each sample of the sparse form costs about a cube of its width, and the dense form a cube of its size.
         self._dense = plant.shape[1] <= MAX_MATRIX and plant.shape[1] ** 3 < 100 * plant.horizon * width**3

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from ilc_env import Plant, probe
+from ilc_env import Briefing, Plant, probe
+from ilc_env.models.systems import System
+from learners import NormOptimalILC
 
 DT, HORIZON = 0.01, 200
 TIME = DT * np.arange(HORIZON)
@@ -162,3 +164,18 @@ def test_a_resonance_in_clean_data_is_not_taken_for_noise(way):
     else:
         plant = Plant.identify(*trials(system, 1, noise=0), DT)
     assert error(plant, system) < 0.002
+
+
+def test_few_states_stand_for_an_impulse_response():
+    taps = control.impulse_response(COUPLED, 0.01 * np.arange(600)).outputs.transpose(2, 0, 1)
+    assert_allclose(System.approximating(taps, 4).impulse_response(600), taps, atol=1e-8 * abs(taps).max())
+
+
+def test_a_long_measured_trial_is_learned_within_limits():
+    plant = Plant.from_step(control.step_response(SAMPLED, TIME).outputs, DT, horizon=5100)
+    task = np.sin(np.arange(5100) / 300) ** 3
+    team = NormOptimalILC(input_limits=(-0.5, 0.5)).start(Briefing(n_agents=1, plant=plant))
+    team.record(None, [task])
+    # The task is far slower than the plant, whose static gain is 1.
+    assert np.std(task + respond(SAMPLED, team.next_inputs().T).ravel()) < 1.01 * np.std(task - task.clip(-0.5, 0.5))
+    assert abs(team.next_inputs()).max() <= 0.5

@@ -88,7 +88,7 @@ def analyse(
     n_outputs = len(trials.output_names)
     variance = None if noise is None else per_channel("noise", noise, n_outputs) ** 2
     observed = screen(trials)  # an output whose input is in doubt still shows how the machine did
-    settings = settings or {}
+    learner = JointKalman(**settings or {})
     if plant or probe is not None or observed.driven:
         check_reference(observed)
     if not plant and probe is None and observed.driven:
@@ -105,13 +105,13 @@ def analyse(
         drift_variance=np.zeros(n_outputs),
     )
     if plant:
-        learned = replay(JointKalman(**settings), briefing, trials)
+        learned = replay(learner, briefing, trials)
         next_inputs = learned.team.next_inputs().reshape(briefing.n_agents, briefing.horizon, -1)
     else:
         learned = replay(JointKalman(), briefing, at_first_inputs(trials))
         next_inputs = None
     if probe is not None:
         n_inputs = plant.n_inputs if plant else len(trials.input_names) or np.size(probe)
-        next_inputs = probing_inputs(trials, probe, n_inputs, settings)
+        next_inputs = probing_inputs(trials, probe, n_inputs, learner)
     verdicts = learned.team.verdicts
     return FleetAnalysis(trials, learned, assess(observed, learned.team, verdicts), next_inputs, verdicts)

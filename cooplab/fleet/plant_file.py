@@ -46,7 +46,7 @@ def read_plant_file(path: Path, horizon: int) -> tuple[Plant | None, dict[str, A
         _check_keys("next_input", settings, NEXT_INPUT)
         if misplaced := {*table} & {*NEXT_INPUT}:
             raise ValueError(f"{misplaced.pop()} belongs under the heading [next_input]")
-        if settings and not table:
+        if not table:
             return None, settings
         if "matrix" not in table:
             table.setdefault("horizon", horizon)
@@ -67,6 +67,8 @@ def plant_from_table(table: Mapping[str, Any], folder: Path) -> Plant:
     if "matrix" in table:
         _check_keys("plant", table, LIFTED)
         return Plant(_matrix(settings.pop("matrix"), folder), **settings)
+    if {"step", "response"} & {*table} and "dt" not in table:
+        raise ValueError("dt is missing; give the sampling period of a trial")
     if "step" in table:
         _check_keys("plant", table, STEP)
         return _step(folder / str(settings.pop("step")), **settings)
@@ -122,7 +124,7 @@ def _response(path: Path, n_inputs: int, dt: float | None) -> SimpleNamespace:
     return SimpleNamespace(omega=numbers[:, 0] * TO_RADIANS[kinds[0]], frdata=response, dt=dt)
 
 
-def _step(path: Path, dt: Any = None, horizon: Any = None, n_inputs: int = 1, step_size: object = 1) -> Plant:
+def _step(path: Path, dt: Any, horizon: Any = None, n_inputs: int = 1, step_size: object = 1) -> Plant:
     """Return the plant of a table of times and a column for each path, in which the input steps at time 0."""
     dt = per_channel("dt", dt, 1).item()
     numbers = read_numbers(path)[1]

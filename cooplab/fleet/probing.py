@@ -1,10 +1,8 @@
 """Learning with no model: the input that probes the machines, and the plant that their answer shows."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +12,14 @@ from ilc_env.logs.clock import TIME_UNIT
 from ilc_env.screening.gaps import fill_gaps
 from ilc_env.statistics import filled, mean
 from ilc_env.validation import PerChannel, per_channel
+from learners.ilc import JointKalman
 from learners.ilc.planner.limits import Limits
 
 REFINEMENTS = 2  # trials after the probe, whose large steps sharpen the plant. From then on the team learns its error.
 SECONDS = {"m": 1e-3, "u": 1e-6, "n": 1e-9}  # by the unit's first letter
 
 
-def probing_inputs(trials: Trials, amplitude: PerChannel, n_inputs: int, settings: Mapping[str, Any]) -> np.ndarray:
+def probing_inputs(trials: Trials, amplitude: PerChannel, n_inputs: int, learner: JointKalman) -> np.ndarray:
     """Return each machine's first input plus a probe of its own, within the limits, `(agent, time, input)`."""
     amplitude = per_channel("probe", amplitude, n_inputs)
     first = trials.applied(n_inputs)[trials.first_runs]
@@ -29,8 +28,11 @@ def probing_inputs(trials: Trials, amplitude: PerChannel, n_inputs: int, setting
     length = task_length(trials)
     for seed, row in enumerate(inputs, start=len(inputs) * (len(trials.numbers) - 1)):
         row[:length] += probe(length, amplitude, seed)
-    limits = Limits.of(settings.get("input_limits"), settings.get("rate_limit"), n_inputs)
-    return limits.enforce(inputs, limits.rest(first[:, 0]))
+    limits = Limits.of(learner.input_limits, learner.rate_limit, n_inputs)
+    inputs = limits.enforce(inputs, limits.rest(first[:, 0]))
+    if not np.ptp(inputs - first, axis=1).all():
+        raise ValueError("the limits leave no room for a probe; widen input_limits or rate_limit")
+    return inputs
 
 
 def at_first_inputs(trials: Trials) -> Trials:

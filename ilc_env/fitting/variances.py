@@ -39,7 +39,7 @@ def as_trials(trials: Trials | ArrayLike) -> Trials:
 def fit_variances(trials: Trials, plant: Plant | None, noise_variance: PerChannel | None) -> dict[str, np.ndarray]:
     """Return the `Fleet`'s fields. The noise is told from all tasks, and the disturbance from the present one."""
     trials = screen(trials, plant)
-    response = _from_operating_point(trials, trials.response(plant))
+    response = trials.response(plant)
     n_outputs = response.shape[3]
     stated = [None] * n_outputs if noise_variance is None else per_channel("noise_variance", noise_variance, n_outputs)
     fits = []
@@ -51,14 +51,6 @@ def fit_variances(trials: Trials, plant: Plant | None, noise_variance: PerChanne
             raise ValueError(f"trials: output {name} has no sample with a known input; leave it out")
         fits.append(_fit_channel(residuals, response[..., channel], trials.tasks, stated[channel]))
     return dict(zip(FIELDS, np.transpose(fits), strict=True))
-
-
-def _from_operating_point(trials: Trials, response: np.ndarray) -> np.ndarray:
-    """Count the response from the first inputs if those hold the machines in place, as an oven's steady heat does."""
-    outputs = trials.outputs[trials.first_runs]
-    offset = np.nan_to_num(response[trials.first_runs])
-    steady = np.nansum(outputs**2, axis=(0, 1)) < np.nansum((outputs - offset) ** 2, axis=(0, 1))
-    return response - steady * offset[:, None]
 
 
 def _fit_channel(residuals: np.ndarray, response: np.ndarray, tasks: np.ndarray, stated: float | None) -> tuple:

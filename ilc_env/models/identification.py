@@ -75,6 +75,7 @@ def _runs(inputs: ArrayLike, outputs: ArrayLike) -> tuple[np.ndarray, np.ndarray
         raise ValueError(
             f"inputs {inputs.shape} and outputs {outputs.shape} must be (trials, time, channels), with no infinity"
         )
+    count("the number of samples in a trial", outputs.shape[1], least=KNEE)
     ran = ~np.isnan(outputs).all(axis=(1, 2))
     return inputs[ran], outputs[ran]
 

@@ -112,6 +112,14 @@ def test_a_bad_amplitude_is_refused(amplitude, message):
         command(probe=amplitude)
 
 
+@pytest.mark.parametrize(("limits", "message"), [("[0, 0]", "no room for a probe"), ("3", "must be a pair")])
+def test_bad_limits_are_refused(limits, message):
+    Machine().run(0)
+    Path("limits.toml").write_text(f"[next_input]\ninput_limits = {limits}")
+    with pytest.raises(ValueError, match=message):
+        command(plant=Path("limits.toml"), probe=[0.1])
+
+
 def test_a_stray_column_is_not_taken_for_an_error_to_cancel():
     machine = Machine()
     machine.run(0)

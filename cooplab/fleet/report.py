@@ -6,10 +6,8 @@ from matplotlib.figure import Figure
 
 from cooplab.fleet import figures, summary
 from cooplab.fleet.analysis import FleetAnalysis
-from cooplab.fleet.pooling import similarity_interval
 from cooplab.reporting.canvas import literal
 from cooplab.reporting.page import Section
-from ilc_env.statistics import mean
 
 MAX_CHANNELS = 8
 LEAST_FOR_SPECTRUM = 8  # samples
@@ -27,8 +25,7 @@ def sections(analysis: FleetAnalysis, input_files: list[str]) -> list[Section]:
         channels = enumerate(input_names(analysis)[:MAX_CHANNELS])
         plots = [(figures.next_input(analysis, channel, literal(name)), caption) for channel, name in channels]
         parts.append(Section("Next inputs", figures=plots))
-    tables = [_pooling_table(analysis)] if len(trials.agents) > 1 else []
-    parts.append(Section("The log", summary.findings(analysis), tables=tables))
+    parts.append(Section("The log", summary.findings(analysis)))
     parts.append(Section("Machines", tables=[_machines_table(analysis, input_files)]))
     return parts
 
@@ -63,19 +60,6 @@ def _output_figures(analysis: FleetAnalysis, output: int) -> list[tuple[Figure, 
     common = team.common[samples] if len(trials.agents) > 1 else None
     curves = figures.curves(trials, team.estimate[:, samples], label, common)
     return [*plots, (curves, "Each machine's repeating error, less what the model says that its input did.")]
-
-
-def _pooling_table(analysis: FleetAnalysis) -> pd.DataFrame:
-    team = analysis.learned.team
-    names = analysis.trials.output_names
-    low, high = np.transpose([similarity_interval(analysis.learned, output) for output in range(len(names))])
-    rows = {
-        "similarity": team.similarity,
-        "similarity, 95% interval from": low,
-        "similarity, 95% interval to": high,
-    }
-    rows |= {f"held-out RMS, {name}": np.sqrt(mean(squares, axis=0)) for name, squares in team.held_out.items()}
-    return pd.DataFrame(rows, index=names).T.rename_axis("").reset_index()
 
 
 def _machines_table(analysis: FleetAnalysis, input_files: list[str]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 LARGEST = 1e150  # so that a square is finite too
+FEW_ENTRIES = 2**16  # a sparse matrix this small is made dense in less time than a call to SciPy takes
 FLAG_TYPES = (bool, np.bool_)
 
 Shape = tuple[int, ...]
@@ -133,6 +134,15 @@ def scaled(rows: Vectors, factors: np.ndarray) -> Vectors:
     return _with_data(rows, rows.data * factors.repeat(np.diff(rows.indptr)))
 
 
+def _checked_sparse(name: str, value: Any) -> Vectors:
+    rows = sparse.csr_array(value if value.ndim < 3 else value.reshape(-1, value.shape[-1]))
+    try:
+        rows.check_format()  # SciPy trusts the indices, and would write outside its arrays
+    except ValueError as error:
+        raise ValueError(f"{name}: the sparse matrix is malformed ({error})") from error
+    return rows.toarray() if math.prod(rows.shape) <= FEW_ENTRIES else rows
+
+
 def _squared_lengths(rows: Vectors) -> np.ndarray:
     if not isinstance(rows, np.ndarray):
         return rows.multiply(rows).sum(axis=1)
@@ -157,16 +167,12 @@ class _Checks:
 
     def vectors(self, name: str, value: Any, shape: Shape) -> tuple[Vectors, np.ndarray]:
         """Return the vectors as rows, and their squared lengths, which one pass both finds and checks."""
-        rows: Any = as_features(name, value)
         flat = (math.prod(shape[:-1]), shape[-1])
         if sparse.issparse(value):
             self._shaped(name, value, [shape, flat])
-            rows = sparse.csr_array(rows)
-            try:
-                rows.check_format()  # SciPy trusts the indices, and would write outside its arrays
-            except ValueError as error:
-                raise ValueError(f"{name}: the sparse matrix is malformed ({error})") from error
+            rows = as_features(name, _checked_sparse(name, value))
         else:
+            rows = as_features(name, value)
             self._shaped(name, rows, [shape])
         rows = rows.reshape(flat)
         with np.errstate(all="ignore"):

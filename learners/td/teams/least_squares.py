@@ -62,7 +62,7 @@ class SharedMatrix:
         weights = ratio * np.outer(shares, self._trajectory_weights).ravel()
         weighted = scaled(phi, weights)
         differences = phi - scaled(next_phi, discount)
-        if sparse.issparse(weighted) and sparse.issparse(differences):
+        if isinstance(weighted, sparse.sparray) and sparse.issparse(differences):
             product = (weighted.T.tocsr() @ differences).tocoo()
             self._mean *= kept
             entries = np.ravel_multi_index(product.coords, product.shape)  # one flat index is several times faster

@@ -289,9 +289,8 @@ class TDTeam:
         self._next_phi = next_phi
 
     def _observe_copies(self, step: tuple, infos: Mapping[str, Any] | None) -> None:
-        observations, rewards, following, terminations, truncations = (
-            x if isinstance(x, dict | tuple) else np.asarray(x) for x in step
-        )
+        arrays: tuple = tuple(x if isinstance(x, dict | tuple) else np.asarray(x) for x in step)
+        observations, rewards, following, terminations, truncations = arrays
         ending = np.logical_or(terminations, truncations)
         ended = self._ended if self._ended.shape == ending.shape else np.zeros_like(ending)
         batch = self.briefing.transition(observations, rewards, following, terminations, truncations, ended, infos)

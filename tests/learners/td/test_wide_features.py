@@ -25,6 +25,11 @@ FORMS = {
 }
 
 
+@pytest.fixture(params=[0, 2**16], ids=["kept sparse", "made dense"])
+def few_entries(request, monkeypatch):
+    monkeypatch.setattr("mamdp_env.rollouts.FEW_ENTRIES", request.param)
+
+
 def rollout(n_features, *leading, agents=()):
     """Whole numbers, which every form holds exactly. The arguments of `update`, for four agents."""
     rng = np.random.default_rng(0)
@@ -36,6 +41,7 @@ def rollout(n_features, *leading, agents=()):
 
 @pytest.mark.parametrize(("n_features", "agents"), [(5, (4,)), (515, ())])
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.usefixtures("few_entries")
 def test_every_form_of_the_features_gives_the_same_team(form, n_features, agents, monkeypatch):
     phi, rewards, next_phi, *rest = rollout(n_features, 40, 3, agents=agents)
     briefing = Briefing(network=RING, n_features=n_features, discount=0.9, shared_state=not agents)
@@ -80,6 +86,7 @@ def test_a_rollout_is_not_copied_whole(form):
         (sparse.csr_array(([1.0], [40], [0, 1, 1, 1, 1, 1, 1]), (6, 40)), "next_phi: the sparse matrix is malformed"),
     ],
 )
+@pytest.mark.usefixtures("few_entries")
 def test_a_bad_sparse_matrix_is_refused_and_changes_nothing(bad, message):
     team = ConsensusLSTD().start(Briefing(network=RING, n_features=40, discount=0.9))
     with pytest.raises(ValueError, match=message):
@@ -89,6 +96,7 @@ def test_a_bad_sparse_matrix_is_refused_and_changes_nothing(bad, message):
 
 @pytest.mark.parametrize("form", [np.float32, FORMS["csr_array"]])
 @pytest.mark.parametrize("agents", [(), (4,)])
+@pytest.mark.usefixtures("few_entries")
 def test_a_ridge_is_added_to_the_weighted_sum(form, agents):
     phi, rewards, next_phi, terminated, _, valid, ratio = data = rollout(40, 100, 3, agents=agents)
     briefing = Briefing(network=RING, n_features=40, discount=0.9, shared_state=not agents)

@@ -39,7 +39,6 @@ def optimum(problem):
 
 
 def table():
-    """The defaults were chosen on other graphs than Petersen's."""
     example = runpy.run_path(str(ROOT / "examples/trainers/mappo.py"))
     example["torch"].set_num_threads(1)
     for build in BUILDERS:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 
@@ -26,12 +27,20 @@ ARRAY_BUILDERS: dict[str, Callable[..., Problem]] = {"policies": Problem.from_ta
 def problem_from(table: object, plugins: Plugins) -> Problem | LocalProblem | Fleet:
     """Return the problem or the fleet that the table `[problem]` describes."""
     kind, arguments = split_kind("problem", table)
-    if kind not in PROBLEM_KINDS:
+    problem = _problem(kind, arguments, plugins)
+    if not isinstance(problem, Problem | LocalProblem | Fleet):
+        raise ValueError(f"problem: {kind} must return a problem or a fleet, but returned {type(problem).__name__}")
+    return problem
+
+
+def _problem(kind: str, arguments: TomlTable, plugins: Plugins) -> object:
+    if kind not in PROBLEM_KINDS and ".py:" not in kind:
         raise unknown("problem: the kind", kind, PROBLEM_KINDS)
     if kind == "fleet":
         return _fleet(arguments, plugins.folder)
-    if kind in problems.__all__ and "graph" in inspect.signature(getattr(problems, kind)).parameters:
-        return _local(getattr(problems, kind), arguments, plugins)
+    builder: Any = plugins.find(kind) if ".py:" in kind else getattr(problems, kind, None)
+    if builder and "graph" in inspect.signature(builder).parameters:
+        return _local(builder, arguments, plugins)
     if "network" in arguments:
         arguments["network"] = network_from(arguments["network"], plugins)
     if kind == "arrays":
@@ -39,8 +48,8 @@ def problem_from(table: object, plugins: Plugins) -> Problem | LocalProblem | Fl
     elif kind == "gymnasium":
         builder = Problem.from_gymnasium
         arguments = _for_gymnasium(arguments, plugins.folder)
-    else:
-        builder = getattr(problems, kind)
+    elif kind not in PROBLEM_KINDS:
+        return call("problem", builder, arguments)
     return call("problem", builder, arguments, Specification.keys_of(builder))
 
 

@@ -166,16 +166,12 @@ class NetworkedMDP(SimulationView, ParallelEnv):
             kind = type(actions).__name__
             raise ValueError(f"actions: expected a dict from each agent's name to its action, got {kind}")
         try:
-            return np.array([[operator.index(actions[agent]) for agent in self.possible_agents]])
+            row = [actions[agent] for agent in self.possible_agents]
+            return np.array([list(map(operator.index, row))])
         except KeyError as error:
             raise ValueError(f"actions: {error.args[0]} has none; every agent acts in every step") from None
-        except TypeError:
-            row = np.empty((1, len(self.possible_agents)), object)
-        for number, agent in enumerate(self.possible_agents):
-            if np.size(actions.get(agent, 0)) != 1:
-                raise ValueError(f"actions: {actions[agent]!r} is outside {agent}'s space {self.action_spaces[agent]}")
-            row[0, number] = np.asarray(actions.get(agent)).item()
-        return row
+        except TypeError:  # the simulation names what is no action
+            return np.fromiter((np.asarray(x).item() if np.size(x) == 1 else repr(x) for x in row), object)[None]
 
 
 parallel_env = NetworkedMDP

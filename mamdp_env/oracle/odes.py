@@ -38,7 +38,7 @@ class ODE:
     couplings : callable
         From an eigenvalue of the Laplacian to the matrix `(variables, variables)` that mixes them in that mode.
     coupling : float or None
-        Multiplies the Laplacian. With None there is no network, and every agent has the mean system.
+        Multiplies the Laplacian. With None there is no network: all have the mean system, and the mean start.
 
     Examples
     --------
@@ -62,24 +62,24 @@ class ODE:
         projection = Projection.of(problem)
         # A acts within `basis`. The other directions of θ feel only the couplings.
         self._basis, triangle = np.linalg.qr(projection.whiten)
-        if coupling is None:  # every agent has the mean system, and no neighbours
-            self._modes = None
+        if coupling is None:  # the one mode is the agents' mean
             eigenvalues = np.zeros(1)
+            self._modes = np.full((problem.n_agents, 1), problem.n_agents**-0.5)
             drifts = projection.drift[None]
-            forcing = projection.mean_forcing[None]
+            forcing = np.tile(projection.mean_forcing, (problem.n_agents, 1))
         else:
             eigenvalues, self._modes = _spectrum(problem, coupling)
             drifts = projection.drifts
-            forcing = self._modes.T @ projection.forcing
+            forcing = projection.forcing
         drifts = triangle @ drifts @ triangle.T
-        forcing = forcing @ triangle.T
+        forcing = self._modes.T @ forcing @ triangle.T
         by_mode = np.array([couplings(eigenvalue) for eigenvalue in eigenvalues], dtype=np.float64)
 
         # A system holds one mode, or all. Its rows are each variable in each of its modes, θ's first.
         self._modes_a_system = len(drifts)
         self._couplings = by_mode
         self._drift = drifts[0]
-        if self._modes is not None and len(drifts) > 1:
+        if len(drifts) > 1:
             self._couplings, self._drift = _coupled(by_mode, drifts, self._modes)
         self._forcing = forcing.reshape(len(self._couplings), self._modes_a_system, -1)
 
@@ -162,18 +162,13 @@ class ODE:
                 raise ValueError(f"start: there is no variable {name!r}; this ODE has {', '.join(self.variables)}")
             shape = self._shape[2 - np.ndim(value) :] if np.ndim(value) < 2 else self._shape
             x[:, self.variables.index(name)] = validation.shaped(f"start[{name!r}]", value, shape, "(agents, features)")
-        if self._modes is None:
-            if (x != x[0]).any():
-                raise ValueError("start: the centralised ODE has one θ, so all agents must start from the same")
-            return x[:1]
         x = np.tensordot(self._modes.T, x, 1)
         return x if self._modes_a_system == 1 else x.swapaxes(0, 1).reshape(1, -1, self._shape[1])
 
     def _to_agents(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        modes = np.ones((self._shape[0], 1)) if self._modes is None else self._modes
         parts = np.split(x, len(self.variables), axis=-2)
-        by_mode = (*x.shape[:-3], modes.shape[1], self._shape[1])
-        return {name: modes @ part.reshape(by_mode) for name, part in zip(self.variables, parts, strict=True)}
+        by_mode = (*x.shape[:-3], self._modes.shape[1], self._shape[1])
+        return {name: self._modes @ part.reshape(by_mode) for name, part in zip(self.variables, parts, strict=True)}
 
 
 def centralized_ode(problem: Process) -> ODE:

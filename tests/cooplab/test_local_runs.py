@@ -66,3 +66,26 @@ def test_a_sweep_changes_the_graph_and_the_faults_of_the_network_that_follows_it
     values = cooplab.Study(tmp_path / "study.toml").run()["policy_value"].isel(step=-1).values.ravel()
     assert_allclose(values, in_python["policy_value"].isel(step=-1).values.ravel())
     assert len(set(values.round(6))) == 4
+
+
+def test_a_study_sweeps_the_arguments_of_a_users_own_problem(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np, mamdp_env\n"
+        "def paid(graph, pay):\n"
+        "    n = graph.n_agents\n"
+        "    moves = np.ones((n, 1, 1, 1, 2, 1))\n"
+        "    return mamdp_env.LocalProblem(graph, moves, pay * moves[..., 0], 0.5)\n"
+    )
+    (tmp_path / "study.toml").write_text(
+        """
+        steps = 1
+        seeds = 1
+        problem = {kind = "mine.py:paid", graph = {kind = "cycle_graph", n = 3}}
+        learners.q = {kind = "IndependentQ"}
+        sweep = {"problem.pay" = [1, 3]}
+        """
+    )
+    assert_allclose(cooplab.Study(tmp_path / "study.toml").run()["policy_value"].isel(step=-1).squeeze(), [2, 6])
+    (tmp_path / "mine.py").write_text("def paid(graph, pay): pass")
+    with pytest.raises(ValueError, match="must return a problem or a fleet, but returned NoneType"):
+        cooplab.Study(tmp_path / "study.toml").run()

@@ -1,6 +1,6 @@
 """A fleet's logged trials, as arrays."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -211,12 +211,15 @@ def _differs(reference: np.ndarray, known: np.ndarray) -> bool:
     return bool(np.any(smooth & (power > LEAST_CHANGE**2 * variance)))
 
 
-def note(what: str, places: Iterable[str]) -> list[str]:
-    """Return a sentence that says what was done and names the first few places, or no sentence if there are none."""
-    names = [name if name.isprintable() else repr(str(name)) for name in places]
-    if len(names) > MAX_PLACES:
-        names[MAX_PLACES:] = [f"and {len(names) - MAX_PLACES} more"]
-    return [f"{what}: {'; '.join(names)}."] if names else []
+def sentences(notes: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return a sentence for each thing that was done in any place, which names the first few of those places."""
+    said = []
+    for what, places in notes.items():
+        names = [name if name.isprintable() else repr(name) for name in places[:MAX_PLACES]]
+        more = f"; and {len(places) - MAX_PLACES} more" if len(places) > MAX_PLACES else ""
+        if names:
+            said.append(f"{what}: {'; '.join(names)}{more}.")
+    return said
 
 
 def run_lengths(known: np.ndarray) -> np.ndarray:

@@ -22,15 +22,14 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def find_header(lines: list[bytes], needed: Mapping[str, str]) -> Header:
+def find_header(text: bytes, needed: Mapping[str, str]) -> Header:
     """Return the first line with the `needed` columns and one more, or else the nearest to it."""
     candidates = []
     for separators in (",;\t|", " "):  # a title in plain words may hold the needed names too, so spaces come last
-        for (number, line), separator in product(enumerate(lines[:MAX_TITLE_LINES]), separators):
+        for (number, line), separator in product(enumerate(first_lines(text)), separators):
             names = split_line(line, separator)
-            found = len({*needed.values()} & {*map(key, names)})
-            header = Header(found, number, separator, names)
-            if len(needed) == found < len(names):
+            header = Header(len({*needed.values()} & {*map(key, names)}), number, separator, names)
+            if len(needed) == header.found < len(names):
                 return header
             candidates.append(header)
     return max(candidates, key=lambda header: (header.found, header.separator != " ", len(header.names)))
@@ -38,7 +37,7 @@ def find_header(lines: list[bytes], needed: Mapping[str, str]) -> Header:
 
 def split_line(line: bytes, separator: str) -> list[str]:
     """Return a line's cells. Between spaces, a unit in brackets stays with its heading."""
-    text = line.decode("utf-8-sig", errors="replace")
+    text = line.decode(errors="replace")
     if separator == " ":
         return [quoted or plain for quoted, plain in SPACED_CELL.findall(text)]
     [cells] = csv.reader([text], delimiter=separator, skipinitialspace=True)
@@ -46,26 +45,20 @@ def split_line(line: bytes, separator: str) -> list[str]:
 
 
 def check_header(path: str, names: Sequence[str], needed: Mapping[str, str]) -> None:
-    """Refuse headings that repeat, lack one of the `needed` keys, which are listed by role, or have no other."""
+    """Refuse headings that repeat, or lack one of the `needed` keys, which are listed by role."""
     keys = [key(name) for name in names]
-    missing = {role: name for role, name in needed.items() if name not in keys}
-    if not missing and len(names) > len(needed):
-        if repeated := [name for name in names if name and keys.count(key(name)) > 1]:
-            raise ValueError(f"{path}: the columns {repeated} have the same name; rename one")
-        return
-
-    lack = " or ".join(map(repr, missing.values())) or "for an output"
-    message = f"{path} has no column {lack}; the nearest to a header row is {str(list(names))[:200]}."
-    if missing:
-        options = ", ".join(f"--{role} NAME" for role in missing)
-        message += (
-            " Each sample needs a row of its own, so stack a table that has a column for each run."
-            " With a file for each run, give a pattern such as 'logs/{agent}/run{trial}.csv'."
-            f" Name a column that has another heading with {options}."
-        )
-    raise ValueError(message)
+    for role, name in needed.items():
+        if name not in keys:
+            raise ValueError(
+                f"{path} has no column {name!r}; the nearest to a header row is {names!r:.200}. "
+                f"Name a column that has another heading with --{role} NAME. "
+                "Each sample needs a row of its own, so stack a table that has a column for each run. "
+                "With a file for each run, give a pattern such as 'logs/{agent}/run{trial}.csv'."
+            )
+    if repeated := [name for name in names if name and keys.count(key(name)) > 1]:
+        raise ValueError(f"{path}: the columns {repeated} have the same name; rename one")
 
 
 def first_lines(text: bytes) -> list[bytes]:
     """Return enough lines to hold a header, and blank ones after them."""
-    return [*text[:MAX_TITLE_BYTES].splitlines(keepends=True), b"", b""]
+    return [*text[:MAX_TITLE_BYTES].splitlines(keepends=True)[:MAX_TITLE_LINES], b"", b""]

@@ -24,5 +24,5 @@ def unit(heading: str) -> str:
 @lru_cache
 def tidy(name: str) -> str:
     """Even out spaces, invisible padding and the spelling of accents, so that what looks like one name is one."""
-    visible = re.sub("[\0\u200b\ufeff]", "", normalize("NFC", name))
+    visible = re.sub("[\0\u200b]", "", normalize("NFC", name))
     return " ".join(visible.split())

@@ -1,7 +1,9 @@
 """From log files to `Trials`."""
 
 from collections.abc import Sequence
+from itertools import compress, product
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from ilc_env.logs.log import Log
 from ilc_env.logs.roles import assign_roles
 from ilc_env.screening.screen import screen
 from ilc_env.screening.wrapping import whole_turns
-from ilc_env.trials import Trials, note
+from ilc_env.trials import Trials, sentences
 
 
 def read_trials(
@@ -60,29 +62,26 @@ def read_trials(
     (2, 2, 3, 1)
     """
     keys = {"agent": key(agent), "trial": key(trial), "time": key(time)}
-    if len({*keys.values()}) < len(keys):
-        raise ValueError(f"agent, trial and time must be three different columns, not {agent!r}, {trial!r}, {time!r}")
-    log = Log(str(path), keys)
+    log = Log(str(Path(path)), keys)
     outputs, inputs, reference, unused = assign_roles(log, outputs, inputs, reference)
-    values = np.array([log.numbers(name) for name in outputs + inputs + reference])
-    if np.isnan(values[: len(outputs)]).all():
-        raise ValueError(f"{path} has no measurements in {outputs}")
+    names = outputs + inputs + reference
+    values = np.array([log.column(name).numbers() for name in names])
+    for name in compress(names, np.isnan(values).all(axis=1)):
+        raise ValueError(f"the column {name!r} is empty, or too short; fill it in, or give its role to another or none")
 
-    times = read_times(log)
+    clock = log.column(time)
+    times = read_times(clock)
     agents, numbers, runs = arrange(log, times, values)
-    for channel, name in enumerate(outputs):  # before any interpolation, which would blur the jumps
-        unwrapped = []
-        for run in runs:
-            desired = values[channel - len(outputs), run.rows] if reference else None
-            turns = whole_turns(f"{name} in {run.name}", values[channel, run.rows], desired)
-            if turns is not None:
-                values[channel, run.rows] -= turns
-                unwrapped.append(run.name)
-        log.notes += note(f"Unwrapped, since the error of {name} jumps by whole turns", unwrapped)
+    for (channel, name), run in product(enumerate(outputs), runs):  # before interpolation, which would blur the jumps
+        place = f"{name} in {run.name}"
+        desired = values[channel - len(outputs), run.rows] if reference else None
+        if (turns := whole_turns(place, values[channel, run.rows], desired)) is not None:
+            values[channel, run.rows] -= turns
+            log.notes["Unwrapped, since the error jumps by whole turns"].append(place)
 
     moments, grid = even_grid(log, runs, times, values)
     measured, applied, desired = np.split(np.moveaxis(grid, 0, -1), np.cumsum([len(outputs), len(inputs)]), axis=-1)
-    table = log.tables[0]
+    layout = log.parts[0].layout
     trials = Trials(
         agents,
         numbers,
@@ -93,12 +92,12 @@ def read_trials(
         input_names=inputs,
         reference_names=reference,
         unused_names=unused,
-        time_name=table.columns[keys["time"]].heading.lstrip("#% "),
-        separator=table.layout.separator or ",",
-        decimal=table.layout.decimal,
+        time_name=clock.heading.lstrip("#% "),
+        separator=layout.separator or ",",
+        decimal=layout.decimal,
         measured=measured,
         reference=desired if reference else None,
-        time_unit=log.units.get(keys["time"], ""),
-        notes=note("Not read", log.left_out) + log.notes,
+        time_unit=clock.unit,
+        notes=sentences(log.notes),
     )
     return screen(trials)

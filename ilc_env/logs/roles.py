@@ -1,20 +1,28 @@
 """Which columns of a log are outputs, inputs and references. A name gives a role only if it is plain."""
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NoReturn
 
+from ilc_env.logs.columns import has_numbers
 from ilc_env.logs.headings import key
 from ilc_env.logs.log import Log
 
 INPUT = r"\b(u|ff|inputs?|feed ?forward)\b"
 FEEDBACK = r"\b(fb|feed ?back|pid|total)\b"  # an input with this word is not the learned one
-REFERENCE = r"\b(ref|reference|desired|set ?point|target|goal)\b"
-COMMAND = r"\b(cmd|command(ed)?|demand)\b"  # said of references and of inputs alike
+# A command may be a reference or an input, so it is plain only with its output's name.
+COMMAND = r"\b(cmd|command(ed)?|demand)\b"
+REFERENCE = r"\b(ref|reference|desired|set ?point|target|goal)\b|(?!^\w+$)" + COMMAND
 MEASURED = r"\b(actual|measured)\b"
 CHANNEL = r"[a-z]?\d*"
 ERROR = re.compile(r"error|deviation|(?<![a-z])err|err(?![a-z])")  # also within a name such as FollowingError
+
+
+class UnclearColumns(ValueError):
+    """The names do not say what the columns are. `roles` holds a proposal, with None for a role that is open."""
+
+    def __init__(self, cause: str, columns: list[str], roles: Mapping[str, Sequence[str] | None]) -> None:
+        super().__init__(f"{cause}. Say which of {columns} are the outputs, the reference and the inputs")
+        self.roles = roles
 
 
 def assign_roles(
@@ -24,61 +32,54 @@ def assign_roles(
 
     The roles that are given stay, and the others are told from the names. Each output has a reference, or none has.
     """
-    signals = log.signals()
-    outputs, inputs, reference = (_as_headed(given, signals) for given in (outputs, inputs, reference))
-    # An empty column is a candidate too: it would be wrong to take it for zero.
-    empty = {column.heading for name, column in log.all_columns() if name not in signals and column.cells.isna().all()}
-    free = _without([*signals.values(), *empty], outputs, inputs, reference)
+    outputs, inputs, reference = (_as_headed(log, given) for given in (outputs, inputs, reference))
+    signals = [name for name, cells in log.others.items() if has_numbers(cells)]
+    # A column without numbers is a candidate too: it would be wrong to take an input that cannot be read for zero.
+    free = _without(log.others, outputs, inputs, reference)
     like_references = _matching(f"{REFERENCE}|{COMMAND}", free) if reference is None else []
-    like_inputs = _without(_matching(INPUT, free), _matching(REFERENCE, free))
-    outputs = outputs or _without(free, like_references, like_inputs, empty)
+    like_inputs = _matching(INPUT, free)
+    outputs = outputs or _without(signals, inputs, reference, like_references, like_inputs)
 
-    def stop(cause: str) -> NoReturn:
-        roles = {"--outputs": outputs, "--reference": reference, "--inputs": inputs}
-        words = ["cooplab", "fleet", log.pattern]
-        for option, names in roles.items():
-            for name in ["NAME"] if names is None else names or ["none"]:
-                words += [option, name]
-        raise ValueError(
-            f"{cause}. The columns of numbers are {[*signals.values()]}. Say what each is, with an option for each "
-            f"column, or 'none' for a role that the log lacks. With your other options, run:\n  {shlex.join(words)}"
-        )
+    def unclear(cause: str) -> UnclearColumns:
+        return UnclearColumns(cause, signals, {"outputs": outputs or None, "reference": reference, "inputs": inputs})
 
     if not outputs:
-        raise ValueError(f"none of the columns {[*signals.values()]} looks like an output; name them with --outputs")
+        raise unclear("no column looks like an output")
     stems = [_stem(name, MEASURED) for name in outputs]
+    # A reference that names no output can only be that of the one output.
+    named = {_stem(name, REFERENCE) or " ".join(stems): name for name in like_references}
+    pairs = reference or [named[stem] for stem in stems if stem in named]
+    offered = reference or like_references
+    if offered and (len(pairs) != len(outputs) or len(named) < len(like_references)):
+        raise unclear(f"it is not plain which of {offered}, if any, to subtract from each of {outputs}")
     if reference is None:
-        named = {_stem(name, f"{REFERENCE}|{COMMAND}"): name for name in like_references}
-        if len(outputs) == 1 and _matching(REFERENCE, [named.get("", "")]):
-            named[stems[0]] = named.pop("")
-        pairs = [named[stem] for stem in stems if stem in named]
-        if like_references and (len(pairs) < len(outputs) or len(named) < len(like_references)):
-            stop(f"it is not plain which of {like_references}, if any, to subtract from each of {outputs}")
         for output, name in zip(outputs, pairs, strict=False):
-            if ERROR.search(key(output)) or len({log.units.get(key(each)) for each in (output, name)} - {None}) > 1:
-                stop(f"{name!r} looks like a reference, but {output!r} has another unit or is an error already")
+            if ERROR.search(key(output)) or len({log.column(output).unit, log.column(name).unit} - {""}) > 1:
+                raise unclear(
+                    f"{name!r} looks like a reference, but {output!r} has another unit or is an error already"
+                )
         reference = pairs
-    if reference and len(reference) != len(outputs):
-        stop(f"the outputs {outputs} need one reference each, but there are {reference}")
 
     if inputs is None:
-        learned = _without(like_inputs, reference, _matching(FEEDBACK, like_inputs))
+        learned = _without(like_inputs, reference, _matching(FEEDBACK, free))
         for name in learned:
-            if not re.fullmatch(CHANNEL, _stem(name, INPUT)) and _stem(name, INPUT) not in stems:
-                stop(f"{name!r} may be the learned input, but its name is not plain")
+            if not is_plain(name, INPUT, stems):
+                raise unclear(f"{name!r} may be the learned input, but its name is not plain")
         inputs = learned
-    if unfilled := empty & {*inputs, *reference}:
-        raise ValueError(
-            f"the column {unfilled.pop()!r} is empty, or too short; fill it in, or say 'none' for its role"
-        )
-    return outputs, inputs, reference, _without(signals.values(), outputs, inputs, reference)
+    return outputs, inputs, reference, _without(signals, outputs, inputs, reference)
 
 
-def _as_headed(given: Sequence[str] | None, headings: Mapping[str, str]) -> list[str] | None:
+def is_plain(heading: str, role: str, channels: Sequence[str]) -> bool:
+    """Tell whether a name has, besides the words of this role, at most a letter, a number or one of `channels`."""
+    stem = _stem(heading, role)
+    return stem in channels or re.fullmatch(CHANNEL, stem) is not None
+
+
+def _as_headed(log: Log, given: Sequence[str] | None) -> list[str] | None:
     """Return the user's names as the log spells them."""
     if given is None:
         return None
-    return [headings.get(key(name), name) for name in ([given] if isinstance(given, str) else given)]
+    return [log.column(name).heading for name in ([given] if isinstance(given, str) else given)]
 
 
 def _without(names: Iterable[str], *taken: Iterable[str] | None) -> list[str]:

@@ -1,7 +1,5 @@
 """From the bytes of a user's file to its text, and how many of them there may be."""
 
-from pathlib import Path
-
 MAX_BYTES = 256 * 2**20
 
 
@@ -10,10 +8,10 @@ def decode(content: bytes) -> str:
     from ftfy import guess_bytes
 
     text, _ = guess_bytes(content)
-    return text.removeprefix("\ufeff")
+    return text.replace("\ufeff", "")  # files that were joined each have one
 
 
-def check_size(path: Path, size: int) -> None:
+def check_size(size: int) -> None:
     """Refuse a file that takes too many bytes, once it is unpacked."""
     if size > MAX_BYTES:
-        raise ValueError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB, unpacked; split it into several files")
+        raise ValueError(f"unpacked, it is past the limit of {MAX_BYTES >> 20} MiB; split it into several files")

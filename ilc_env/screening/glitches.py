@@ -13,59 +13,51 @@ from ilc_env.trials import LEAST_SAMPLES, Trials
 
 JUMP = 5  # times the largest ordinary step between samples
 LONGEST_GLITCH = 3  # samples; a longer stretch is a fault only if it reads one value
-UNSEEN = 4  # the factor by which leaving out an input's spike must improve the model's fit, in mean square
+CHANCE = 1e-6  # a sensor that repeats itself for longer than is this likely is stuck
 
 
 def sensor_glitches(errors: np.ndarray, readings: np.ndarray) -> np.ndarray:
     """Return the samples that jumps cut off from their run, unless they repeat and so belong to the task."""
     glitches = _by_run(_cut_off, errors, readings)
-    horizon = errors.shape[2]
-    zero = readings == 0  # what a logger writes when it has no reading, however often it does so
-    if glitches.any():
-        glitches &= zero | _placeholders(readings, glitches) | ~_repeated(glitches)
-
-    # A zero that ends every run may be too near the truth for a jump. But a sensor's noise would not repeat it.
-    ended = ~np.isnan(errors[:, :, -1])
-    always_zero = np.all(zero[:, :, -1] | ~ended, axis=1)
-    rare = zero.sum(axis=(1, 2)) < ended.sum(axis=1) * horizon / (LEAST_SAMPLES - 1)
-    padded = ended & (always_zero & rare)[:, None]
+    # A zero that ends a run may be too near the truth for a jump. But a sensor that is seldom 0 would not end there.
+    zero = readings == 0
+    padded = zero[:, :, -1] & (zero.sum(axis=2) == 1)
     glitches[:, :, -1] |= padded & (padded.sum(axis=(0, 1)) > 1)
-    return glitches | _by_run(_frozen, errors, readings)
+    if not glitches.any():
+        return glitches
+    # A placeholder, such as 0 or -9999, repeats in every digit, which noise would not allow.
+    values, counts = np.unique(readings[glitches], return_counts=True)
+    return glitches & (np.isin(readings, values[counts > 1]) | ~_repeated(glitches))
 
 
-def clipped_samples(readings: np.ndarray) -> np.ndarray:
-    """Return the samples at which a sensor is at the end of its range."""
-    return _by_run(_clipped, readings)
+def stuck_samples(errors: np.ndarray, readings: np.ndarray) -> np.ndarray:
+    """Return the samples at which a sensor is frozen, or at the end of its range."""
+    return _by_run(_stuck, errors, readings)
 
 
 def reference_glitches(reference: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Return the reference's bad cells, which other runs do not have: spikes, and steps that came a sample off."""
     spikes = _by_run(_cut_off, reference)
+    # A step just after the start cuts off the first samples too, but the error comes after it.
+    opening, rest = np.split(np.abs(errors), [LONGEST_GLITCH], axis=2)
+    spikes[:, :, :LONGEST_GLITCH] &= opening > np.fmax.reduce(rest, axis=2, keepdims=True, initial=0)
     spikes &= ~_repeated(spikes)
-    if spikes.any():  # a step just after the start cuts off the first samples too, but the error comes after it
-        opening, rest = np.split(np.abs(errors), [LONGEST_GLITCH], axis=2)
-        spikes[:, :, :LONGEST_GLITCH] &= opening > np.fmax.reduce(rest, axis=2, keepdims=True)
     return spikes | _displaced_edges(np.where(spikes, np.nan, reference))
 
 
 def input_glitches(trials: Trials, plant: Plant) -> np.ndarray:
     """Return the spikes in the logged inputs that the outputs do not show, and so were never applied."""
-    inputs = trials.applied()
-    spikes = _by_run(_cut_off, inputs)
-    agents, numbers = np.nonzero(trials.ran)
-    for run in zip(*np.nonzero(spikes.any(axis=(2, 3))), strict=True):
-        # Against the machine's nearest run of this task, or else another machine's, the disturbance cancels.
-        unrelated = (agents != run[0]) | (trials.tasks[trials.ran] != trials.tasks[run])
-        distance = np.abs(numbers - run[1]) + len(agents) * unrelated
-        nearest = np.where(distance > 0, distance, np.inf).argmin()
-        other = agents[nearest], numbers[nearest]
-
-        moved = (trials.outputs[run] - trials.outputs[other]).ravel()
-        change = np.nan_to_num(inputs[run] - inputs[other])
-        predicted = plant(np.reshape([change, change * ~spikes[run]], (2, -1)))
-        with_spikes, without = mean((moved - predicted) ** 2, axis=1)
-        spikes[run] &= with_spikes > UNSEEN * without
-    return spikes
+    spikes = _by_run(_cut_off, trials.applied())
+    if spikes.any():
+        # Against the run before, the disturbance cancels. The first is held against rest.
+        runs = trials.outputs[trials.ran], trials.applied()[trials.ran]
+        moved, change = (np.diff(signal, axis=0, prepend=0) for signal in runs)
+        with_spikes, without = (
+            mean((moved - plant(np.nan_to_num(each).reshape(len(each), -1)).reshape(moved.shape)) ** 2, axis=(1, 2))
+            for each in (change, change * ~spikes[trials.ran])
+        )
+        spikes[trials.ran] &= (with_spikes > 2 * without)[:, None, None]
+    return spikes & trials.ran[..., None, None]
 
 
 def _by_run(test: Callable[..., np.ndarray | bool], *signals: np.ndarray) -> np.ndarray:
@@ -88,7 +80,7 @@ def _displaced_edges(reference: np.ndarray) -> np.ndarray | bool:
     if not np.any(steps > large):
         return False
     away = np.abs(reference - median(reference, axis=1)[:, None])
-    return away > np.maximum(large, JUMP * np.maximum(np.roll(away, 1, axis=2), np.roll(away, -1, axis=2)))
+    return (away > large) & (away > JUMP * (np.roll(away, 1, axis=2) + np.roll(away, -1, axis=2)))
 
 
 def _repeated(mask: np.ndarray) -> np.ndarray:
@@ -98,39 +90,24 @@ def _repeated(mask: np.ndarray) -> np.ndarray:
     return on_this_machine | on_most_machines
 
 
-def _placeholders(readings: np.ndarray, suspects: np.ndarray) -> np.ndarray:
-    """Return the suspects that share one exact value, such as -9999, although the sensor's readings seldom repeat."""
-    values, counts = np.unique(readings[suspects], return_counts=True)
-    changes = np.abs(np.diff(np.concatenate(readings), axis=0))
-    noisy = np.sum(changes > 0, axis=(0, 1)) > 4 * np.sum(changes == 0, axis=(0, 1))
-    return noisy & np.isin(readings, values[counts > 1])
+def _stuck(errors: np.ndarray, readings: np.ndarray) -> np.ndarray | bool:
+    """Return the stretches of one reading that are too long for chance, and no rest.
 
-
-def _frozen(errors: np.ndarray, readings: np.ndarray) -> np.ndarray | bool:
-    """Return a run's longest stretch of one reading, if the reference meanwhile moves far beyond any other error."""
+    A machine slows down before it rests, so its last step is among its smallest, and its error stays ordinary.
+    """
     moves = readings[1:] != readings[:-1]
     if moves.all():
         return False
-    edges = np.flatnonzero(np.r_[True, moves, True])
-    longest = np.diff(edges).argmax()
-    held = np.zeros(len(errors), dtype=bool)
-    held[edges[longest] + 1 : edges[longest + 1]] = True
-    others = np.abs(errors[~held])
-    return held & (len(others) >= LEAST_SAMPLES and np.ptp(errors[held]) > JUMP * others.max())
-
-
-def _clipped(readings: np.ndarray) -> np.ndarray | bool:
-    """Return where a run stays at its highest or lowest reading, if it runs into it. A machine slows down to rest."""
-    steps = np.abs(np.diff(readings))
-    if steps.all():
+    starts = np.flatnonzero(np.r_[True, moves])
+    lengths = np.diff(starts, append=len(readings))
+    unlikely = np.mean(lengths > 1) ** (lengths - 1) < CHANCE
+    if not unlikely.any():
         return False
-    clipped = np.zeros(len(readings), dtype=bool)
-    for end in {readings.min(), readings.max()} - {0}:
-        held = readings == end
-        entries = steps[held[1:] & ~held[:-1]]
-        if held.sum() > LONGEST_GLITCH * len(entries) > 0 and entries.max() > JUMP * steps[steps > 0].min():
-            clipped |= held
-    return clipped
+    steps = np.abs(np.diff(readings[starts]))
+    peaks = np.maximum.reduceat(np.abs(errors), starts)
+    stuck = unlikely & np.r_[False, (steps > JUMP * steps.min()) | (peaks[1:] > JUMP * peaks[~unlikely].max())]
+    ends = np.intersect1d(readings[starts[stuck]], [readings.min(), readings.max()])
+    return np.repeat(stuck, lengths) | np.isin(readings, ends)
 
 
 def _cut_off(signal: np.ndarray, readings: np.ndarray | None = None) -> np.ndarray | bool:

@@ -1,22 +1,24 @@
 """The judge of logged samples: which of them would mislead the fit and the filters."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
 from ilc_env.models.plant import Plant
-from ilc_env.screening.dead_sensors import constant_readings, dead_sensors
+from ilc_env.screening.dead_sensors import dead_sensors
 from ilc_env.screening.gaps import fill_gaps
-from ilc_env.screening.glitches import clipped_samples, input_glitches, reference_glitches, sensor_glitches
+from ilc_env.screening.glitches import input_glitches, reference_glitches, sensor_glitches, stuck_samples
 from ilc_env.statistics import mean
-from ilc_env.trials import LEAST_SAMPLES, Trials, note
+from ilc_env.trials import LEAST_SAMPLES, Trials, sentences
 
 MAX_GAP_EFFECT = 0.5  # of a run's RMS error
+DOUBT = "The sensor reads one value although the reference moves, so check it if the machine has feedback"
 REASONS = {
     "duplicate": "Left out, as exact copies of an earlier run",
     "dead sensor": "Check these sensors, which are left out since they never move",
     "glitch": "Left out as glitches",
-    "clipped": "Left out, since the sensor is at the end of its range",
+    "stuck": "Left out, since the sensor is frozen or at the end of its range",
     "empty reference": "Left out, since their reference is empty",
     "input glitch": "Left out, since a spike in the input did not show",
     "input gap": "Left out, since they follow an absent row or an empty input cell (write 0 for no input)",
@@ -39,7 +41,7 @@ def screen(trials: Trials, plant: Plant | None = None) -> Trials:
     -------
     Trials
         A copy with NaN for each faulty output, and in `faults` a mask for each of ``"duplicate"``, ``"dead sensor"``,
-        ``"glitch"``, ``"clipped"`` and ``"empty reference"``. Inputs and a plant add ``"input glitch"`` and
+        ``"glitch"``, ``"stuck"`` and ``"empty reference"``. Inputs and a plant add ``"input glitch"`` and
         ``"input gap"``. Its `notes` name them.
 
     Examples
@@ -58,51 +60,46 @@ def screen(trials: Trials, plant: Plant | None = None) -> Trials:
 
 
 def _screen_outputs(trials: Trials) -> Trials:
-    dead = dead_sensors(trials)
-    unsure = np.argwhere(constant_readings(trials) & ~dead.any(axis=2))
-    doubt = "The sensor reads one value although the reference moves, so check it if the machine has feedback"
-    notes = [*trials.notes, *note(doubt, (_sensor(trials, *place) for place in unsure))]
+    dead, unsure = dead_sensors(trials)
+    notes = [*trials.notes, *sentences({DOUBT: [_sensor(trials, *place) for place in np.argwhere(unsure)]})]
+    known = ~np.isnan(trials.outputs)
     faults = {
-        "duplicate": _copies(trials),
-        "dead sensor": dead,
+        "duplicate": known & _copies(trials)[..., None, None],
+        "dead sensor": known & dead[:, :, None],
         "glitch": sensor_glitches(trials.outputs, trials.readings),
-        "clipped": clipped_samples(trials.readings),
-        "empty reference": np.isnan(trials.outputs) & ~np.isnan(trials.readings),
+        "stuck": stuck_samples(trials.outputs, trials.readings),
+        "empty reference": ~known & ~np.isnan(trials.readings),
     }
-    reference = trials.reference
-    if reference is not None:
-        bad_cells = reference_glitches(reference, trials.outputs)
-        reference = np.where(bad_cells, np.nan, reference)
-        faults["glitch"] |= bad_cells
-    return _leave_out(replace(trials, reference=reference, notes=notes), faults)
+    if trials.reference is not None:
+        faults["glitch"] |= reference_glitches(trials.reference, trials.outputs)
+    return _leave_out(replace(trials, notes=notes), faults)
 
 
 def _copies(trials: Trials) -> np.ndarray:
     """Return the runs that repeat an earlier one of their machine in every digit, which noise would not allow."""
-    copies = np.zeros(trials.outputs.shape, dtype=bool)
-    moving = np.sum(np.abs(np.diff(trials.readings, axis=2)) > 0, axis=(2, 3)) >= LEAST_SAMPLES
-    signals = trials.readings, trials.outputs, trials.applied()
+    copies = np.zeros_like(trials.ran)
+    inputs = trials.applied()
     seen = set()
-    for agent, trial in np.argwhere(moving):
-        content = agent, *(signal[agent, trial].tobytes() for signal in signals)
-        copies[agent, trial] = content in seen
+    for run in zip(*trials.ran.nonzero(), strict=True):
+        readings = trials.readings[run]
+        content = run[0], readings.tobytes(), trials.outputs[run].tobytes(), inputs[run].tobytes()
+        copies[run] = content in seen and np.sum(np.abs(np.diff(readings, axis=0)) > 0) >= LEAST_SAMPLES
         seen.add(content)
     return copies
 
 
 def _leave_out(trials: Trials, faults: dict[str, np.ndarray]) -> Trials:
     """Return the trials without these samples, each under the first of its faults, and with a note on each kind."""
-    notes = list(trials.notes)
+    notes = defaultdict(list)
     gone = np.zeros(trials.outputs.shape, dtype=bool)
     for kind, mask in faults.items():
         faults[kind] = mask = mask & ~gone
         gone |= mask
-        places = []
         for agent, trial, output in np.argwhere(mask.any(axis=2)):
             times = trials.time[mask[agent, trial, :, output]]
-            places.append(f"{_sensor(trials, agent, trial, output)}, {len(times)} sample(s) from time {times[0]:g}")
-        notes += note(REASONS[kind], places)
-    return replace(trials.without(gone), faults={**trials.faults, **faults}, notes=notes)
+            place = f"{_sensor(trials, agent, trial, output)}, {len(times)} sample(s) from time {times[0]:g}"
+            notes[REASONS[kind]].append(place)
+    return replace(trials.without(gone), faults={**trials.faults, **faults}, notes=[*trials.notes, *sentences(notes)])
 
 
 def _sensor(trials: Trials, agent: int, trial: int, output: int) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ilc_env.trials import LEAST_SAMPLES
 
-TURNS = (2 * np.pi, 360)
+TURNS = (2 * np.pi, 360, 2**16, 2**32)  # the last two of an unsigned counter that passes 0
 NEAR = 0.05  # of a turn: the largest step that the error itself takes
 
 
@@ -14,16 +14,21 @@ def whole_turns(name: str, readings: np.ndarray, reference: np.ndarray | None) -
     known = ~np.isnan(errors)
     if known.sum() < LEAST_SAMPLES:
         return None
-    largest = np.abs(np.diff(errors[known])).max()
+    errors_known, readings = errors[known], readings[known]
+    largest = np.abs(np.diff(errors_known)).max()
     for turn in TURNS:
-        if largest > turn / 2 and _jumps_by(turn, errors[known], readings[known]):
+        if largest > turn / 2 and _jumps_by(turn, errors_known, readings):
             return np.nan_to_num(turn * np.round(errors / turn))
 
-    span = np.ptp(readings[known])
-    if reference is not None and largest > span / 2 > 0:
-        whole = np.unwrap(readings[known], period=span)
-        if np.ptp(whole) > (1 + NEAR) * span and np.abs(np.diff(whole)).max() < NEAR * span:
-            raise ValueError(f"{name} wraps around at about {span:g}; unwrap it and its reference before you log them")
+    span = np.ptp(readings)
+    if largest > span / 2 > 0:
+        # A counter that wraps goes on as before, unlike an error after a step of its reference.
+        whole = np.unwrap(readings, period=span)
+        steps = np.abs(np.diff(whole))
+        wraps = np.flatnonzero(np.abs(np.diff(readings))[1:-1] > span / 2)
+        goes_on = reference is not None or np.all(steps[wraps + 2] < 2 * steps[wraps])
+        if goes_on and np.ptp(whole) > (1 + NEAR) * span and steps.max() < NEAR * span:
+            raise ValueError(f"{name} wraps around at about {span:g}; unwrap it, and any reference, before you log it")
     return None
 
 

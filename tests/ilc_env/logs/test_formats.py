@@ -75,7 +75,7 @@ def test_times_below_a_millisecond(sheet, tmp_path):
 
 def test_a_formula_without_a_value_is_refused(sheet, tmp_path):
     sheet["D3"] = "=C3/2"
-    with pytest.raises(ValueError, match="cell D3: its formula has no value"):
+    with pytest.raises(ValueError, match=r"row 3, column 'u': '=C3/2'.*formula"):
         read_book(sheet, tmp_path)
 
 

@@ -10,10 +10,10 @@ PLAIN = "0.5,0\n-0.25,1e-3\n"
 @pytest.mark.parametrize(
     ("content", "headings"),
     [
-        (PLAIN.encode(), []),
-        (PLAIN.replace(",", ";").replace(".", ",").encode("utf-8-sig"), []),
-        (PLAIN.replace(",", "\t").encode("utf-16"), []),
-        (PLAIN.replace(",", "   ").encode(), []),
+        (PLAIN.encode(), ["1", "2"]),
+        (PLAIN.replace(",", ";").replace(".", ",").encode("utf-8-sig"), ["1", "2"]),
+        (PLAIN.replace(",", "\t").encode("utf-16"), ["1", "2"]),
+        (PLAIN.replace(",", "   ").encode(), ["1", "2"]),
         (f"A title\n\nhertz,phase [°]\n{PLAIN}".encode("cp1252"), ["hertz", "phase [°]"]),
         (b",0,1\n0,0.5,0\n1,-0.25,1e-3", ["0", "1"]),
     ],

@@ -1,5 +1,7 @@
 """The text of a log: its cells, headings and file names, as people save them."""
 
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -95,7 +97,7 @@ def test_a_file_for_each_run(tmp_path):
     (tmp_path / "[logs]/press 10/run10.csv").write_text("t,goal,pos\n0,1,1")  # the first file, by name
     with pytest.raises(ValueError, match="csv has no column 'volts'"):
         read_trials(pattern, time="t", reference=[])
-    with pytest.raises(ValueError, match="is a folder; name its files"):
+    with pytest.raises(FileNotFoundError, match="name a folder's files"):
         read_trials(tmp_path)
     with pytest.raises(FileNotFoundError, match="no file matches"):
         read_trials(tmp_path / "{agent}.csv")
@@ -104,26 +106,28 @@ def test_a_file_for_each_run(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN + "007,9,0.1,99,1", "row 3: it has the same agent, trial and time as .*row 14"),
+        (CLEAN + "007,9,0.1,99,1", "row 14: an earlier row has the same agent, trial and time"),
         ("title\n\n" + CLEAN.replace(",11.5,", ",oops,"), "row 8, column 'y': 'oops' is not a number"),
         (CLEAN.replace(",11.5,", ",inf,"), "row 6, column 'y': 'inf' is not a finite"),
         (CLEAN + "Total,114,1.2,672,168", "row 14: no other row names this machine"),
         ("time,run1,run2,run3\n0,1,2,3", "a column for each run"),
-        (CLEAN.replace(",", " ").replace(" 11.5 ", "  "), "row 6 has too few cells"),
-        ("agent,trial,time,y\na,1,02/03/2026 09:15,1", "row 2, column 'time'.*no ISO date"),
+        (CLEAN.replace(",", " ").replace(" 11.5 ", "  "), "row 6 does not have a cell for each heading"),
+        ("agent,trial,time,y\na,1,02/03/2026 09:15,1", "row 2, column 'time'.*ISO date"),
         (CLEAN.replace("NA,10,0.2", "NA,10,2e11"), "row 13: its time is off the clock"),
         (CLEAN.replace("NA,10,0.2", ",10,0.2"), "row 13: the agent is empty"),
         (CLEAN.replace("NA,10,", "NA,1/2/2026,"), "row 11: the trial is not a whole number"),
-        (CLEAN.replace(".", ","), "row 2 has a cell under no heading"),
+        (CLEAN.replace(".", ","), "row 2 has too many cells"),
         (CLEAN.replace(",11.5,", ',"1,500",'), "row 6.*decimal comma or a thousands separator"),
         (
             CLEAN.replace("agent", "machine").replace("007", "EU").replace("NA", "US"),
             "no column 'agent'. If 'machine' names.*--agent NAME",
         ),
         (CLEAN.replace(",u", ",Y"), "have the same name"),
+        (CLEAN.replace(",0.125\n", ",0.125,7,\n"), "row 2 has too many cells"),
+        ("trial,time,y,u\n1,0,1,2 V\n1,1,1,3 V", "row 2, column 'u': '2 V' is not a number"),
         (HEADER, "no measurements"),
         (CLEAN.replace(",11.5,", ",11.5,1,2,3,"), "row 6 has too many cells"),
-        ("", "--trial NAME, --time NAME"),
+        ("", "--trial NAME"),
         ("agent,trial,time,y,z,ref\na,1,0,1,2,3", r"\['ref'\].*\['y', 'z'\]"),
         ("agent,trial,time,y (mm),target (m)\na,1,0,1,2", "has another unit"),
         ("agent,trial,time,error,target\na,1,0,1,2", "is an error already"),
@@ -132,7 +136,7 @@ def test_a_file_for_each_run(tmp_path):
         ("agent,trial,time,y,target_temperature\na,1,0,1,2", "not plain which"),
         (
             "agent,trial,time,actual_q_0,target_q_0,actual_digital_input_bits\na,1,0,1,2,4",
-            r"run:\n  cooplab fleet .*log.csv --outputs actual_q_0 --reference target_q_0 --inputs NAME$",
+            r"'actual_digital_input_bits' may be the learned input.*\['actual_q_0', 'target_q_0', ",
         ),
     ],
 )
@@ -160,32 +164,31 @@ def test_files_in_different_units_are_not_merged(tmp_path):
     assert read_trials(tmp_path / "{agent}-{trial}.csv").agents == ["a", "b"]
     for name, unit in (("a", "m"), ("b", "mm")):
         (tmp_path / f"{name}-1.csv").write_text(f"time,error ({unit})\n0,1\n1,2")
-    with pytest.raises(ValueError, match=r"'error' is m in .*a-1.csv and mm in .*b-1.csv"):
+    with pytest.raises(ValueError, match=r"'error' differs between files.*'m': .*a-1.csv', 'mm': .*b-1.csv"):
         read_trials(tmp_path / "{agent}-{trial}.csv")
 
 
-def test_names_that_differ_in_case_are_one_machine_unless_both_ran_the_same_trial(tmp_path):
-    (tmp_path / "log.csv").write_text("agent,trial,time,y\nPress,1,0,1\npress,2,0,2\npress,3,0,3\nB,1,0,4\nb,1,0,5")
-    trials = read_trials(tmp_path / "log.csv")
-    assert trials.agents == ["B", "b", "press"]
-    assert trials.outputs[2].ravel().tolist() == [1, 2, 3]
+def test_names_that_differ_in_case_are_one_machine_unless_both_ran_the_same_trial(read):
+    trials = read("agent,trial,time,y\nPress,1,0,1\npress,2,0,2\npress,3,0,3")
+    assert (trials.agents, trials.outputs.ravel().tolist()) == (["Press"], [1, 2, 3])
+    assert read("agent,trial,time,y\nB,1,0,4\nb,1,0,5").agents == ["B", "b"]
 
 
 @pytest.mark.parametrize("suffix", [".xlsx", ".parquet", ".mat", ".gz"])
 def test_a_damaged_file_is_named(tmp_path, suffix):
     (tmp_path / f"log{suffix}").write_text(CLEAN)
-    with pytest.raises(ValueError, match=f"log{suffix} is damaged"):
+    with pytest.raises(ValueError, match=f"log{suffix} cannot be read"):
         read_trials(tmp_path / f"log{suffix}")
 
 
 def test_an_absent_extra_names_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr("ilc_env.logs.formats.find_spec", lambda library: None)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
     (tmp_path / "log.xlsx").touch()
-    with pytest.raises(ImportError, match=r"needs openpyxl.*pip install .*\[excel\]"):
+    with pytest.raises(ImportError, match=r"openpyxl.*pip install .*\[excel"):
         read_trials(tmp_path / "log.xlsx")
 
 
-@pytest.mark.parametrize(("first", "second"), [("1,200.5", "1,300"), ("1.200,5", "1.300")])
+@pytest.mark.parametrize(("first", "second"), [("1,200.5", "1,300.0"), ("1.200,5", "1.300,0")])
 def test_thousands_are_read_where_a_number_shows_which_mark_is_which(read, first, second):
     assert read(f"agent;trial;time;y\na;1;0;{first}\na;1;1;{second}").outputs.ravel().tolist() == [1200.5, 1300]
 
@@ -226,11 +229,19 @@ def test_one_machine_needs_no_name(read):
     assert read("trial,time,y,state\n1,0,1,idle\n1,1,2,moving", agent="none").agents == ["machine"]
 
 
-@pytest.mark.parametrize("end", ["NA,10,", "NA,1", "NA,10,0.3,1,-", "NA,10,0.3,1,1e-\0\0"])
-def test_a_last_line_that_was_cut_off_is_named(read, end):
-    trials = read(CLEAN + end)
-    assert_array_equal(trials.outputs, EXPECTED)
-    assert "cut off" in trials.notes[0]
+def test_a_last_line_is_left_out_wherever_it_was_cut_off(read):
+    text = "trial,time,y,u\n" + "".join(f"1,{k},{np.sin(k):.3f},{-np.exp(-k):.3e}\n" for k in range(40))
+    whole = read(text)
+    assert not read(text[:-1]).notes
+    for lost in range(2, len(text.splitlines()[-1]) + 1):
+        trials = read(text[:-lost] + "\0" * (lost % 2))
+        assert_array_equal(trials.inputs, whole.inputs[:, :, :-1])
+        assert "cut off" in trials.notes[0]
+
+
+def test_rows_of_one_moment_may_each_hold_some_of_its_cells(read):
+    trials = read("trial,time,y,u\n1,0,5,\n1,0,,7\n1,1,,8\n1,1,6,\n")
+    assert (trials.outputs.ravel().tolist(), trials.inputs.ravel().tolist()) == ([5, 6], [7, 8])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import io
 
 from ilc_env import read_trials
@@ -64,7 +64,7 @@ def test_jitter_of_up_to_half_a_sample_moves_no_sample(read, clock, jitter, lost
     trials = read(LOG.assign(time=times).drop(lost).to_csv())
     assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(lost)))
     assert_allclose(trials.time, np.arange(60) / 50)
-    assert trials.notes[0].startswith("Placed by their rows on an even clock of period 0.02")
+    assert trials.notes[0].startswith("Placed by their rows")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -72,6 +72,14 @@ def test_heavy_jitter_with_lost_rows_moves_values_by_no_more_than_the_jitter(rea
     times = (50 * LOG.time + np.random.default_rng(seed).uniform(-0.4, 0.4, len(LOG))) / 48.3
     trials = read(LOG.assign(time=times, error=50 * LOG.time + LOG.error / 100).drop(range(20, 360, 23)).to_csv())
     assert np.sqrt(np.nanmean((trials.outputs[..., 0] - 48.3 * trials.time) ** 2)) < 0.4 / np.sqrt(3)
+
+
+@pytest.mark.parametrize("rows_in_batch", [2.3, 4, 7.7])
+def test_batches_of_any_size_move_no_sample(read, rows_in_batch):
+    times = rows_in_batch * np.ceil(50 * LOG.time / rows_in_batch - 1e-9) / 50
+    trials = read(LOG.assign(time=times).to_csv())
+    assert_array_equal(trials.outputs[..., 0], VALUES)
+    assert_allclose(np.diff(trials.time), 0.02, rtol=1 / 60)  # a batch tells its time to within a sample
 
 
 def test_a_task_ends_where_a_machines_own_reference_changes(read):
@@ -100,11 +108,11 @@ def test_on_a_running_clock_a_run_of_another_length_is_named(read):
 def test_rows_before_the_others_start_are_cut_and_named(read):
     trials = read(pd.concat([LOG, LOG.loc[[60]].assign(time=-0.02)]).to_csv())
     assert_allclose(trials.outputs[..., 0], VALUES)
-    assert trials.notes == ["Cut, since most runs start at 0: trial 2 of Süd."]
+    assert trials.notes == ["Cut, since they start before most runs: trial 2 of Süd."]
 
 
 def test_a_run_at_another_rate_is_refused(read):
-    with pytest.raises(ValueError, match=r"trial 3 of Süd is sampled every 0\.028, but most runs every 0\.02"):
+    with pytest.raises(ValueError, match="its time is off the clock"):
         read(LOG.assign(time=LOG.time * np.where(LOG.index // 60 == 2, 1.4, 1)).to_csv())
 
 

@@ -81,9 +81,9 @@ def test_noise_a_step_and_a_spike_that_repeats_are_no_glitches(read):
     assert not screen(Trials([""] * 50, list(range(10)), TIME, noise, None, ["y"], [])).faults["glitch"].any()
 
 
-def test_a_lost_pulse_is_not_filled_in_where_another_run_shows_it(read):
+def test_a_lost_pulse_is_taken_from_the_run_before(read):
     table = log().assign(u=lambda x: 50.0 * (x.time == 40))
-    assert screen(read(table.drop(640)), PLANT).faults["input gap"][1, 1, 41]
+    assert screen(read(table.drop(640)), PLANT).inputs[1, 1, 40] == 50
 
 
 def test_a_short_gap_in_the_input_is_filled_and_a_long_one_loses_only_what_it_reaches(read):
@@ -111,10 +111,18 @@ def test_a_bad_cell_in_the_reference_is_a_glitch(read, columns, value):
     assert not trials.tasks.any()
 
 
-def test_a_sensor_that_freezes_is_left_out_from_there(read):
+@pytest.mark.parametrize("digits", [0, 9])
+def test_a_sensor_that_freezes_is_left_out_from_there(read, digits):
+    table = log().round({"y": digits})
+    table.loc[100:199, "y"] = table.y[100]
+    assert_array_equal(np.flatnonzero(read(table).faults["stuck"]), range(100, 200))
+
+
+def test_a_sensor_that_is_slower_than_the_log_or_rests_with_its_machine_is_not_stuck(read):
     table = log()
-    table.loc[120:199, "y"] = table.y[119]
-    assert_array_equal(np.flatnonzero(read(table).faults["glitch"]), range(120, 200))
+    assert not read(table.assign(y=table.y[::5].repeat(5).to_numpy())).notes
+    move = np.round(1000 * np.sin(np.pi / 2 * (TIME / 120).clip(max=1)) ** 2)
+    assert not read(pd.DataFrame({"trial": 1, "time": TIME, "y": np.roll(move, 3) * (TIME > 2), "ref": move})).notes
 
 
 @pytest.mark.parametrize("row", [50, 250])
@@ -166,25 +174,38 @@ def test_an_angle_that_wraps_is_unwrapped(read, turn, reference_wraps):
     assert trials.notes[0].startswith("Unwrapped")
 
 
-def test_a_counter_that_wraps_is_refused(read):
+@pytest.mark.parametrize("unused", [[], ["ref"]])
+def test_a_counter_that_wraps_is_refused(read, unused):
     table = log().assign(y=lambda x: (x.y - x.ref + 37 * x.time) % 4096, ref=lambda x: 37 * x.time)
     with pytest.raises(ValueError, match="y in trial 1 of a wraps around"):
-        read(table)
+        read(table.drop(columns=unused))
+
+
+def test_an_unsigned_error_that_passes_zero_gets_its_sign(read):
+    errors = np.round(300 * np.sin(TIME / 10))
+    assert_array_equal(read(pd.DataFrame({"trial": 1, "time": TIME, "e": errors % 2**16})).outputs.ravel(), errors)
 
 
 @pytest.mark.parametrize(
     "errors",
-    [360 * (TIME >= 50) * 0.8 ** (TIME - 50.0), 6.3 * TIME.clip(50, 150) + 1e-3 * TIME, 6.1 * (TIME // 7 % 3)],
-    ids=["a step that decays", "a fast move", "a coarse sensor"],
+    [
+        360 * (TIME >= 50) * 0.8 ** (TIME - 50.0),
+        6.3 * TIME.clip(50, 150) + 1e-3 * TIME,
+        6.1 * (TIME // 7 % 3),
+        0.96 ** (TIME % 80),
+    ],
+    ids=["a step that decays", "a fast move", "a coarse sensor", "the error on a staircase"],
 )
 def test_other_steps_of_about_a_turn_are_no_wrap(read, errors):
     assert_allclose(read(pd.DataFrame({"trial": 1, "time": TIME, "error": errors})).outputs.ravel(), errors)
 
 
-def test_a_sensor_at_the_end_of_its_range_is_named_but_a_coarse_one_may_rest_at_its_peak(read):
+@pytest.mark.parametrize("ends", [(-99, 45), (0, 99)])
+def test_a_sensor_at_the_end_of_its_range_is_named_but_a_coarse_one_may_rest_at_its_peak(read, ends):
     table = log()
-    trials = read(table.assign(y=table.y.clip(upper=45).round(3)))
-    assert_array_equal(np.isnan(trials.outputs).ravel(), table.y >= 45)
+    clipped = table.y.clip(*ends).round(3)
+    trials = read(table.assign(y=clipped))
+    assert_array_equal(np.isnan(trials.outputs).ravel(), clipped.isin(ends))
     assert "end of its range: y of a (trial 1)" in trials.notes[0]
     assert not read(table.assign(y=table.y.round())).notes
 

@@ -168,6 +168,7 @@ class _Checks:
     def vectors(self, name: str, value: Any, shape: Shape) -> tuple[Vectors, np.ndarray]:
         """Return the vectors as rows, and their squared lengths, which one pass both finds and checks."""
         flat = (math.prod(shape[:-1]), shape[-1])
+        rows: Any
         if sparse.issparse(value):
             self._shaped(name, value, [shape, flat])
             rows = as_features(name, _checked_sparse(name, value))

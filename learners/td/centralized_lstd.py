@@ -88,7 +88,7 @@ class LSTD(TDLearner):
         if self.forgetting < 1:
             steps = np.minimum(steps, WINDOWS / (1 - self.forgetting))
         active = np.maximum(1 - own.idle, 0.0)
-        overlap = np.maximum(np.sum(active), 1.0)  # how many features a sample has
+        overlap = np.maximum(active @ np.ones(len(active)), 1.0)  # how many features a sample has; np.sum has no tape
         evidence = steps * active / overlap
         return scale, LEAST_RIDGE + np.exp(-evidence / np.minimum(overlap, SLOWEST_FADING))
 

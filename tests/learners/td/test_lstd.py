@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import cooplab
 from learners import CentralizedLSTD, ConsensusLSTD
+from learners.rules.rule import Rule
 from mamdp_env import Briefing, Network, Problem, oracle, problems
 from mamdp_env.environments.sampling import Sampler
 
@@ -121,6 +122,12 @@ def test_the_matrix_is_sent_only_where_trajectories_differ():
     for shared_state, floats in [(True, 8), (False, 8 + 64 + 2 * 8)]:
         problem = gaussian_problem(nx.cycle_graph(5), shared_state=shared_state)
         assert cooplab.run(problem, ConsensusLSTD(), 10, 1)["floats_sent"][0, -1] == 10 * 2 * floats
+
+
+@pytest.mark.parametrize("settings", [{}, {"ridge": 1.0}, {"forgetting": 0.9}, {"pooled": True}])
+def test_the_estimate_has_a_tape(settings):
+    """Without one, a run solves agent by agent, and cannot store its result."""
+    assert Rule(ConsensusLSTD(**settings), Briefing(network=nx.path_graph(3), n_features=2, discount=0.9)).digest(10)
 
 
 def test_samples_weigh_by_their_ratio_and_their_age():

@@ -1,7 +1,8 @@
 """The command `cooplab fleet`."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -39,21 +40,22 @@ def fleet(
     from cooplab.fleet.files import write_results
     from cooplab.fleet.plant_file import read_plant_file
     from ilc_env import read_trials
+    from ilc_env.logs.roles import UnclearColumns
 
-    trials = read_trials(
-        logs,
-        agent=agent,
-        trial=trial,
-        time=time,
-        outputs=_columns(outputs),
-        inputs=_columns(inputs),
-        reference=_columns(reference),
-    )
-    model, settings = read_plant_file(plant, len(trials.time)) if plant else (None, None)
-    if model or probe or trials.driven:
-        # With no model to count them, several outputs must be named, or each have a reference.
-        n_outputs = model.n_outputs if model else len(outputs or trials.reference_names) or 1
-        check_columns(trials, n_outputs, inputs, reference)
+    given = {"outputs": _columns(outputs), "reference": _columns(reference), "inputs": _columns(inputs)}
+    try:
+        trials = read_trials(logs, agent=agent, trial=trial, time=time, **given)
+        model, settings = read_plant_file(plant, len(trials.time)) if plant else (None, None)
+        if model or probe or trials.driven:
+            # With no model to count them, several outputs must be named, or each have a reference.
+            check_columns(trials, model.n_outputs if model else len(outputs or trials.reference_names) or 1, given)
+    except UnclearColumns as error:
+        keys = {"agent": agent, "trial": trial, "time": time}
+        options: dict[str, Any] = {"plant": plant, "probe": probe, "noise": noise, "out": out}
+        options |= {role: name for role, name in keys.items() if name != role}
+        options |= {role: ["NAME"] if names is None else names or ["none"] for role, names in error.roles.items()}
+        advice = "Repeat an option for each column, or say 'none'. Correct this command, and run it"
+        raise ValueError(f"{error}. {advice}:\n  {_command(logs, options)}") from None
     analysis = analyse(trials, model, noise or None, settings, probe or None)
     write_results(analysis, out)
 
@@ -76,3 +78,12 @@ def fleet(
 def _columns(names: list[str] | None) -> list[str] | None:
     """Return an option's columns, of which 'none' means that there are none."""
     return [name for name in names if name.casefold() != "none"] if names else None
+
+
+def _command(logs: str, options: dict[str, Any]) -> str:
+    """Return the line that runs this command in a shell."""
+    words = ["cooplab", "fleet", logs]
+    for option, values in options.items():
+        for value in values if isinstance(values, list) else filter(None, [values]):
+            words += [f"--{option}", str(value)]
+    return shlex.join(words)

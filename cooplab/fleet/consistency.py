@@ -1,32 +1,37 @@
 """Refuses a log and a plant from which any next input would be a guess."""
 
+from collections.abc import Mapping
+from itertools import chain
+
 import numpy as np
 
 from cooplab.fleet.progress import logged_errors
 from ilc_env import Plant, Trials
 from ilc_env.logs.clock import TIME_UNIT
+from ilc_env.logs.roles import REFERENCE, UnclearColumns, is_plain, stem_of
 from ilc_env.statistics import mean
 from ilc_env.trials import LEAST_SAMPLES
 
+OUTPUT = r"\b(y|err|errors?|deviation|outputs?|pos|position|angle|actual|measured|measurement|following|tracking)\b"
 MAX_SCALE = 30  # of an output over its reference, or the inverse; degrees over radians are 57
 
 
-def check_columns(trials: Trials, n_outputs: int, inputs: list[str] | None, reference: list[str] | None) -> None:
-    """Refuse columns whose roles are in doubt. `inputs` and `reference` are the command's options."""
+def check_columns(trials: Trials, n_outputs: int, given: Mapping[str, list[str] | None]) -> None:
+    """Refuse columns whose roles are in doubt. `given` has the options outputs, reference and inputs."""
+    found = {"outputs": trials.output_names, "reference": trials.reference_names, "inputs": trials.input_names}
+    columns = [*chain(*found.values(), trials.unused_names)]
     if len(trials.output_names) != n_outputs:
-        raise ValueError(
-            f"expected {n_outputs} output(s), but the log's are taken to be {trials.output_names}, with the "
-            f"reference {trials.reference_names or 'none'} and the inputs {trials.input_names or 'none'}. "
-            "Say what each column is with --outputs, --reference and --inputs"
-        )
-    known = {"reference": trials.reference_names or reference, "inputs": trials.input_names or inputs}
-    lacking = [role for role in known if not known[role]]
+        cause = f"expected {n_outputs} output(s), but the log's are taken to be {trials.output_names}"
+        raise UnclearColumns(cause, columns, {role: names or None for role, names in found.items()} | {"outputs": None})
+    referred = [stem_of(name, REFERENCE) for name in trials.reference_names]
+    for name in trials.output_names:
+        if not given["outputs"] and not is_plain(name, OUTPUT, referred):
+            raise UnclearColumns(f"{name!r} may be an output, but its name is not plain", columns, found)
+    lacking = [role for role in found if not found[role] and given[role] is None]
     if trials.unused_names and lacking:
-        remedies = ", and ".join(f"--{role} NAME or, if the log has none, --{role} none" for role in lacking)
-        raise ValueError(
-            f"found no {' and no '.join(lacking)}, while the columns {trials.unused_names} are unused. Give {remedies}"
-        )
-    if not inputs and _error_fell_unaided(trials):
+        cause = f"found no {' and no '.join(lacking)}, while the columns {trials.unused_names} are unused"
+        raise UnclearColumns(cause, columns, found | dict.fromkeys(lacking))
+    if given["inputs"] is None and _error_fell_unaided(trials):
         raise ValueError(
             "the error has more than halved, but the log shows no change of input. Log the learned input that was "
             "applied, in a column named input. If the log is right, confirm it with --inputs NAME, or with "

@@ -45,9 +45,9 @@ def assign_roles(
 
     if not outputs:
         raise unclear("no column looks like an output")
-    stems = [_stem(name, MEASURED) for name in outputs]
+    stems = [stem_of(name, MEASURED) for name in outputs]
     # A reference that names no output can only be that of the one output.
-    named = {_stem(name, REFERENCE) or " ".join(stems): name for name in like_references}
+    named = {stem_of(name, REFERENCE) or " ".join(stems): name for name in like_references}
     pairs = reference or [named[stem] for stem in stems if stem in named]
     offered = reference or like_references
     if offered and (len(pairs) != len(outputs) or len(named) < len(like_references)):
@@ -71,7 +71,7 @@ def assign_roles(
 
 def is_plain(heading: str, role: str, channels: Sequence[str]) -> bool:
     """Tell whether a name has, besides the words of this role, at most a letter, a number or one of `channels`."""
-    stem = _stem(heading, role)
+    stem = stem_of(heading, role)
     return stem in channels or re.fullmatch(CHANNEL, stem) is not None
 
 
@@ -95,6 +95,6 @@ def _words(heading: str) -> str:
     return re.sub(r"[\W_]+|(?<=\D)(?=\d)", " ", key(re.sub("(?<=[a-z])(?=[A-Z])", "_", heading)))
 
 
-def _stem(heading: str, role: str) -> str:
+def stem_of(heading: str, role: str) -> str:
     """Return what is left of a name such as `ref_y` without the words for its role."""
     return re.sub(f"{role}| ", "", _words(heading))

@@ -1,8 +1,11 @@
+import shlex
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from cooplab.cli import app
 from cooplab.fleet import figures
 from cooplab.fleet.analysis import analyse
 from cooplab.fleet.command import fleet
@@ -149,15 +152,25 @@ def test_a_fleet_that_shrinks_leaves_no_old_input(run, folder):
 
 def test_no_input_comes_from_a_guess_about_the_columns(run, folder):
     log = learning_log(trials=2)[0].rename(columns={"u": "volts"}).assign(path=0.0)
-    with pytest.raises(ValueError, match=r"\['y', 'volts', 'path'\].*--reference and --inputs"):
+    with pytest.raises(ValueError, match=r"\['y', 'volts', 'path'\].*\n.*--outputs NAME --reference NAME"):
         run(log)
-    with pytest.raises(ValueError, match=r"no reference, while the columns \['path'\].*--reference none"):
+    with pytest.raises(ValueError, match=r"no reference, while the columns \['path'\].*\n.*--reference NAME"):
         run(log, outputs=["y"], inputs=["volts"])
-    with pytest.raises(ValueError, match=r"no inputs, while the columns \['volts'\].*--inputs none"):
+    with pytest.raises(ValueError, match=r"no inputs, while the columns \['volts'\].*\n.*--inputs NAME"):
         run(log, outputs=["y"], reference=["path"])
     assert not list(folder.glob("next_input_*"))
     printed = run(log, outputs=["y"], inputs=["volts"], reference=["none"])
     assert "Reference: none, so the outputs are taken as errors. Inputs: volts. Not used: path." in printed
+
+
+def test_an_output_needs_a_plain_name_or_the_command_that_is_printed(run, folder):
+    log = learning_log(trials=2)[0].rename(columns={"y": "motor current", "time": "t"})
+    with pytest.raises(ValueError, match="'motor current' may be an output") as error:
+        run(log, time="t")
+    assert not list(folder.glob("next_input_*"))
+    app(shlex.split(str(error.value).splitlines()[-1])[1:], standalone_mode=False)
+    assert len(list(folder.glob("next_input_*"))) == len(NAMES)
+    assert "Outputs: motor current" in run(log.assign(motor_current_ref=0), time="t")
 
 
 def test_results_are_saved_as_the_log_was(run, folder):

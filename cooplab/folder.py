@@ -41,17 +41,17 @@ class Folder:
         files
             The content of each file, by name.
         replacing
-            Glob patterns. Our older files that match are removed first, since they would pass for this run's.
+            Glob patterns. Our older files that match are removed first, in this order, since they would pass for this run's.
         """
         for name in files:
             self._claim(name)
-        older = {path.name for pattern in replacing for path in self.path.glob(pattern) if self._is_ours(path)}
+        older = [path.name for pattern in replacing for path in self.path.glob(pattern) if self._is_ours(path)]
         with naming_errors(self.path):
             self._marks.mkdir(parents=True, exist_ok=True)
 
         with tempfile.TemporaryDirectory(dir=self._marks.parent) as backups, ExitStack() as undo:
             # The older files all go first, so that a kill never leaves them among new ones.
-            for name, content in [*dict.fromkeys(sorted(older)).items(), *files.items()]:
+            for name, content in [*dict.fromkeys(older).items(), *files.items()]:
                 path = self.path / name
                 with naming_errors(path):
                     # Putting a file back is a rename, which needs no room on a full disk.

@@ -45,6 +45,7 @@ def write_results(analysis: FleetAnalysis, folder: Path) -> None:
             channels = {key: _cells(u, trials) for key, u in zip(input_names(analysis), inputs.T, strict=True)}
             files[name] = _csv({trials.time_name: time[:length]} | channels, trials)
     files["report.html"] = render("Fleet report", sections(analysis, input_files), headline(analysis)).encode()
+    # The report goes first and comes last, so a folder that has one is complete.
     Folder(folder, files).write(files, replacing=["report.html", "estimates.csv", "next_input_*.csv"])
 
 

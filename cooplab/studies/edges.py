@@ -51,8 +51,8 @@ def _bare(line: str) -> str:
 
 
 def _cells(line: str, separator: str) -> Cells:
-    [row] = csv.reader([line.rstrip(separator)], delimiter=separator, skipinitialspace=True)
-    return [_parsed(cell.strip()) for cell in row]
+    [row] = csv.reader([line.rstrip(separator)], delimiter=separator, skipinitialspace=True, strict=True)
+    return [_parsed(cell.strip(" \t\0")) for cell in row]
 
 
 def _parsed(cell: str) -> int | str:

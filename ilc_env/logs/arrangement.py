@@ -37,7 +37,7 @@ def arrange(log: Log, times: np.ndarray, values: np.ndarray) -> tuple[list[str],
         runs.append(Run(machine, place, f"trial {numbers[place]} of {agents[machine]}", rows))
 
     machines = [run.agent for run in runs]
-    n_own = np.bincount(machines).max()
+    n_own = max(np.bincount(machines))
     if 2 * n_own < len(numbers):  # arrays by trial would be mostly empty
         log.notes["They share one count of trials, so each one's are numbered anew from 1"] = agents
         runs = [run._replace(trial=index - machines.index(run.agent)) for index, run in enumerate(runs)]

@@ -31,7 +31,7 @@ class Column(NamedTuple):
         values = self.cells
         if values.dtype.kind not in "iuf":
             text = _text(values).str.replace("−", "-").str.replace(GROUPING, "", regex=True)
-            other_mark = text.str.contains("." if self.decimal == "," else ",", regex=False)
+            other_mark = text.str.contains("[.]" if self.decimal == "," else ",")
             if text[other_mark].str.fullmatch(THOUSANDS).all():
                 self.refuse(other_mark, "may hold a decimal comma or a thousands separator; use decimal points")
             values = pd.to_numeric(text.str.replace(",", "."), errors="coerce")

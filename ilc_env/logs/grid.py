@@ -77,7 +77,7 @@ def _check(log: Log, run: Run, samples: np.ndarray, misfit: np.ndarray, last: fl
 
 def _sampled(runs: list[Run], places: list[np.ndarray], values: np.ndarray) -> np.ndarray:
     """Return the values at whole samples, from the place of each row, which may lie between two."""
-    n_samples = max(round(own[-1]) for own in places) + 1
+    n_samples = round(max(map(np.max, places))) + 1
     shape = len(values), runs[-1].agent + 1, max(run.trial for run in runs) + 1, n_samples
     if prod(shape) > MAX_VALUES:
         raise ValueError(f"(columns, agents, trials, samples) = {shape} is past the limit of {MAX_VALUES:,} values")

@@ -41,7 +41,7 @@ def split_line(line: bytes, separator: str) -> list[str]:
     if separator == " ":
         return [quoted or plain for quoted, plain in SPACED_CELL.findall(text)]
     [cells] = csv.reader([text], delimiter=separator, skipinitialspace=True)
-    return [tidy(cell) for cell in cells]
+    return [*map(tidy, cells)]
 
 
 def check_header(path: str, names: Sequence[str], needed: Mapping[str, str]) -> None:

@@ -41,7 +41,7 @@ def read_matlab(path: Path, labels: Collection[str], left_out: list[str]) -> pd.
 
     # A column is named without its structs, unless another of that name has other values.
     table = pd.DataFrame(columns)
-    last = {_field(name): column for name, column in table.items()}
+    last = {_field(name): table[name] for name in table}
     shared = {_field(name) for name in table if not table[name].equals(last[_field(name)])}
     return pd.DataFrame({name if _field(name) in shared else _field(name): table[name] for name in table})
 

@@ -62,7 +62,6 @@ def below_header(source: str, text: bytes, header: Header, left_out: list[str]) 
     lines = first_lines(text)
     below = split_line(lines[top + 1], separator)
     has_units = any(below) and not any(map(NUMBER_OR_CLOCK.fullmatch, below))
-    units = _units(names, below * has_units)
     n_skipped = top + 1 + has_units
     # The blank line keeps pandas from taking the cells of a first row that is too long for an index.
     rows = text.replace(b"".join(lines[:n_skipped]), b"\n", 1).rstrip(b"\0")
@@ -78,7 +77,7 @@ def below_header(source: str, text: bytes, header: Header, left_out: list[str]) 
 
     decimal = "," if separator != "," and DECIMAL_COMMA.search(rows, 0, 10_000) else "."
     layout = Layout(names, source if b'"' in rows else "", separator, decimal)  # quotes may hold a line break
-    return Part(source, layout, units, rows, n_skipped)
+    return Part(source, layout, _units(names, below * has_units), rows, n_skipped)
 
 
 def _units(headings: list[str], below: Sequence[str] = ()) -> dict[str, str]:

@@ -7,8 +7,7 @@ def decode(content: bytes) -> str:
     """Return text that was saved as UTF-8, as UTF-16 with a byte order mark, or as Windows-1252."""
     from ftfy import guess_bytes
 
-    text, _ = guess_bytes(content)
-    return text.replace("\ufeff", "")  # files that were joined each have one
+    return guess_bytes(content)[0].replace("\ufeff", "")  # files that were joined each have one
 
 
 def check_size(size: int) -> None:

@@ -55,6 +55,7 @@ def test_edge_lists_as_people_save_them(tmp_path, content):
         ("a b\nB c\nc a", "is 'B' the node 'b'"),
         ("origin,destination\nnorth,east\neast,south", "line 1: .* may be a link, or a heading"),
         ("Node A,Node B\nnorth,east\neast,south", "line 1: .* may be a link, or a heading"),
+        ('source,target\na,"b\nc",d', "unexpected end"),
         ("", "no links"),
         ("source,target", "no links"),
         ("0 - 1\n1 - 2\n2 - 0", "line 1"),

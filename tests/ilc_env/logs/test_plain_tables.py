@@ -22,3 +22,12 @@ def test_a_table_as_people_save_it(tmp_path, content, headings):
     (tmp_path / "table.csv").write_bytes(content)
     found, numbers = read_numbers(tmp_path / "table.csv")
     assert (found, numbers.tolist()) == (headings, [[0.5, 0], [-0.25, 1e-3]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("oops,0,1\n2,3,4", "row 1, column '1': 'oops'"), ("a,a\n1,2", "the same name")]
+)
+def test_a_bad_first_row_is_no_title(tmp_path, content, message):
+    (tmp_path / "table.csv").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        read_numbers(tmp_path / "table.csv")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilc_env.briefing import Briefing
-from ilc_env.models.regression import idct
+from ilc_env.models.regression import idct, spectrum
 from ilc_env.statistics import filled, mean, median
 from learners.ilc.adaptive.cost import ExpectedCost
 from learners.ilc.adaptive.migration import adopted
@@ -196,7 +196,8 @@ class AdaptiveTeam(ILCTeam):
         self._planner = self._planner_for(units)
         nominal = self._planner.model
         correlations = np.array([briefing.disturbance_correlation, briefing.noise_correlation])
-        shape, noise_shape = np.array([[mode_variances(rho, briefing.horizon) for rho in row] for row in correlations])
+        exact = np.array([[mode_variances(rho, briefing.horizon) for rho in row] for row in correlations])
+        shape, noise_shape = spectrum(exact)  # as coarse as the measured spectra, which would else refute them
         disturbance, noise = briefing.variances[..., None]
         spectra = noise * noise_shape, disturbance * shape, drift[:, None] * shape
         return Model(nominal.plant, briefing.n_agents, units, nominal.output_weights, *spectra, similarity)
@@ -250,8 +251,8 @@ class AdaptiveTeam(ILCTeam):
         cost = ExpectedCost.of(self._model, state)
         errors = self._expected(start)
         # The penalty on the input falls only as far as the machine has shown that it can be forecast.
-        unforeseen = self._model.cost(state.judge.miss**2 - state.filters.noise)
-        floor = np.maximum(self._model.cost(state.filters.variance), unforeseen)
+        doubt = self._model.cost(state.filters.variance)
+        floor = np.maximum(self._model.cost(state.judge.miss**2 - state.filters.noise) - doubt, doubt / 10)
         share = np.minimum(state.judge.trust, 1) * ~unconfirmed(state)
         return self._planner(cost, Position(start, errors, self._inputs, self._baseline, floor), share[:, None])
 

@@ -13,7 +13,7 @@ from ilc_env.models.regression import dct, idct, posterior_covariance, spectrum
 from learners.ilc.adaptive.gaps import bridged, completed
 from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.noise import Noise, updated_noise
-from learners.ilc.adaptive.spectra import FAR, revised, rounding, white_level
+from learners.ilc.adaptive.spectra import FAR, REFUTED, TINY, revised, rounding, white_level
 
 PRIOR_SCALE = 0.02  # of the bank's prior: the error that is expected before any shows
 PRIOR_COUNT = 0.03  # the number of weights that this counts for
@@ -42,6 +42,7 @@ class Filters(NamedTuple):
     measured_noise: np.ndarray
     pairs: np.ndarray
     last_residuals: np.ndarray
+    """With `last_paths`, the last trial that was not taken back."""
     last_paths: np.ndarray
     left_out: np.ndarray
     """Whether the last trial ran away, and counted for next to nothing."""
@@ -60,6 +61,8 @@ class Trial(NamedTuple):
     """The spectrum by which the step could have moved d, as friction does."""
     rejected: np.ndarray
     """Whether the step is taken back, and with it what it did to d."""
+    drifts: np.ndarray
+    """Whether the judge found that the machine itself has changed."""
     stated_noise: np.ndarray
     fleet_mean: np.ndarray
     """With `fleet_variance`, the prior of d, given the other machines."""
@@ -130,20 +133,24 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
         guess = trial.fleet_variance + new.variance
         total = np.maximum(revised(guess, spectrum(_less(deviation, new.weights, new.anchor) ** 2)), new.variance)
         gram, moment = _added(filters.gram, filters.moment, steps, innovation, expected)
-        prior = suited_prior(model, new, trial.fleet_weights)
+        prior = np.maximum(suited_prior(model, new, trial.fleet_weights), _evident_gains(model, gram, moment))
         new = fitted(new, prior, *_added(gram, moment, new.anchor, deviation, total), trial.fleet_weights)
 
         doubt = spectrum(np.einsum("rkt,rkt->rt", new.covariance @ steps, steps))
         surprise = spectrum(_less(innovation, new.weights, steps) ** 2) + doubt
         unexplained = difference - model.error(new.weights)(trial.paths - filters.last_paths)
-        change = spectrum(dct(bridged(unexplained, unexplained)) ** 2) / np.maximum(overlap, 0.5) / 2
+        change = spectrum(dct(bridged(unexplained, unexplained)) ** 2) / np.maximum(overlap, 1 / model.plant.horizon) / 2
         noise = updated_noise(known_noise, change + doubt / 2, trial.effect, worth, trial.stated_noise, least)
         variance = filters.variance * noise.level / filters.noise
 
         # A surprise moves d by as much as the step can explain, or as the last trial confirms. The rest is noise.
         before, expected = expected, np.maximum(revised(variance + noise.level, surprise), variance + noise.level)
         excess = expected - variance
-        own = np.where(trial.rejected, excess, np.clip(excess - trial.effect, noise.level, noise.level + 2 * change))
+        own = np.where(
+            trial.rejected,
+            excess,
+            np.clip(excess - trial.effect, noise.level, noise.level + 2 * change * ~trial.drifts),
+        )
         gain = 1 - own / expected
         new = new._replace(
             mean=filters.mean + gain * innovation,
@@ -161,8 +168,8 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
         noise=noise.level,
         measured_noise=noise.measured,
         pairs=noise.pairs,
-        last_residuals=trial.residuals,
-        last_paths=trial.paths,
+        last_residuals=np.where(trial.rejected, filters.last_residuals, trial.residuals),
+        last_paths=np.where(trial.rejected[..., None], filters.last_paths, trial.paths),
         left_out=np.sum(own, axis=-1) > np.maximum(far, np.sum(excess - own, axis=-1)),
         changed=np.sum(excess - own, axis=-1) > np.maximum(far, np.sum(own, axis=-1)),
     )
@@ -190,6 +197,13 @@ def suited_prior(model: Model, filters: Filters, shared: np.ndarray) -> np.ndarr
     local = _nearby(squares[..., 1:]) / (_nearby(determined[..., 1:]) + 0.1)
     scales = np.concatenate([static, np.maximum(np.minimum(dynamic, np.maximum(gain, 1)), 0.3 * local)], axis=-1)
     return (scales * model.bank.prior).reshape(filters.prior.shape)
+
+
+def _evident_gains(model: Model, gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
+    """Return the prior that each path's gain calls for by itself. A prior that is far too small hides its own error."""
+    precision = np.einsum("rkk->rk", gram) + TINY
+    is_gain = np.arange(moment.shape[-1]) % len(model.bank) == 0
+    return is_gain * ((moment / precision) ** 2 - (2 * REFUTED) ** 2 / precision)
 
 
 def _innovation(model: Model, filters: Filters, trial: Trial) -> tuple[Filters, np.ndarray, np.ndarray, np.ndarray]:

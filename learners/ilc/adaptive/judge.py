@@ -29,12 +29,18 @@ class Judge(NamedTuple):
     """The cost that the machine's own changing adds in a trial."""
     miss: np.ndarray
     """The last trial less its forecast."""
+    moved: np.ndarray
+    """The cost of the last trial's difference from the one that was accepted before it."""
     effect: np.ndarray
     """The cost by which the last step could have moved the outputs."""
+    account: np.ndarray
+    """The reduction in cost that was promised, and the one that came, since the trust was last set, `(2, agents)`."""
     recent: np.ndarray
     """The costs after the last few steps, `(agents, RECENT)`, the latest first."""
     rejected: np.ndarray
     """Whether the last trial was worse than the accepted one."""
+    drifts: np.ndarray
+    """Whether it showed that the machine itself has changed."""
     contradicted: np.ndarray
     """Whether the last trial was far better than its input allows."""
 
@@ -44,7 +50,20 @@ def fresh_judge(model: Model, inputs: np.ndarray) -> Judge:
     unknown = np.full((model.n_agents, model.plant.n_outputs, model.plant.horizon), np.nan)
     zeros = np.zeros(model.n_agents)
     recent = np.full((model.n_agents, RECENT), np.nan)
-    return Judge(inputs.copy(), unknown, zeros + FULL_TRUST, zeros, unknown, zeros, recent, zeros > 0, zeros > 0)
+    return Judge(
+        inputs.copy(),
+        unknown,
+        zeros + FULL_TRUST,
+        zeros,
+        unknown,
+        zeros,
+        zeros,
+        np.zeros((2, model.n_agents)),
+        recent,
+        zeros > 0,
+        zeros > 0,
+        zeros > 0,
+    )
 
 
 def judged(
@@ -53,33 +72,36 @@ def judged(
     inputs: np.ndarray,
     outputs: np.ndarray,
     forecast: np.ndarray,
+    answer: np.ndarray,
     effect: np.ndarray,
     noise: np.ndarray,
     tested: np.ndarray,
 ) -> Judge:
     """Compare a trial with the accepted one and with its `forecast`, over the samples that both have.
 
-    `effect` and `noise` are the spectra of the step's effect and of the noise. `tested` tells which machines have
-    shown before how they answer a step.
+    `answer` is the step's part in the forecast. `effect` and `noise` are the spectra of what the step may do and of the
+    noise. `tested` tells which machines have shown before how they answer a step.
     """
     ran = ~np.isnan(outputs).all(axis=(1, 2))
     compared = 0 * (outputs + judge.accepted_outputs)
     miss = outputs - forecast + compared
-    signals = judge.accepted_outputs, outputs, forecast, miss
-    before, after, predicted, missed = (model.cost((signal + compared) ** 2) for signal in signals)
+    signals = judge.accepted_outputs, outputs, forecast, miss, outputs - judge.accepted_outputs
+    before, after, predicted, missed, moved = (model.cost((signal + compared) ** 2) for signal in signals)
+    unmoved = model.cost((forecast - answer + compared) ** 2)
     floor, reach = model.cost(noise), model.cost(effect)
     loud = np.sqrt(model.cost(noise**2 * model.output_weights[:, None]) / noise.shape[-1])
     margin = REFUTED * np.sqrt(8 * before * floor / noise[0].size + 4 * loud**2)  # of a difference in cost
-    promised = before - floor - predicted
+    promised, gained = np.add(judge.account, [unmoved - predicted, before - after])
 
     contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)
     # Drift and a failed step look alike, until a shorter step misses as the last did, by more than it could move.
     again = model.cost(miss * judge.miss) > 0.5 * np.sqrt(missed * model.cost(judge.miss**2))
-    drifts = again & (missed > CLEAR * (reach + floor)) & ((judge.trust < 1) | judge.rejected)
+    drifts = again & (np.minimum(missed, moved) > CLEAR * (reach + floor)) & ((judge.trust < 1) | judge.rejected)
     drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
     rejected = (after > HARM * before + margin + 2 * drift) & ~drifts
 
-    ratio = (before - after) / np.maximum(promised, TINY)
+    # Steps that are too small to judge add up until they can be.
+    ratio = gained / np.maximum(promised, TINY)
     telling = promised > np.maximum(floor / 2, margin) + 2 * drift
     trust = np.where(telling & (ratio < POOR), judge.trust / CUT, judge.trust)
     trust = np.where(rejected & tested, np.minimum(judge.trust, 1) / CUT, trust)
@@ -95,8 +117,11 @@ def judged(
         trust=trust,
         drift=drift,
         miss=np.where(ran[:, None, None], miss, judge.miss),
+        moved=np.where(ran, moved, judge.moved),
         effect=np.where(ran, reach, judge.effect),
+        account=np.where(telling | rejected | drifts, 0, [promised, gained]),
         recent=np.where(ran[:, None], recent, judge.recent),
         rejected=np.where(ran, rejected, judge.rejected),
+        drifts=drifts,
         contradicted=np.where(ran, contradicted, judge.contradicted),
     )

@@ -24,7 +24,7 @@ def revised(guess: np.ndarray, measured: np.ndarray, count: np.ndarray | float =
     """Move from `guess` towards the mean of `count` `measured` spectra, as far as they differ by more than chance."""
     ratio = (measured + TINY) / (guess + TINY)
     deviance = count * freedom(measured) * (ratio - 1 - np.log(ratio))
-    share = 1 - REFUTED**2 / np.maximum(deviance, REFUTED**2)
+    share = 1 - (REFUTED**2 / np.maximum(deviance, REFUTED**2)) ** 2
     return (guess + TINY) * ratio**share
 
 

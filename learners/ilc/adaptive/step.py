@@ -77,9 +77,9 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
     """Return the state after a trial: judge it, add it to each machine's filters, and pool those."""
     filters = state.filters
     expected = forecast(model, state, inputs)
-    effect = _effect(model, filters, inputs - state.judge.accepted_inputs)
+    answer, effect = _effect(model, filters, inputs - state.judge.accepted_inputs)
     tested = filters.gram.any(axis=(1, 2, 3))
-    judge = judged(model, state.judge, inputs, outputs, expected, effect, filters.noise, tested)
+    judge = judged(model, state.judge, inputs, outputs, expected, answer, effect, filters.noise, tested)
     outputs = np.where(judge.contradicted[:, None, None], np.nan, outputs)
 
     nominal, paths = model.responses(inputs - state.origin)
@@ -91,6 +91,7 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
         paths=paths,
         effect=effect,
         rejected=everyone * judge.rejected[:, None, None] > 0,
+        drifts=everyone * judge.drifts[:, None, None] > 0,
         stated_noise=everyone * model.noise,
         fleet_mean=state.pooled.prior_mean,
         fleet_variance=state.pooled.prior_variance,
@@ -113,12 +114,12 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
     return State(filters, pooled(model, filters), judge, shared, state.origin, state.offset, first_step, runs, misses)
 
 
-def _effect(model: Model, filters: Filters, steps: np.ndarray) -> np.ndarray:
-    """Return the spectrum of what these steps may do to the outputs."""
+def _effect(model: Model, filters: Filters, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return what these steps should do to the outputs, and the spectrum of what they may do."""
     nominal, paths = model.responses(steps)
     learned = nominal + model.error(filters.weights)(paths)
     power = np.maximum(dct(nominal) ** 2, dct(learned) ** 2)
-    return np.maximum(spectrum(power), power.mean(axis=-1, keepdims=True))  # friction spreads to all bands
+    return learned, np.maximum(spectrum(power), power.mean(axis=-1, keepdims=True))  # friction spreads to all bands
 
 
 def _filtered(model: Model, filters: Filters, trial: Trial) -> Filters:

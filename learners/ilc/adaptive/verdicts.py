@@ -33,7 +33,8 @@ def verdicts(model: Model, state: State, expected: np.ndarray) -> list[Verdict]:
     floor = model.cost(noise)
     last, earlier = judge.recent[:, 0], judge.recent[:, -1]
     # What a step stirs up can pass for noise. Unless the step was small, only the quieter bands are believed.
-    believed = np.where(CLEAR * judge.effect < floor, floor, model.cost(np.median(noise, axis=-1, keepdims=True)))
+    quiet = model.cost(np.median(noise, axis=-1, keepdims=True))
+    believed = np.minimum(np.where(judge.effect < quiet, floor, quiet), judge.moved)
     compared = state.filters.pairs.any(axis=(1, 2))
     at_noise = compared & (last <= NEAR_NOISE * believed)
     no_promise = compared & (PROGRESS * (model.cost(expected**2) + believed) > last)
@@ -52,6 +53,7 @@ def verdicts(model: Model, state: State, expected: np.ndarray) -> list[Verdict]:
         (judge.rejected & ~at_noise, "held", "Its error rose, so it takes a shorter step from its last good input."),
         (judge.drift > floor, "drifting", "It changes from trial to trial, and the input follows."),
         (at_noise, "at the noise", "What is left of its error does not repeat."),
+        (last <= NEAR_NOISE * floor, "converging", "Its error may be all noise, which smaller steps will tell."),
         (
             judge.trust < 1 / CUT,
             "stalled",

@@ -60,8 +60,9 @@ class ConstrainedSolver:
         self._separable = solver.static and one_input_an_output and np.isinf(limits.rate).all()
         if not self._dense and plant.horizon * width**2 > MAX_ENTRIES:
             raise ValueError(
-                f"under limits, horizon × (states + inputs)², dead time within a loop included, must be at most {MAX_ENTRIES:,}, "
-                f"not {plant.horizon * width**2:,}; sample more slowly, or reduce the model"
+                f"under limits, horizon × (states + inputs)² must be at most {MAX_ENTRIES:,}, "
+                f"not {plant.horizon * width**2:,}; dead time within a loop counts as states. "
+                "Sample more slowly, or reduce the model"
             )
 
     def __call__(

@@ -120,10 +120,10 @@ def checked_rollout(
 
 
 def as_features(name: str, value: Any) -> Vectors:
-    """Return real numbers of any shape, and do not copy floats. Sparse ones stay sparse, as a matrix of rows."""
+    """Return real numbers of any shape, and do not copy floats. Sparse ones stay sparse, with at most two axes."""
     if type(value) is np.ndarray or not sparse.issparse(value):  # the first test is far faster
         return _numbers(name, value, keep=np.float32)
-    rows = value.reshape(-1, value.shape[-1]).tocsr()
+    rows = (value if value.ndim < 3 else value.reshape(-1, value.shape[-1])).tocsr()
     return rows if rows.dtype in (np.float32, np.float64) else _with_data(rows, _numbers(name, rows.data))
 
 

@@ -57,6 +57,8 @@ class Rows(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Rows":
         """Return some rows, given in rising order. Those that follow each other are not copied."""
+        if len(rows) == len(self.copy):
+            return self
         n_trajectories = self.ratio.shape[1]
         entries = np.add.outer(rows * n_trajectories, range(n_trajectories)).ravel() if n_trajectories > 1 else rows
         return Rows(*(_rows_of(x, entries) for x in self[:2]), *(_rows_of(x, rows) for x in self[2:]))
@@ -114,8 +116,6 @@ def seeded_floats(rule: Rule) -> int:
 
 
 def _rows_of(table: Vectors, rows: np.ndarray) -> Vectors:
-    if len(rows) == table.shape[0]:  # SciPy copies even a whole slice
-        return table
     if rows[-1] - rows[0] < len(rows):
         return table[rows[0] : rows[-1] + 1]
     return table.take(rows, axis=0) if isinstance(table, np.ndarray) else table[rows]  # `take` is faster

@@ -113,8 +113,10 @@ class TDTeam:
         if shape[-1:] != (self.briefing.n_features,):
             raise ValueError(f"phi: expected shape (..., {self.briefing.n_features}), got {shape}")
         weights = self._current_estimate(rows.dtype.type).T
-        values = rows.reshape(-1, shape[-1]) @ weights if rows.ndim > 2 else rows @ weights  # as one product
-        return values.astype(np.float64, copy=False).reshape(*shape[:-1], weights.shape[1])
+        if len(shape) < 3:
+            return np.asarray(rows @ weights, np.float64)
+        values = rows.reshape(-1, shape[-1]) @ weights  # as one product
+        return np.asarray(values, np.float64).reshape(*shape[:-1], self.briefing.n_agents)
 
     def own_values(self, phi: Table) -> np.ndarray:
         """Return each agent's value of its own features.

@@ -134,8 +134,7 @@ def scaled(rows: Vectors, factors: np.ndarray) -> Vectors:
     return _with_data(rows, rows.data * factors.repeat(np.diff(rows.indptr)))
 
 
-def _checked_sparse(name: str, value: Any) -> Vectors:
-    rows = sparse.csr_array(value if value.ndim < 3 else value.reshape(-1, value.shape[-1]))
+def _checked_sparse(name: str, rows: sparse.csr_array) -> Vectors:
     try:
         rows.check_format()  # SciPy trusts the indices, and would write outside its arrays
     except ValueError as error:
@@ -168,13 +167,12 @@ class _Checks:
     def vectors(self, name: str, value: Any, shape: Shape) -> tuple[Vectors, np.ndarray]:
         """Return the vectors as rows, and their squared lengths, which one pass both finds and checks."""
         flat = (math.prod(shape[:-1]), shape[-1])
-        rows: Any
-        if sparse.issparse(value):
-            self._shaped(name, value, [shape, flat])
-            rows = as_features(name, _checked_sparse(name, value))
-        else:
-            rows = as_features(name, value)
+        rows: Any = as_features(name, value)
+        if isinstance(rows, np.ndarray):
             self._shaped(name, rows, [shape])
+        else:
+            self._shaped(name, value, [shape, flat])
+            rows = _checked_sparse(name, sparse.csr_array(rows))
         rows = rows.reshape(flat)
         with np.errstate(all="ignore"):
             energy = _squared_lengths(rows)

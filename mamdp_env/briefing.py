@@ -8,12 +8,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
+from numpy.typing import ArrayLike
 from pettingzoo import ParallelEnv
 
 from mamdp_env import adapters, validation
 from mamdp_env.adapters import Flags, Observations
 from mamdp_env.network import Network, NetworkLike, in_order
-from mamdp_env.rollouts import Batch, Transition, checked_rollout, dense
+from mamdp_env.rollouts import Batch, Rollout, Samples, Transition, checked_rollout, dense
 from mamdp_env.streams import ACTIONS, stream
 
 Policy = Callable[[Observations, np.random.Generator], Any]
@@ -254,11 +255,43 @@ class Briefing:
         (4,)
         """
         batch = self.transition(observations, rewards, next_observations, terminations, truncations)
-        step = checked_rollout(batch, self.agents, self.n_features, self.discount, self.shared_state)
-        if step.ended.size != 1:
-            raise ValueError("expected one trajectory, which all agents share; for several, use briefing.transition")
+        step = self._one_trajectory(batch)
         vectors = (dense(x).astype(np.float64).ravel() for x in (step.phi, step.rewards, step.next_phi))
         return Transition._make([*vectors, bool(batch.terminated), bool(batch.truncated)])
+
+    def samples(
+        self,
+        phi: ArrayLike,
+        rewards: ArrayLike,
+        next_phi: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        first: bool,
+    ) -> Samples:
+        """Check transitions along one shared trajectory, and return them as a sampler's block for one seed.
+
+        Parameters
+        ----------
+        phi, next_phi : (features,) or (steps, features)
+        rewards : (agents,) or (steps, agents)
+        terminated, truncated : bool or (steps,)
+        first : bool
+            Whether the first transition begins an episode.
+
+        Examples
+        --------
+        >>> briefing = Briefing(network=[[0]], n_features=2, discount=0.9)
+        >>> briefing.samples(np.eye(2), [[0], [1]], np.eye(2), [False, True], False, first=True).discount
+        array([[0.9, 0. ]])
+        """
+        batch = Batch._make([phi, rewards, next_phi, terminated, truncated, None, None])
+        return Samples.of([self._one_trajectory(batch)], first)
+
+    def _one_trajectory(self, batch: Batch) -> Rollout:
+        rollout = checked_rollout(batch, self.agents, self.n_features, self.discount, self.shared_state)
+        if rollout.ended.size != len(rollout.valid):
+            raise ValueError("expected one trajectory, which all agents share; for several, use briefing.transition")
+        return rollout
 
     def _past_resets(
         self,

@@ -29,6 +29,20 @@ class Samples(NamedTuple):
     first: np.ndarray  # 1 where it begins one; shaped as `discount`
     ratio: np.ndarray | None = None  # the policy's probability of the action over the behaviour's; None on policy
 
+    @classmethod
+    def of(cls, seeds: Sequence["Rollout"], first: bool = True) -> "Samples":
+        """Join one shared trajectory for each seed. `first` says whether they begin with an episode."""
+        phi, next_phi, rewards, discount, ended, *_ = zip(*seeds, strict=True)
+        features = np.vstack([dense(x) for x in phi + next_phi], dtype=np.float64)
+        begins = np.insert(np.hstack(ended)[:-1], 0, first, axis=0).T
+        rows = np.arange(begins.size).reshape(begins.shape)
+        return cls(features, np.vstack(rewards), rows, rows + rows.size, rows, np.hstack(discount).T, 1.0 * begins)
+
+    def part(self, start: int, stop: int) -> "Samples":
+        """Return some of the steps."""
+        features, rewards, *by_step = self
+        return Samples(features, rewards, *(x[:, start:stop] for x in by_step if x is not None))
+
 
 class Batch(NamedTuple):
     """The arguments of a TD team's `update`, not yet checked."""

@@ -108,13 +108,9 @@ class ReplayedSamples:
     floats_per_step = 8
 
     def __init__(self, seeds: Sequence[Rollout]) -> None:
-        phi, next_phi, rewards, discount, ended, *_ = zip(*seeds, strict=True)
-        self._tables = np.vstack(phi + next_phi, dtype=np.float64), np.vstack(rewards)
-        first = np.insert(np.hstack(ended)[:-1], 0, True, axis=0).T
-        rows = np.arange(first.size).reshape(first.shape)
-        self._by_step = rows, rows + rows.size, rows, np.hstack(discount).T, 1.0 * first
+        self._samples = Samples.of(seeds)
         self._drawn = 0
 
     def draw(self, steps: int) -> Samples:
         self._drawn += steps
-        return Samples(*self._tables, *(x[:, self._drawn - steps : self._drawn] for x in self._by_step))
+        return self._samples.part(self._drawn - steps, self._drawn)

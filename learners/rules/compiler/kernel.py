@@ -171,14 +171,13 @@ class _Writer:
                 self.memory[index] = self.matrix_product(node), True
             elif node.rank == SCALAR:
                 self.evaluate([index], self.top)
-            elif node.op == "top_k":
-                self.keep(index)
-            elif node.rank == VECTOR and not per_agent and index in self.reused and not self.is_single(node):
+            elif node.op == "top_k" or (not per_agent and self.is_worth_keeping(index, node)):
                 self.keep(index)
 
-    def is_single(self, node: Node) -> bool:
-        """Whether it is a feed in float32, which is quicker to read again than a copy of twice the size."""
-        return node.op == "input" and self.forms[node.key.label].single
+    def is_worth_keeping(self, index: int, node: Node) -> bool:
+        """A feed in float32 is quicker to read again than a copy of twice the size."""
+        is_reused = node.rank == VECTOR and index in self.reused
+        return is_reused and not (node.op == "input" and self.forms[node.key.label].single)
 
     def address_of(self, node: Node) -> tuple[Operand, bool]:
         if node.op == "constant":

@@ -41,7 +41,7 @@ class Folder:
         files
             The content of each file, by name.
         replacing
-            Glob patterns. Our older files that match are removed first, in this order, since they would pass for this run's.
+            Glob patterns. Our older files that match would pass for new, so they are removed first, in this order.
         """
         for name in files:
             self._claim(name)

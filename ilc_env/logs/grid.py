@@ -9,12 +9,12 @@ from ilc_env.logs.arrangement import Run
 from ilc_env.logs.clock import fit_clock, rough_period
 from ilc_env.logs.log import Log
 from ilc_env.statistics import mean
-from ilc_env.trials import LEAST_SAMPLES
 
 MAX_VALUES = 50_000_000
 WALL_CLOCK = 1e8  # no trial lasts this many units, and every date since 1973 is later
 EVEN = 0.05  # of a sample: stamps that are off by less were only rounded
 MAX_SCATTER = 1.2  # samples: half of one either way, and room for the error of the fit
+TOGETHER = 2.5  # samples
 REACH = 0.9  # a sample with no row this near is missing
 CLEARLY = 4  # a factor in mean square; interpolation alone can halve that of the noise
 BY_ROWS = "Placed by their rows, since only their stamps are uneven"
@@ -29,8 +29,9 @@ def even_grid(log: Log, runs: list[Run], times: np.ndarray, values: np.ndarray) 
     last, origin, period, scatter = np.quantile([clock[2:] for clock in clocks], 0.5, axis=0, method="lower")
     doubt = scatter / 2 + 1e-9 * period
     period = _rounded(period, doubt / (last + 1))
-    # A clock that starts anew with each trial shows which first rows a run lacks. One that runs on does not.
-    near = np.array([abs(clock.start - origin) <= period * last / 2 for clock in clocks])
+    # Runs that start or end together share a clock, which shows the first rows that one lacks or has too many.
+    offsets = [(clock.start - origin) / period + np.array([0, clock.end - last]) for clock in clocks]
+    near = np.abs(offsets).min(axis=1) < TOGETHER
     restarting = near.mean() > 0.5 and abs(origin) < WALL_CLOCK
     first = _rounded(origin * restarting, doubt)
 
@@ -67,7 +68,7 @@ def even_grid(log: Log, runs: list[Run], times: np.ndarray, values: np.ndarray) 
 
 def _check(log: Log, run: Run, samples: np.ndarray, misfit: np.ndarray, last: float) -> None:
     """Refuse a run that goes on after a long pause, or whose stamps stray far from the others' clock."""
-    far = max(last / 4, LEAST_SAMPLES / 2)
+    far = max(last / 4, 10)
     astray = (abs(misfit - misfit[0]) > far) | ((samples > last) & (np.diff(samples, prepend=0) > far))
     log.refuse(
         run.rows[astray],

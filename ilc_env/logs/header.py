@@ -10,7 +10,7 @@ from ilc_env.logs.headings import key, tidy
 
 MAX_TITLE_LINES = 200
 MAX_TITLE_BYTES = 131_072
-SPACED_CELL = re.compile(r'"([^"]*)"|([^\s#%]\S*(?:\s[(\[][^)\]]*[)\]])?)')
+SPACED_CELL = r'"([^"]*)"|([^\s#%]\S*(?:\s[(\[][^)\]]*[)\]])?)'
 
 
 class Header(NamedTuple):
@@ -39,7 +39,7 @@ def split_line(line: bytes, separator: str) -> list[str]:
     """Return a line's cells. Between spaces, a unit in brackets stays with its heading."""
     text = line.decode(errors="replace")
     if separator == " ":
-        return [quoted or plain for quoted, plain in SPACED_CELL.findall(text)]
+        return [quoted or plain for quoted, plain in re.findall(SPACED_CELL, text)]
     [cells] = csv.reader([text], delimiter=separator, skipinitialspace=True)
     return [*map(tidy, cells)]
 

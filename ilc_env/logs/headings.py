@@ -18,7 +18,7 @@ def key(heading: str) -> str:
 def unit(heading: str) -> str:
     """Return the unit in brackets that ends a heading, or an empty string."""
     match = UNIT.search(heading)
-    return normalize("NFKC", match[1]).strip() if match else ""
+    return normalize("NFKC", match[1]) if match else ""
 
 
 @lru_cache

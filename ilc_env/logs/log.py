@@ -32,8 +32,6 @@ class Log(Table):
         found = [(part, match) for match in _files(pattern) for part in read_parts(match[0], needed, labels, left_out)]
         parts, self._matches = zip(*found, strict=True)
         super().__init__(parts, labels)
-        if self.cells.empty:
-            raise ValueError(f"{pattern} has no measurements below its header")
         others = self.cells.drop(columns=keys.values(), errors="ignore").filter(regex=SIGNAL)
         self.others = others.rename(columns=self.headings)
 

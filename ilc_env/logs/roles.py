@@ -44,7 +44,7 @@ def assign_roles(
         return UnclearColumns(cause, signals, {"outputs": outputs or None, "reference": reference, "inputs": inputs})
 
     if not outputs:
-        raise unclear("no column looks like an output")
+        raise unclear("the log has no measurements below its header, or none that can be an output")
     stems = [stem_of(name, MEASURED) for name in outputs]
     # A reference that names no output can only be that of the one output.
     named = {stem_of(name, REFERENCE) or " ".join(stems): name for name in like_references}

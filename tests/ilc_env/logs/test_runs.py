@@ -111,6 +111,17 @@ def test_rows_before_the_others_start_are_cut_and_named(read):
     assert trials.notes == ["Cut, since they start before most runs: trial 2 of Süd."]
 
 
+@pytest.mark.parametrize("stagger", [0.1, 0.5, 0.9])
+def test_a_machine_that_starts_later_on_a_shared_clock_is_not_shifted(read, stagger):
+    trials = read(LOG.assign(time=LOG.time + stagger * (LOG.index >= 240)).to_csv())
+    assert_allclose(trials.outputs[..., 0], VALUES)
+
+
+def test_a_run_may_lack_most_of_its_beginning(read):
+    trials = read(LOG.drop(range(60, 110)).to_csv())
+    assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(range(60, 110))))
+
+
 def test_a_run_at_another_rate_is_refused(read):
     with pytest.raises(ValueError, match="its time is off the clock"):
         read(LOG.assign(time=LOG.time * np.where(LOG.index // 60 == 2, 1.4, 1)).to_csv())

@@ -16,7 +16,7 @@ def dead_sensors(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
         return still, still
     # A coarse sensor may rest in a sound run, and so does a machine with neither feedback nor input.
     driven = np.any(np.abs(trials.applied()) > 0, axis=(2, 3))[..., None]
-    with_input, without = (median(np.vstack(np.where(alike, moving, np.nan))) for alike in (driven, ~driven))
+    with_input, without = (median(np.concatenate(np.where(alike, moving, np.nan))) for alike in (driven, ~driven))
     usual = np.where(driven, with_input, without)
     left_behind = still & (_share_moving(trials.outputs) > 0)  # by a reference that moves
     dead = (still & (usual > USUALLY)) | (left_behind & (driven | (usual > 0)))

@@ -118,10 +118,8 @@ class AgentRule:
             raise ValueError(f"{name}.variables: each must be an identifier that starts with a letter, got {variables}")
         if isinstance(traces, str) or not set(traces) <= set(variables):
             raise ValueError(f"{name}.traces: expected a tuple of some of {variables}, got {traces!r}")
-        if callable(self.learner.target):
-            raise ValueError(f"{name}.target: it is a method; put @property above it")
         if not hasattr(self.learner.target, "solve"):
-            raise ValueError(f"{name}.target: expected a learners.Target, such as Target(solve=function)")
+            raise ValueError(f"{name}.target: expected a learners.Target; if it is a method, put @property above it")
         if not set(tolerates) <= set(CONDITIONS):
             raise ValueError(f"{name}.tolerates: expected a tuple of some of {CONDITIONS}, got {tolerates!r}")
 

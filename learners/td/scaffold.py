@@ -6,17 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from learners.rules import Peers, RobbinsMonro, Sample, Value, Variables
-from learners.td.diffusion import local_step
-from learners.td.learner import TDLearner
+from learners.rules import Peers, Sample, Value, Variables
+from learners.td.diffusion import DiffusionTD, local_step
 from learners.td.ode import LimitingODE
-from learners.td.steps import averaging_step, step_margin
+from learners.td.steps import step_margin
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScaffoldTD(TDLearner):
+class ScaffoldTD(DiffusionTD):
     """`DiffusionTD` with a control variate: c⁺ = c + (Wθ − θ) / (α × period) and θ⁺ = Wθ + α(ρδφ + c⁺).
 
     Between exchanges an agent drifts towards its own fixed point. The control variate c learns to cancel that drift,
@@ -64,9 +63,3 @@ class ScaffoldTD(TDLearner):
         control = own.control + gain * (peers.mixed.theta - own.theta)
         theta, progress = local_step(own, peers, sample, alpha, control)
         return theta, control, progress
-
-    def estimate(self, own: Variables) -> Value:
-        return own.theta - own.progress
-
-    def default_step(self, briefing: Briefing) -> RobbinsMonro:
-        return averaging_step(briefing)

@@ -84,18 +84,17 @@ PAGE = """\
 | Each agent can keep a features × features matrix | `ConsensusLSTD`, which needs no tuning |
 | There are many features | `Averaged(DistributedTDv2())` untuned, or `ConsensusTD` with a tuned step |
 | There is a server | `Averaged(DiffusionTD())`; on unlike chains, `ScaffoldTD` |
-| Links are one-way | `PushSumTD` |
-| Bits are dear | `CompressedTD` |
-| TD diverges off policy | `ConsensusGTD` |
 | The step must stay large | `DistributedTDv1`, `DistributedTDv2`, `TrackingTD` or `ScaffoldTD`, whose means are unbiased at a constant step |
-| Some agents lie, and the honest ones have equal samples | `TrimmedTD` |
+
+[Your paper's setting](settings.md) names learners for each fault.
 
 ## Policy evaluation
 
 `python benchmarks/ranking.py > docs/ranking.md` makes this page. A cell is the mean value error after {steps:,} steps, over
 {seeds} seeds, as a multiple of plain least-squares TD's on all honest agents' samples. The first figure, with its paired
 95% interval, is for a step size tuned over 24 schedules on {tuning} other seeds. **The figure in brackets is untuned.** Untuned,
-on the median problem, version 2 ends at {plain:.0f} and its average at {averaged:.1f}.
+on the median problem, version 2 ends at {plain:.0f} and its average at {averaged:.1f}. So few seeds can mislead the tuning,
+which then does worse than the default.
 
 "Cannot" means that the learner refuses the network, "fails" a ratio above a million, and † that the run says its
 assumptions do not hold.

@@ -15,14 +15,18 @@ from mamdp_env import problems
 
 warnings.simplefilter("ignore")
 channel = runpy.run_path(sys.argv[1])
-team = [channel["Listener"](step_size=0.05), learners.CentralizedTD()]
-for kind in channel["NETWORKS"]:
+triggered = runpy.run_path(sys.argv[1].replace("test_channel", "test_triggers"))["Triggered"]
+personal = type("Personal", (triggered,), {"target": learners.Target(solve=lambda problem: np.eye(6, 3))})
+for kind, (graphs, _) in channel["NETWORKS"].items():
+    team = [channel["Listener"](step_size=0.05), learners.CentralizedTD()]
+    if graphs is None or len(graphs) == 1 and kind != "one way":
+        team.append(learners.Averaged(personal()))
     problem = problems.garnet(7, 3, channel["network_of"](kind)).replace(shared_state=kind != "everything")
     found, expected = (
         cooplab.run(problem, team, 14, 2, engine=engine, record=channel["WAYS"], theory=False)
         for engine in ("mpi", "numpy")
     )
-    for name in ("estimate", *channel["WAYS"]):
+    for name in ("estimate", "value_error", "bits_sent", *channel["WAYS"]):
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-10, atol=1e-10, err_msg=kind)
 """
 

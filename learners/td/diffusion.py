@@ -1,6 +1,7 @@
 """TD(0) that adapts and then combines. On a server with a period this is federated TD."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -33,9 +34,9 @@ class DiffusionTD(TDLearner):
     (array([1., 1.]), array([0.5, 2.5]))
     """
 
-    variables = ("theta", "progress")
+    variables: ClassVar[tuple[str, ...]] = ("theta", "progress")
     ode = LimitingODE("centralized")
-    tolerates = (*FAULTS, "switching", "delay", "own_trajectories", "unlike_chains")
+    tolerates: ClassVar[tuple[str, ...]] = (*FAULTS, "switching", "delay", "own_trajectories", "unlike_chains")
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         return local_step(own, peers, sample, alpha)

@@ -104,7 +104,7 @@ class Trials:
             known = np.full(references.shape[1:], np.nan)
             for trial in np.flatnonzero(self.ran[agent]):
                 reference = references[trial]
-                changes[agent, trial] = _differs(reference, known)
+                changes[agent, trial] = differs(reference, known)
                 known = reference if changes[agent, trial] else filled(known, reference)
         so_far = np.cumsum(changes, axis=1)
         return so_far - so_far[:, -1:]
@@ -196,7 +196,7 @@ class Trials:
             raise ValueError(f"plant has {plant.n_inputs} input(s), but the trials have {logged}; name them")
 
 
-def _differs(reference: np.ndarray, known: np.ndarray) -> bool:
+def differs(reference: np.ndarray, known: np.ndarray) -> bool:
     """Tell another reference `(time, channel)` from the same one, logged with noise or up to a sample early or late."""
     if not np.any(np.abs(reference - known) > 0):
         return False

@@ -9,7 +9,7 @@ import numpy as np
 from cooplab.fleet.consistency import check_clock, check_reference
 from cooplab.fleet.probing import at_first_inputs, identified, probing_inputs
 from cooplab.fleet.progress import LearningProgress, assess
-from cooplab.fleet.replay import Replay, replay
+from cooplab.fleet.replay import Replay, replay, started
 from ilc_env import Briefing, Plant, Trials, screen
 from ilc_env.validation import PerChannel, per_channel
 from learners.ilc import JointKalman, Verdict
@@ -32,6 +32,8 @@ class FleetAnalysis:
         The whole input for each machine's next run, given a plant or a probe.
     verdicts : list of named tuples
         What the team says of each machine: its `state`, and the `reason`.
+    starting : list of str
+        The machines whose next input is the feedforward for a new move.
 
     Examples
     --------
@@ -47,6 +49,7 @@ class FleetAnalysis:
     progress: list[LearningProgress]
     next_inputs: np.ndarray | None
     verdicts: list[Verdict]
+    starting: list[str]
 
     def __repr__(self) -> str:
         return f"FleetAnalysis({self.trials})"
@@ -58,6 +61,7 @@ def analyse(
     noise: PerChannel | None = None,
     settings: Mapping[str, Any] | None = None,
     probe: PerChannel | None = None,
+    move: np.ndarray | None = None,
 ) -> FleetAnalysis:
     """Do all that `cooplab fleet` does, short of writing files.
 
@@ -73,6 +77,8 @@ def analyse(
         Settings of `JointKalman`, such as ``input_limits``.
     probe
         The RMS of a test signal, for all inputs or for each. Each machine's next input is then its first plus that.
+    move : (time, output), optional
+        The next reference. A machine that does not follow it yet gets the feedforward that the logged moves teach.
 
     Returns
     -------
@@ -104,9 +110,12 @@ def analyse(
         noise_variance=variance,
         drift_variance=np.zeros(n_outputs),
     )
+    starting: list[str] = []
     if plant:
         learned = replay(learner, briefing, trials)
         next_inputs = learned.team.next_inputs().reshape(briefing.n_agents, briefing.horizon, -1)
+        if move is not None:
+            next_inputs, starting = started(learned, move)
     else:
         learned = replay(JointKalman(), briefing, at_first_inputs(trials))
         next_inputs = None
@@ -114,4 +123,4 @@ def analyse(
         n_inputs = plant.n_inputs if plant else len(trials.input_names) or np.size(probe)
         next_inputs = probing_inputs(trials, probe, n_inputs, learner)
     verdicts = learned.team.verdicts
-    return FleetAnalysis(trials, learned, assess(observed, learned.team, verdicts), next_inputs, verdicts)
+    return FleetAnalysis(trials, learned, assess(observed, learned.team, verdicts), next_inputs, verdicts, starting)

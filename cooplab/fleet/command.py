@@ -14,6 +14,7 @@ def fleet(
         list[float] | None,
         Option(help="Write a test signal of this RMS, after which no model is needed. Repeat it for each input."),
     ] = None,
+    move: Annotated[Path | None, Option(help="A table with the reference of the next move, as in the log.")] = None,
     out: Annotated[Path, Option(help="The folder for the results.")] = Path("results/fleet"),
     noise: Annotated[
         list[float] | None,
@@ -38,6 +39,7 @@ def fleet(
     from cooplab.fleet.analysis import analyse
     from cooplab.fleet.consistency import check_columns
     from cooplab.fleet.files import write_results
+    from cooplab.fleet.moves import read_move
     from cooplab.fleet.plant_file import read_plant_file
     from ilc_env import read_trials
     from ilc_env.logs.roles import UnclearColumns
@@ -51,12 +53,12 @@ def fleet(
             check_columns(trials, model.n_outputs if model else len(outputs or trials.reference_names) or 1, given)
     except UnclearColumns as error:
         keys = {"agent": agent, "trial": trial, "time": time}
-        options: dict[str, Any] = {"plant": plant, "probe": probe, "noise": noise, "out": out}
+        options: dict[str, Any] = {"plant": plant, "probe": probe, "move": move, "noise": noise, "out": out}
         options |= {role: name for role, name in keys.items() if name != role}
         options |= {role: ["NAME"] if names is None else names or ["none"] for role, names in error.roles.items()}
         advice = "Repeat an option for each column, or say 'none'. Correct this command, and run it"
         raise ValueError(f"{error}. {advice}:\n  {_command(logs, options)}") from None
-    analysis = analyse(trials, model, noise or None, settings, probe or None)
+    analysis = analyse(trials, model, noise or None, settings, probe or None, move and read_move(move, trials))
     write_results(analysis, out)
 
     print(summary.for_terminal(analysis))

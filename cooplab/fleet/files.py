@@ -40,7 +40,7 @@ def write_results(analysis: FleetAnalysis, folder: Path) -> None:
     input_files = []
     if analysis.next_inputs is not None:
         input_files = _file_names(trials.agents)
-        length = task_length(trials)
+        length = len(time) if analysis.starting else task_length(trials)
         for name, inputs in zip(input_files, analysis.next_inputs[:, :length], strict=True):
             channels = {key: _cells(u, trials) for key, u in zip(input_names(analysis), inputs.T, strict=True)}
             files[name] = _csv({trials.time_name: time[:length]} | channels, trials)

@@ -22,7 +22,16 @@ LIFTED = ("matrix", "n_inputs", "n_outputs", "dt")
 SYSTEM = ("numerator", "denominator", "A", "B", "C", "D", "discrete")
 LOOP = ("horizon", "dt", "delay", "inject", "controller")
 STEP = ("step", "step_size", "n_inputs", "dt", "horizon")
-NEXT_INPUT = ("input_limits", "rate_limit", "input_penalty", "change_penalty", "output_weights")
+NEXT_INPUT = (
+    "input_limits",
+    "rate_limit",
+    "input_penalty",
+    "change_penalty",
+    "output_weights",
+    "sample_weights",
+    "bandwidth",
+    "at_rest",
+)
 
 # What the words in a frequency response's headings stand for
 WORDS = {
@@ -46,6 +55,8 @@ def read_plant_file(path: Path, horizon: int) -> tuple[Plant | None, dict[str, A
         _check_keys("next_input", settings, NEXT_INPUT)
         if misplaced := {*table} & {*NEXT_INPUT}:
             raise ValueError(f"{misplaced.pop()} belongs under the heading [next_input]")
+        if isinstance(name := settings.get("sample_weights"), str):
+            settings["sample_weights"] = read_numbers(path.parent / name)[1][:, -1]
         if not table:
             return None, settings
         if "matrix" not in table:

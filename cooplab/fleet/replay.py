@@ -1,10 +1,14 @@
 """A team that learns from a log, as if it had been there."""
 
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
+from cooplab.fleet.moves import references
 from ilc_env import Briefing, Trials
+from ilc_env.trials import differs
 from learners.ilc import AdaptiveTeam, JointKalman
 
 
@@ -27,7 +31,7 @@ def replay(learner: JointKalman, briefing: Briefing, trials: Trials) -> Replay:
         raise ValueError("settings: a log is learned from with robust=True")
     recorded = []  # the team counts its records, and two tasks may share a trial's number
     for task in trials.by_task():
-        team.new_task()
+        team.new_task(briefing.plant and references(task))
         inputs = task.applied(briefing.n_inputs)
         for trial, number in enumerate(task.numbers):
             team.record(inputs[:, trial], task.outputs[:, trial])
@@ -38,3 +42,16 @@ def replay(learner: JointKalman, briefing: Briefing, trials: Trials) -> Replay:
         runaway[agent, recorded[record]] = True
     restarts = {agent: recorded[record] for agent, record in team.restarts.items()}
     return Replay(trials, team, runaway, restarts)
+
+
+def started(learned: Replay, move: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Return the next inputs for a `move`, and the machines to which it is new. The others go on."""
+    trials = learned.trials
+    followed = references(trials.by_task()[-1])
+    if followed is None:
+        raise ValueError("a new move is learned from the references of earlier ones; log them, in a column named ref")
+    team = deepcopy(learned.team)
+    team.new_task(move)
+    new = np.array([differs(move, reference) for reference in followed])
+    inputs = np.where(new[:, None], team.next_inputs(), learned.team.next_inputs())
+    return inputs.reshape(*followed.shape[:2], -1), list(compress(trials.agents, new))

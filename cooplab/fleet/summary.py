@@ -74,6 +74,7 @@ def cautions(analysis: FleetAnalysis) -> list[str]:
             "The reference changed, so this is a new task: {}. "
             "The error is learned anew, and what is known of the machines is kept.",
         ),
+        *_naming(analysis.starting, "Given feedforward for the new move, whose error is not predicted: {}."),
         *trials.notes,
         *_naming(_runs(trials, np.argwhere(learned.runaway)), "Left out as runaway trials: {}."),
         *_naming(unlike, "Unlike the rest of the fleet, and not pooled: {}. Check before the next run."),

@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 from ilc_env.briefing import Briefing
 from ilc_env.models.regression import idct, spectrum
 from ilc_env.statistics import filled, mean, median
-from learners.ilc.adaptive.cost import ExpectedCost
+from learners.ilc.adaptive.cost import ExpectedCost, least_weight
+from learners.ilc.adaptive.feedforward import KEPT, feedforward
 from learners.ilc.adaptive.migration import adopted
 from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.pooling import belief, own_estimates
 from learners.ilc.adaptive.step import State, flattened, forecast, initial, nested, update
 from learners.ilc.adaptive.verdicts import Verdict, unconfirmed, verdicts
 from learners.ilc.blocks import block_slices
-from learners.ilc.checks import checked_variable
+from learners.ilc.checks import checked_reference, checked_variable
 from learners.ilc.exact.similarity import GRID
 from learners.ilc.migration import upgraded
 from learners.ilc.modes import mode_variances, sample_variances
@@ -35,7 +36,7 @@ class AdaptiveTeam(ILCTeam):
     name, briefing
         As in `ILCTeam`.
     planner : callable
-        Returns the planner for outputs of given typical sizes.
+        Returns the planner for outputs of given typical sizes and, if one is given, a least sample weight.
     similarity : (outputs,) or None
         A first guess, if any. With 0 the machines do not pool.
     drift : (outputs,)
@@ -59,7 +60,7 @@ class AdaptiveTeam(ILCTeam):
         self,
         name: str,
         briefing: Briefing,
-        planner: Callable[[np.ndarray], Planner],
+        planner: Callable[..., Planner],
         similarity: np.ndarray | None,
         drift: np.ndarray,
     ) -> None:
@@ -70,6 +71,8 @@ class AdaptiveTeam(ILCTeam):
         self._trials = np.zeros((), dtype=int)
         self._restarts = np.zeros(briefing.n_agents, dtype=int)
         self._flagged: list[tuple[int, int]] = []
+        self._references = np.full(self._shape, np.nan)
+        self._moves: list[np.ndarray] = []
         self._model = self._assumed(briefing.output_sizes)
         self._state = self._fresh()
 
@@ -154,11 +157,35 @@ class AdaptiveTeam(ILCTeam):
         covariance = self._model.error_covariance(self._state.filters.covariance, filters)
         return np.sqrt(np.abs(np.einsum("foip,aoijf,fojp->afo", paths.conj(), covariance, paths)))
 
+    def new_task(self, reference: ArrayLike | None = None) -> None:
+        """Forget the disturbances, and keep what was learned about the machines.
+
+        Parameters
+        ----------
+        reference : (time, outputs) or (agents, time, outputs), optional
+            The move that the machines are to follow. Its first input is the feedforward that the earlier moves have
+            taught. With no reference, each agent goes back to its first applied input.
+        """
+        references = checked_reference(reference, self._shape)
+        learned = self._state.judge.accepted_inputs
+        errors = np.where(self._state.filters.seen.mT, self._expected(learned) + 0 * self._references, np.nan)
+        if not np.isnan(errors).all():
+            move = np.dstack([self._references, errors, learned.reshape(self._input_shape)])
+            self._moves = [*self._moves, move][-KEPT:]
+        self._references = references
+        super().new_task()
+        if reference is not None and self._moves:
+            self._baseline = np.tile(self._planner.limits.rest(self._baseline), self.briefing.horizon)
+            self._inputs = feedforward(self._model, self._state, self._moves, references, self._baseline)
+            self._state = initial(self._model, self._inputs, self._state.offset, self._state)
+
     @property
     def state(self) -> dict[str, np.ndarray]:
         state = super().state | {name: part.copy() for name, part in flattened(self._state).items()}
         state["units"] = self._model.units.copy()
         state["flagged"] = np.array(self._flagged, dtype=int).reshape(-1, 2)
+        state["references"] = self._references.copy()
+        state["moves"] = np.array(self._moves)
         state["estimate"] = self.estimate
         state["common"] = self.common
         state["similarity"] = self.similarity
@@ -178,6 +205,8 @@ class AdaptiveTeam(ILCTeam):
         self._model = self._assumed(np.array(state["units"], dtype=float))
         self._state = nested(new)
         self._flagged = [(int(agent), int(trial)) for agent, trial in np.asarray(state["flagged"])]
+        self._references = np.full(self._shape, state.get("references", np.nan))
+        self._moves = list(np.array(state.get("moves", [])))
         super().restore(checked)
 
     def _upgraded(self, saved: dict[str, np.ndarray]) -> Mapping[str, ArrayLike]:
@@ -200,7 +229,15 @@ class AdaptiveTeam(ILCTeam):
         shape, noise_shape = spectrum(exact)  # as coarse as the measured spectra, which would else refute them
         disturbance, noise = briefing.variances[..., None]
         spectra = noise * noise_shape, disturbance * shape, drift[:, None] * shape
-        return Model(nominal.plant, briefing.n_agents, units, nominal.output_weights, *spectra, similarity)
+        return Model(
+            nominal.plant,
+            briefing.n_agents,
+            units,
+            nominal.output_weights,
+            nominal.sample_weights,
+            *spectra,
+            similarity,
+        )
 
     def _fresh(self, known: State | None = None) -> State:
         """Return the state before a task. Without a head start, no error is expected at the first inputs."""
@@ -247,14 +284,17 @@ class AdaptiveTeam(ILCTeam):
 
     def _plan(self) -> np.ndarray:
         state = self._state
-        start = np.where(state.runs[:, None] > 0, state.judge.accepted_inputs, self._baseline)
-        cost = ExpectedCost.of(self._model, state)
+        start = self._planner.shaped(state.judge.accepted_inputs, self._baseline)
         errors = self._expected(start)
         # The penalty on the input falls only as far as the machine has shown that it can be forecast.
         doubt = self._model.cost(state.filters.variance)
         floor = np.maximum(self._model.cost(state.judge.miss**2 - state.filters.noise) - doubt, doubt / 10)
         share = np.minimum(state.judge.trust, 1) * ~unconfirmed(state)
-        return self._planner(cost, Position(start, errors, self._inputs, self._baseline, floor), share[:, None])
+        planner = self._planner
+        if np.ptp(self._model.sample_weights):
+            planner = self._planner_for(self._model.units, least_weight(self._model, state, errors.mT))
+        cost = ExpectedCost.of(self._model, state, planner.model.sample_weights)
+        return planner(cost, Position(start, errors, self._inputs, self._baseline, floor), share[:, None])
 
     def _model_error(self, frequencies: np.ndarray) -> np.ndarray:
         filters, paths = self._relative_paths(frequencies)

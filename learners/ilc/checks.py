@@ -32,6 +32,30 @@ def checked_signal(name: str, value: ArrayLike, shape: tuple[int, int, int]) -> 
     return signal.reshape(lifted)
 
 
+def checked_reference(value: ArrayLike | None, shape: tuple[int, int, int]) -> np.ndarray:
+    """Return a move for each agent, in the `shape` `(agents, time, outputs)`. NaN stands for none."""
+    if value is None:
+        return np.full(shape, np.nan)
+    reference = np.asarray(value, float)
+    if reference.ndim == 1:
+        reference = reference[:, None]
+    if reference.shape not in (shape, shape[1:]):
+        raise ValueError(f"reference has the shape {reference.shape}, not (time, outputs) = {shape[1:]}")
+    if not np.isfinite(reference).all():
+        raise ValueError("reference has a missing or infinite value; give every sample of the move")
+    return np.full(shape, reference)
+
+
+def checked_weights(value: ArrayLike | None, horizon: int) -> np.ndarray:
+    """Return the setting `sample_weights`, `(time,)`."""
+    weights = np.ones(horizon) if value is None else np.asarray(value, float)
+    if weights.shape != (horizon,):
+        raise ValueError(f"sample_weights has the shape {weights.shape}; give one for each of the {horizon} samples")
+    if not (0 < weights.sum() < np.inf and weights.min() >= 0):
+        raise ValueError("sample_weights must be finite, not negative and not all zero; give 1 to samples that matter")
+    return weights
+
+
 def checked_variable(name: str, value: ArrayLike, variables: Mapping[str, np.ndarray]) -> np.ndarray:
     """Return a new value for one of a team's `variables`. One agent's value, or one number, stands for all."""
     if name not in variables:

@@ -263,7 +263,7 @@ class ILCTeam(ABC):
         return upgraded(saved)
 
     def _plan(self) -> np.ndarray:
-        return self._planner(self._planner.model, self._position(self._inputs))
+        return self._planner(self._planner.model, self._position(self._planner.shaped(self._inputs, self._baseline)))
 
     def _model_error(self, frequencies: np.ndarray) -> np.ndarray:
         n_agents, _, n_outputs = self._shape

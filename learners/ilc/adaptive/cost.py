@@ -8,11 +8,25 @@ import numpy as np
 from scipy import fft
 
 from ilc_env.models.regression import dct, idct
+from ilc_env.statistics import filled
 from learners.ilc.adaptive.model import Model, PathError
+from learners.ilc.adaptive.spectra import TINY
 from learners.ilc.adaptive.step import State
 from learners.ilc.planner.hessian import squared, tapered_spectrum
 
 FREQUENCIES = 200  # at which the variance is worked out
+PERSISTENT = 16  # times the power of what was not foreseen: such an error is no longer one that learning will remove
+LEAST_WEIGHT = 0.01  # of the largest
+
+
+def least_weight(model: Model, state: State, errors: np.ndarray) -> float:
+    """Return the share of the largest sample weight that every sample gets, given the `errors` that are expected.
+
+    To leave an error just outside a window takes a sharp input, and that is where a model is wrong. So the other
+    samples give way only as far as an error persists although it was foreseen, as it does under limits.
+    """
+    unforeseen = model.cost(filled(state.judge.miss, errors) ** 2 + state.filters.noise).sum()
+    return np.clip(PERSISTENT * unforeseen / (model.cost(errors**2).sum() + TINY), LEAST_WEIGHT, 1)
 
 
 @dataclass(eq=False)
@@ -20,6 +34,8 @@ class ExpectedCost:
     """The planner's `Hessian` for the machines as they were learned."""
 
     model: Model
+    weights: np.ndarray
+    """Those of the errors, `(outputs, time)`."""
     taps: np.ndarray
     """Each path's relative error, `(agents, outputs, inputs, time)`."""
     variance: np.ndarray
@@ -29,17 +45,17 @@ class ExpectedCost:
     iterations: int = 60
 
     @classmethod
-    def of(cls, model: Model, state: State) -> Self:
+    def of(cls, model: Model, state: State, sample_weights: np.ndarray) -> Self:
         """Return the cost in this state."""
         filters = state.filters
         horizon = model.plant.horizon
         modes = np.unique(np.geomspace(1, horizon, FREQUENCIES).round().astype(int)) - 1
         variance = model.error_covariance(filters.covariance, model.spectra[:, modes])
         variance = np.repeat(variance, np.diff(modes, append=horizon), axis=-1)
-        variance *= model.output_weights[:, None, None, None]
+        variance *= model.output_weights[:, None, None, None] * sample_weights.mean()
         taps = model.error(filters.weights).taps
         gain = np.maximum(np.mean((1 + taps[..., 0]) ** 2, axis=(1, 2)), 1e-12)
-        return cls(model, taps, variance, gain)
+        return cls(model, np.outer(model.output_weights, sample_weights), taps, variance, gain)
 
     def __getitem__(self, agents: np.ndarray | slice) -> Self:
         parts = {name: getattr(self, name)[agents] for name in ("taps", "variance", "gain")}
@@ -47,14 +63,14 @@ class ExpectedCost:
 
     def __call__(self, steps: np.ndarray) -> np.ndarray:
         nominal, paths = self.model.responses(steps)
-        weighted = self.model.output_weights[:, None] * (nominal + self._error(paths))
+        weighted = self.weights * (nominal + self._error(paths))
         # Cosines, unlike sines, see no jump at the end of a trial.
         doubt = idct(np.einsum("aoijt,aojt->aoit", self.variance, dct(paths)))
         return self.model.adjoint(weighted, self._error.adjoint(weighted) + doubt)
 
     def gradient(self, errors: np.ndarray) -> np.ndarray:
         """Return the gradient at no step, for `errors` `(agents, time, outputs)`."""
-        weighted = self.model.output_weights[:, None] * errors.mT
+        weighted = self.weights * errors.mT
         return self.model.adjoint(weighted, self._error.adjoint(weighted))
 
     def spectrum(self, size: int) -> np.ndarray:

@@ -139,7 +139,9 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
         doubt = spectrum(np.einsum("rkt,rkt->rt", new.covariance @ steps, steps))
         surprise = spectrum(_less(innovation, new.weights, steps) ** 2) + doubt
         unexplained = difference - model.error(new.weights)(trial.paths - filters.last_paths)
-        change = spectrum(dct(bridged(unexplained, unexplained)) ** 2) / np.maximum(overlap, 1 / model.plant.horizon) / 2
+        change = (
+            spectrum(dct(bridged(unexplained, unexplained)) ** 2) / np.maximum(overlap, 1 / model.plant.horizon) / 2
+        )
         noise = updated_noise(known_noise, change + doubt / 2, trial.effect, worth, trial.stated_noise, least)
         variance = filters.variance * noise.level / filters.noise
 

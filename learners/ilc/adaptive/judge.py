@@ -85,12 +85,12 @@ def judged(
     ran = ~np.isnan(outputs).all(axis=(1, 2))
     compared = 0 * (outputs + judge.accepted_outputs)
     miss = outputs - forecast + compared
-    signals = judge.accepted_outputs, outputs, forecast, miss, outputs - judge.accepted_outputs
-    before, after, predicted, missed, moved = (model.cost((signal + compared) ** 2) for signal in signals)
-    unmoved = model.cost((forecast - answer + compared) ** 2)
+    signals = judge.accepted_outputs, outputs, forecast, miss, outputs - judge.accepted_outputs, forecast - answer
+    before, after, predicted, missed, moved, unmoved = model.cost(model.emphasis * (signals + compared) ** 2)
     floor, reach = model.cost(noise), model.cost(effect)
     loud = np.sqrt(model.cost(noise**2 * model.output_weights[:, None]) / noise.shape[-1])
     margin = REFUTED * np.sqrt(8 * before * floor / noise[0].size + 4 * loud**2)  # of a difference in cost
+    margin *= np.sqrt(np.mean(model.emphasis**2))  # few samples are a noisy measure
     promised, gained = np.add(judge.account, [unmoved - predicted, before - after])
 
     contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)
@@ -110,7 +110,7 @@ def judged(
 
     accepted = ran & ~rejected & ~contradicted
     recent = np.where(reach[:, None] > 0, np.roll(judge.recent, 1, axis=1), judge.recent)
-    recent[:, 0] = filled(mean(outputs**2, axis=-1), 0) @ model.output_weights
+    recent[:, 0] = filled(mean(model.emphasis * outputs**2, axis=-1), 0) @ model.output_weights
     return Judge(
         accepted_inputs=np.where(accepted[:, None], inputs, judge.accepted_inputs),
         accepted_outputs=np.where(accepted[:, None, None], outputs, judge.accepted_outputs),

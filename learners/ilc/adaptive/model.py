@@ -27,6 +27,7 @@ class Model:
     units: np.ndarray
     """The size of each output, which makes them comparable."""
     output_weights: np.ndarray
+    sample_weights: np.ndarray
     noise: np.ndarray
     disturbance: np.ndarray
     drift: np.ndarray
@@ -36,6 +37,11 @@ class Model:
     def pools(self) -> bool:
         """Whether the machines learn from each other."""
         return self.n_agents > 1 and (self.similarity is None or bool(self.similarity.any()))
+
+    @cached_property
+    def emphasis(self) -> np.ndarray:
+        """The sample weights with a mean of 1, so that noise costs as much with them as without."""
+        return self.sample_weights / self.sample_weights.mean()
 
     @cached_property
     def bank(self) -> FilterBank:

@@ -37,7 +37,7 @@ def verdicts(model: Model, state: State, expected: np.ndarray) -> list[Verdict]:
     believed = np.minimum(np.where(judge.effect < quiet, floor, quiet), judge.moved)
     compared = state.filters.pairs.any(axis=(1, 2))
     at_noise = compared & (last <= NEAR_NOISE * believed)
-    no_promise = compared & (PROGRESS * (model.cost(expected**2) + believed) > last)
+    no_promise = compared & (PROGRESS * (model.cost(model.emphasis * expected**2) + believed) > last)
     gains = _wrong_gains(model, state)
 
     cases = [

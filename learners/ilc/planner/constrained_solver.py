@@ -46,6 +46,7 @@ class ConstrainedSolver:
     def __init__(self, solver: Solver, limits: Limits) -> None:
         self._model = solver.model
         self._limits = limits
+        self._solver = solver
         plant = solver.plant
         self._dead_time = int(plant.impulse_response.any(axis=(1, 2)).argmax())
         system = plant.system
@@ -55,6 +56,10 @@ class ConstrainedSolver:
         width = len(self._system.a) + plant.n_inputs if self._system else plant.shape[1]
         # Each sample of the sparse form costs about a cube of its width, and the dense form a cube of its size.
         self._dense = plant.shape[1] <= MAX_MATRIX and plant.shape[1] ** 3 < 100 * plant.horizon * width**3
+        if solver.shape:
+            if plant.shape[1] > MAX_MATRIX:
+                raise ValueError(f"under limits, bandwidth and at_rest take at most {MAX_MATRIX:,} samples × inputs")
+            self._dense |= solver.shape.half_waves > 0
         paths = plant.impulse_response[0] != 0
         one_input_an_output = paths.sum(axis=1).max() == 1
         self._separable = solver.static and one_input_an_output and np.isinf(limits.rate).all()
@@ -80,6 +85,8 @@ class ConstrainedSolver:
             step = point - optimum
             return hessian(step[None])[0] + penalty * step
 
+        if self._solver.shape:  # clipping has spoilt it
+            start = self._descend(self._solver.shaped(start[None], rest)[0], 0 * start, penalty / gain, rest)
         # Each program adds a point, and the best input so far is the best mixture of the points.
         points = [start, nearest]
         gradients = [gradient_at(start), gradient_at(nearest)]
@@ -119,12 +126,21 @@ class ConstrainedSolver:
         binding = np.isfinite(change_bounds).any(axis=0)  # of any other row, PIQP would complain on the terminal
         changes, change_bounds = changes[binding], change_bounds[:, binding]
 
+        zeros = np.zeros(dynamics.shape[0])
         if self._dense:
             program = piqp.DenseSolver()
-            program.setup(np.asfortranarray(cost), linear, None, None, changes.toarray("F"), *change_bounds, *bounds)
+            program.setup(
+                np.asfortranarray(cost),
+                linear,
+                dynamics.toarray("F"),
+                zeros,
+                changes.toarray("F"),
+                *change_bounds,
+                *bounds,
+            )
         else:
             program = piqp.SparseSolver()
-            program.setup(cost.tocsc(), linear, dynamics, np.zeros(dynamics.shape[0]), changes, *change_bounds, *bounds)
+            program.setup(cost.tocsc(), linear, dynamics, zeros, changes, *change_bounds, *bounds)
         program.settings.eps_abs = program.settings.eps_duality_gap_abs = 1e-10
         status = program.solve()
         if status != piqp.PIQP_SOLVED:
@@ -144,8 +160,11 @@ class ConstrainedSolver:
             input_unit = unit[: plant.n_inputs]
             weights = np.sqrt(self._model.output_weights)[:, None]
             scaled = System(a, b * input_unit, weights * c, weights * d * input_unit)
-            cost, dynamics = _sparse_form(_whitened(scaled, plant.horizon), plant.horizon, self._dead_time)
+            cost, dynamics = _sparse_form(_whitened(scaled, plant.horizon), self._model.sample_weights, self._dead_time)
         inputs = sparse.eye_array(len(unit), cost.shape[0], format="csr")
+        if shape := self._solver.shape:
+            forbidden = np.eye(len(unit)) - shape(np.eye(len(unit)))
+            dynamics = sparse.vstack([dynamics, sparse.csr_array(forbidden) @ inputs], format="csc")
         differences = inputs - sparse.eye_array(len(unit), k=-plant.n_inputs) @ inputs
         rated = np.tile(np.isfinite(self._limits.rate), plant.horizon)
         return Program(cost, dynamics, inputs, differences[rated].tocsc())
@@ -171,10 +190,11 @@ def _advanced(system: System, samples: int, horizon: int) -> System:
     return System(dual.a.T, dual.c.T, dual.b.T, dual.d.T)
 
 
-def _sparse_form(system: System, horizon: int, dead_time: int) -> tuple[sparse.csc_array, sparse.csc_array]:
+def _sparse_form(system: System, weights: np.ndarray, dead_time: int) -> tuple[sparse.csc_array, sparse.csc_array]:
     """Return the cost and the dynamics, over a trial's inputs and then its states."""
     a, b, c, d = map(sparse.csr_array, system[:4])
-    now = sparse.eye_array(horizon - dead_time, horizon)
+    horizon = len(weights)
+    now = sparse.diags_array(np.sqrt(weights[dead_time:]), shape=(horizon - dead_time, horizon))
     before = sparse.eye_array(horizon, k=-1)
     lifted = partial(sparse.kron, format="csc")  # the default format would store the zeros within each block
     outputs = sparse.hstack([lifted(now, d), lifted(now, c)])

@@ -1,6 +1,6 @@
 """The expected cost of the next trial, as a quadratic in each agent's change of input.
 
-The cost is the expectation of ‖errors + machine(step)‖², with each output weighted by W. Steps are
+The cost is the expectation of ‖errors + machine(step)‖², with each sample of each output weighted by W. Steps are
 `(agents, lifted inputs)` and errors `(agents, time, outputs)`. Hessians and gradients are those of half the cost.
 """
 
@@ -41,10 +41,11 @@ class ModelHessian:
     tolerance = 1e-9
     iterations = 500
 
-    def __init__(self, plant: Plant, output_weights: np.ndarray) -> None:
+    def __init__(self, plant: Plant, output_weights: np.ndarray, sample_weights: np.ndarray) -> None:
         self.plant = plant
         self.output_weights = output_weights
-        self._lifted_weights = np.tile(output_weights, plant.horizon)
+        self.sample_weights = sample_weights
+        self._lifted_weights = np.kron(sample_weights, output_weights)
 
     def __getitem__(self, agents: np.ndarray | slice) -> Self:
         return self

@@ -9,6 +9,7 @@ from learners.api import LearnerWarning
 from learners.ilc.planner.constrained_solver import ConstrainedSolver, NoSolution
 from learners.ilc.planner.hessian import Hessian, ModelHessian
 from learners.ilc.planner.limits import Limits
+from learners.ilc.planner.shape import Shape
 from learners.ilc.planner.solver import Solver
 
 DEFAULT_PENALTIES = [1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10]  # of the plant's peak squared gain
@@ -34,14 +35,19 @@ class Planner:
     """
 
     def __init__(
-        self, model: ModelHessian, input_penalty: np.ndarray | None, change_penalty: np.ndarray, limits: Limits
+        self,
+        model: ModelHessian,
+        input_penalty: np.ndarray | None,
+        change_penalty: np.ndarray,
+        limits: Limits,
+        shape: Shape | None,
     ) -> None:
         self.model = model
         self.limits = limits
         self._change_penalty = np.tile(change_penalty, model.plant.horizon)
         self._relative_penalties = DEFAULT_PENALTIES if input_penalty is None else [0.0]
         fixed = change_penalty if input_penalty is None else change_penalty + input_penalty
-        self._solver = Solver(model, np.tile(fixed, model.plant.horizon))
+        self._solver = Solver(model, np.tile(fixed, model.plant.horizon), shape)
         self._constrained = ConstrainedSolver(self._solver, limits) if limits.exist else None
         if input_penalty is not None and self._solver.is_singular():
             raise ValueError("input_penalty is too small for a plant with no inverse; raise it or leave it out")
@@ -67,6 +73,10 @@ class Planner:
         inputs += (step_size - 1) * (inputs - starts)
         return self.limits.enforce(inputs, rest)  # against rounding alone
 
+    def shaped(self, inputs: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+        """Return the nearest inputs that have the shape, which a `start` must have."""
+        return self._solver.shaped(inputs, self.limits.rest(baseline))
+
     def _unconstrained(self, hessian: Hessian, position: Position) -> tuple[np.ndarray, np.ndarray]:
         """Return the best steps, and the relative penalty that each was found with.
 
@@ -74,12 +84,14 @@ class Planner:
         until it gives back nothing that earlier trials have gained.
         """
         start, errors, last, baseline, floor = position
-        n_agents, horizon, _ = errors.shape
+        n_agents = len(errors)
+        weights = self.model.sample_weights
+        samples = weights.sum()
         gradient = hessian.gradient(errors)
         # Both penalties are taken to pull towards the baseline, and this makes up the difference.
         pull = self._change_penalty * (last - baseline) - gradient
         offset = start - baseline
-        present = np.einsum("ato,ato,o->a", errors, errors, self.model.output_weights) / horizon
+        present = np.einsum("ato,t,o->a", errors**2, weights, self.model.output_weights) / samples
         tolerated = 1.1 * present + 0.02 * floor
 
         steps = np.zeros_like(start)
@@ -92,7 +104,7 @@ class Planner:
             target = pull[rows] - penalty * offset[rows]
             step = self._solver.solve(candidates, relative, target)
             curvature = target - penalty * step  # the Hessian times the step
-            cost = present[rows] + np.vecdot(step, 2 * gradient[rows] + curvature) / horizon
+            cost = present[rows] + np.vecdot(step, 2 * gradient[rows] + curvature) / samples
             score = 2**tenths * (cost + floor[rows])
             acceptable = (cost <= tolerated[rows]) | (relative == self._relative_penalties[-1])
             better = acceptable & (score < scores[rows])

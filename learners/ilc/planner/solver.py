@@ -9,6 +9,7 @@ from scipy import fft, linalg
 from ilc_env.models.convolution import small_matvec
 from learners.ilc.blocks import block_slices
 from learners.ilc.planner.hessian import Hessian, ModelHessian
+from learners.ilc.planner.shape import Shape
 
 MAX_DIRECT = 512  # lifted inputs
 
@@ -22,11 +23,15 @@ class Solver:
     The penalty is `fixed` `(lifted inputs,)`, plus a `relative` one: that share of the peak gain.
     """
 
-    def __init__(self, model: ModelHessian, fixed: np.ndarray) -> None:
+    def __init__(self, model: ModelHessian, fixed: np.ndarray, shape: Shape | None) -> None:
         self.model = model
         self.fixed = fixed
         self.plant = plant = model.plant
-        self.static = plant.time_invariant and len(plant.impulse_response) == 1  # one small problem for each sample
+        self.shape = shape
+        plain = not shape and np.all(model.sample_weights == 1)
+        self.static = (
+            plain and plant.time_invariant and len(plant.impulse_response) == 1
+        )  # one small problem for each sample
         self._decomposable = self.static or not plant.time_invariant or plant.shape[1] <= MAX_DIRECT
 
     def penalty(self, hessian: Hessian, relative: float) -> np.ndarray:
@@ -35,7 +40,7 @@ class Solver:
 
     def solve(self, hessian: Hessian, relative: float, targets: np.ndarray) -> np.ndarray:
         """Return the steps for which (Hessian + penalty) step = target, both `(agents, lifted inputs)`."""
-        if self._decomposable and hessian is self.model:
+        if self._decomposable and hessian is self.model and not self.shape:
             return self._by_mode(hessian, relative)(targets)
         preconditioner = self._by_frequency if self.plant.time_invariant else self._by_mode
         steps = np.empty_like(targets)
@@ -43,10 +48,18 @@ class Solver:
             block = hessian[agents]
             penalty = self.penalty(block, relative)
             product = partial(_penalised, block, penalty)
-            steps[agents] = conjugate_gradients(
-                product, preconditioner(block, relative), targets[agents], block.tolerance, block.iterations
-            )
+            guess = preconditioner(block, relative)
+            if self.shape:
+                guess = partial(_within, self.shape, guess)
+            steps[agents] = conjugate_gradients(product, guess, targets[agents], block.tolerance, block.iterations)
         return steps
+
+    def shaped(self, inputs: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        """Return the nearest inputs that have the shape."""
+        if not self.shape:
+            return inputs
+        rest = np.tile(rest, self.plant.horizon)
+        return rest + self.shape(inputs - rest)
 
     def is_singular(self) -> bool:
         """Tell whether some input has no cost at all, with the fixed penalty alone."""
@@ -89,7 +102,8 @@ class Solver:
 
         # The last inputs, by their dead time, reach no output within the trial and feel only the penalty.
         dead_time = self.plant.impulse_response.any(axis=1).argmax(axis=0)
-        late = np.arange(horizon)[:, None] >= horizon - dead_time
+        weights = np.pad(self.model.sample_weights, (0, horizon))
+        late = weights[np.arange(horizon)[:, None] + dead_time] == 0
 
         def solve(targets: np.ndarray) -> np.ndarray:
             samples = targets.reshape(-1, horizon, n_inputs)
@@ -103,6 +117,10 @@ class Solver:
 def _factors(hessian: Hessian, relative: float) -> np.ndarray:
     """Return the penalty over the model's peak gain, `(agents or 1, 1)`. A stronger machine gets a larger one."""
     return relative * np.maximum(1, hessian.gain[:, None])
+
+
+def _within(shape: Shape, precondition: Operator, residuals: np.ndarray) -> np.ndarray:
+    return shape(precondition(shape(residuals)))
 
 
 def _penalised(hessian: Hessian, penalty: np.ndarray, steps: np.ndarray) -> np.ndarray:

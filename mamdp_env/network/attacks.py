@@ -28,9 +28,10 @@ class Adversary(NamedTuple):
 
     def offsets(self, keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
         """Return what a built-in attack adds to that, as `(rows, attackers, size)`."""
+        shape = (len(steps), self.n_attackers, size)
         if self.attack == "noise":
-            return np.multiply(self.scale, _gaussians(keys[:, 2], steps, self.n_attackers, size), dtype=np.float64)
-        return np.full((len(steps), self.n_attackers, size), self.scale if self.attack == "constant" else 0.0)
+            return self.scale * _gaussians(keys[:, 2], steps, self.n_attackers * size).reshape(shape)
+        return np.full(shape, self.scale if self.attack == "constant" else 0.0)
 
     def forge(self, keys: np.ndarray, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Return the messages that stand in for the attackers' `values` `(rows, attackers, size)`."""
@@ -48,16 +49,12 @@ class Adversary(NamedTuple):
         return messages
 
 
-def _gaussians(keys: np.ndarray, steps: np.ndarray, n_attackers: int, size: int) -> np.ndarray:
-    """Return standard normal numbers `(rows, attackers, size)`, for `keys` `(rows or 1,)` and `steps` `(rows,)`."""
-    pairs = np.arange((size + 1) // 2)
-    counters = (np.arange(n_attackers)[:, None] + n_attackers * pairs).astype(np.uint64)
+def _gaussians(keys: np.ndarray, steps: np.ndarray, size: int) -> np.ndarray:
+    """Return standard normal numbers `(rows, size)`, for `keys` `(rows or 1,)` and `steps` `(rows,)`."""
     step_keys = splitmix(keys, steps.astype(np.uint64))
-    bits = splitmix(step_keys[:, None, None], counters)
+    bits = splitmix(step_keys[:, None], np.arange((size + 1) // 2, dtype=np.uint64))
     # The transform of Box and Muller, on the two halves of each hash. In float32 NumPy runs it in SIMD lanes.
     uniforms = (bits.view(np.uint32).astype(np.float32) + 0.5) * np.float32(2**-32)
-    radius = np.sqrt(-2 * np.log(uniforms[..., ::2].copy()))
-    angle = np.float32(2 * np.pi) * uniforms[..., 1::2]
-    uniforms[..., ::2] = radius * np.cos(angle)
-    uniforms[..., 1::2] = radius * np.sin(angle)
-    return uniforms[..., :size]
+    radius = np.sqrt(-2 * np.log(uniforms[:, ::2].copy()))
+    angle = np.float32(2 * np.pi) * uniforms[:, 1::2]
+    return np.hstack([radius * np.cos(angle), radius * np.sin(angle)], dtype=np.float64)[:, :size]

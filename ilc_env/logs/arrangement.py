@@ -26,8 +26,7 @@ def arrange(log: Log, times: np.ndarray, values: np.ndarray) -> tuple[list[str],
     trial, numbers = _trials(log)
     agent, agents = _agents(log, trial, times)
     if len(agent) > len(agents) * len(numbers):
-        alone = np.bincount(agent) == 1
-        log.refuse(alone[agent], "no other row names this machine; remove a row of totals, or correct it")
+        log.refuse(np.bincount(agent)[agent] == 1, "no other row names this machine; remove any row of totals")
 
     run = agent * len(numbers) + trial
     order = _in_order(log, run, times, values)

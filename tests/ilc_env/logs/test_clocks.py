@@ -59,4 +59,5 @@ def test_random_loggers_are_read_to_within_what_their_stamps_tell(tmp_path):
         else:
             # A batch tells the moment of its last row to within a sample, and any other stamp to within half of one.
             assert np.sqrt(np.nanmean(misses**2)) < (1 if "batch" in traits else 0.5), traits
+            assert np.nanmax(abs(misses)) < 5, traits  # no row is further off than its own stamp may be late
             assert trials.notes, traits

@@ -258,3 +258,12 @@ def test_files_that_are_parsed_together_keep_their_own_rows(tmp_path):
     (tmp_path / "2.csv").write_text("time,y,remark\n0,1,\n1,oops,")
     with pytest.raises(ValueError, match=r"2\.csv, row 3, column 'y'"):
         read_trials(tmp_path / "{trial}.csv")
+
+
+@pytest.mark.parametrize("separator", ", ")
+@pytest.mark.parametrize("end", ["\r\n", "\r\r\n", "\r", "\n \n", " \n\t\n", "\n#\n"])
+def test_files_that_are_parsed_together_may_end_their_lines_in_any_way(tmp_path, separator, end):
+    for trial in range(4):
+        rows = [separator.join(cells) for cells in [("time", "y"), *((str(k), str(trial)) for k in range(3))]]
+        (tmp_path / f"{trial}.txt").write_bytes((end.join(rows) + end).encode())
+    assert read_trials(tmp_path / "{trial}.txt").outputs[0, :, :, 0].tolist() == [[k] * 3 for k in range(4)]

@@ -66,8 +66,7 @@ def fit_clock(stamps: np.ndarray, period: float) -> Clock:
         lost = np.diff(lags).round() * lasting
         samples = rows + np.interp(rows, punctual, np.r_[0, lost.cumsum()])
 
-    centred = samples - samples.mean()
-    slope = centred @ (moments - moments[0]) / (centred @ centred) if samples[-1] else period
+    slope = np.polyfit(samples, moments - moments[0], 1)[0] if samples[-1] else period
     offsets = moments - slope * samples
     return Clock(samples, moments, samples[-1], offsets[:LASTING].mean(), slope, np.ptp(offsets))
 
@@ -75,7 +74,7 @@ def fit_clock(stamps: np.ndarray, period: float) -> Clock:
 def _usual(waits: np.ndarray) -> float:
     """Return the mean of the waits above 0 that are near their median, or 1 if there are none."""
     waits = waits[waits > 0]
-    if not len(waits):
+    if not waits.size:
         return 1.0
     middle = np.quantile(waits, 0.5, method="lower")
     return waits[abs(waits - middle) <= middle / 2].mean()

@@ -13,7 +13,6 @@ NUMBER_START = r"=|[^\w#]*\d"  # or that of a formula
 THOUSANDS = r"-?[1-9]\d{0,2}([.,]\d{3})+"
 GROUPING = "[\xa0\u202f]" r"|,(?=(\d{3},)*\d{3}\.)|\.(?=(\d{3}\.)*\d{3},)"  # as in 1,234.5, which shows both marks
 DATE_OR_CLOCK = r"\s*(\d+[-/.]\d+[-/.]\d{1,2}(T|\b)|\d+[-/.]\d+[-/.]\d{4}\b|\d+:\d\d)"
-NO_NUMBER = "is not a number; correct or empty it. A formula gets its value when Excel opens and saves the file"
 DAY = 86_400  # seconds
 
 
@@ -35,7 +34,10 @@ class Column(NamedTuple):
             if text[other_mark].str.fullmatch(THOUSANDS).all():
                 self.refuse(other_mark, "may hold a decimal comma or a thousands separator; use decimal points")
             values = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-            self.refuse(values.isna() & ~text.isin(MISSING), NO_NUMBER)
+            self.refuse(
+                values.isna() & ~text.isin(MISSING),
+                "is not a number; correct or empty it. A formula gets its value when Excel opens and saves the file",
+            )
         numbers = values.to_numpy(float)
         self.refuse(abs(numbers) > LARGEST, "is not a finite number; correct or empty it")
         return numbers
@@ -66,12 +68,12 @@ def has_numbers(cells: pd.Series) -> bool:
     if cells.dtype.kind in "iuf":
         return cells.notna().any()
     text = _text(cells.iloc[:: 1 + len(cells) // 1000])
-    return (text.str.match(NUMBER_START) & ~text.str.match(DATE_OR_CLOCK)).mean() > 0.5
+    return text.str.match(f"(?!{DATE_OR_CLOCK})({NUMBER_START})").mean() > 0.5
 
 
-def has_names(cells: pd.Series) -> bool:
-    """Tell whether every row has a word here, and not all the same one, as in a column of machines."""
-    return cells.dtype.kind == "O" and cells.nunique() > 1 and _text(cells).str.match(r"[^\W\d]").all()
+def has_words(cells: pd.Series) -> bool:
+    """Tell whether every row has a word here, as in a column of machines."""
+    return cells.dtype.kind == "O" and _text(cells).str.match(r"[^\W\d]").all()
 
 
 def _text(cells: pd.Series) -> pd.Series:

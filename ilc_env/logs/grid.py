@@ -45,8 +45,9 @@ def even_grid(log: Log, runs: list[Run], times: np.ndarray, values: np.ndarray) 
         misfit = (own - zero) / period - samples
         _check(log, run, samples, misfit, last)
 
-        ticks = samples * (clock.period if whole else period)  # a whole run is counted at whatever rate it ticks
-        counted = np.ptp(clock.moments - ticks) < MAX_SCATTER * period
+        # A whole run is counted at whatever rate it ticks. In any other, a row too many must not pass for jitter.
+        tick, allowed = (clock.period, MAX_SCATTER) if whole else (period, REACH)
+        counted = np.ptp(clock.moments - tick * samples) < allowed * period
         by_stamps.append((clock.moments - zero) / period)
         places.append(samples if counted else by_stamps[-1])
         if (worst := abs(misfit).max()) > EVEN:

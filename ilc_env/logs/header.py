@@ -46,7 +46,7 @@ def split_line(line: bytes, separator: str) -> list[str]:
 
 def check_header(path: str, names: Sequence[str], needed: Mapping[str, str]) -> None:
     """Refuse headings that repeat, or lack one of the `needed` keys, which are listed by role."""
-    keys = [key(name) for name in names]
+    keys = [*map(key, names)]
     for role, name in needed.items():
         if name not in keys:
             raise ValueError(
@@ -55,8 +55,9 @@ def check_header(path: str, names: Sequence[str], needed: Mapping[str, str]) -> 
                 "Each sample needs a row of its own, so stack a table that has a column for each run. "
                 "With a file for each run, give a pattern such as 'logs/{agent}/run{trial}.csv'."
             )
-    if repeated := [name for name in names if name and keys.count(key(name)) > 1]:
-        raise ValueError(f"{path}: the columns {repeated} have the same name; rename one")
+    for name in filter(None, keys):
+        if keys.count(name) > 1:
+            raise ValueError(f"{path}: two columns have the same name, {name!r}; rename one")
 
 
 def first_lines(text: bytes) -> list[bytes]:

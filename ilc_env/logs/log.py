@@ -8,12 +8,11 @@ from os.path import isfile
 
 import numpy as np
 
-from ilc_env.logs.columns import has_names
+from ilc_env.logs.columns import has_words
 from ilc_env.logs.headings import tidy
 from ilc_env.logs.parts import read_parts
 from ilc_env.logs.tables import Table
 
-UNNAMED = ("agent", "none")  # one machine needs no name
 SIGNAL = r"^(?!((comment|remark|note)s?|time[ _]?stamp|date[ _]?(time)?|wall[ _]?clock|index|(unnamed: |level_)\d+)$)"
 
 
@@ -27,13 +26,14 @@ class Log(Table):
         self.keys = keys
         self.notes: dict[str, list[str]] = defaultdict(list)
         labels = keys["agent"], keys["trial"]
-        needed = {role: name for role, name in keys.items() if f"{{{role}}}" not in pattern and name not in UNNAMED}
+        optional = "agent", "none"  # one machine needs no name
+        needed = {role: name for role, name in keys.items() if f"{{{role}}}" not in pattern and name not in optional}
         left_out = self.notes["Not read"]
         found = [(part, match) for match in _files(pattern) for part in read_parts(match[0], needed, labels, left_out)]
         parts, self._matches = zip(*found, strict=True)
         super().__init__(parts, labels)
-        others = self.cells.drop(columns=keys.values(), errors="ignore").filter(regex=SIGNAL)
-        self.others = others.rename(columns=self.headings)
+        others = self.cells.drop(columns=keys.values(), errors="ignore")
+        self.others = others.filter(regex=SIGNAL).rename(columns=self.headings)
 
     def labels(self, role: str) -> tuple[np.ndarray, list[str]]:
         """Return each row's index among the labels of the agent or the trial, and those labels."""
@@ -45,7 +45,7 @@ class Log(Table):
             self.refuse(codes < 0, f"the {role} is empty; fill it in on every row")
             return codes, [tidy(str(label)) for label in labels]
         for other, cells in self.others.items():
-            if name != "none" and has_names(cells):
+            if name != "none" and has_words(cells) and cells.nunique() > 1:
                 raise ValueError(
                     f"the log has no column 'agent'. If {other!r} names the machines, "
                     "give it with --agent NAME; for a log of one machine, say --agent none"

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
-from ilc_env.logs.columns import has_numbers
+import numpy as np
+
+from ilc_env.logs.columns import has_numbers, has_words
 from ilc_env.logs.headings import key
 from ilc_env.logs.log import Log
 
@@ -33,9 +36,10 @@ def assign_roles(
     The roles that are given stay, and the others are told from the names. Each output has a reference, or none has.
     """
     outputs, inputs, reference = (_as_headed(log, given) for given in (outputs, inputs, reference))
-    signals = [name for name, cells in log.others.items() if has_numbers(cells)]
-    # A column without numbers is a candidate too: it would be wrong to take an input that cannot be read for zero.
-    free = _without(log.others, outputs, inputs, reference)
+    # An empty column is a candidate too: it would be wrong to take an input that cannot be read for zero.
+    candidates = [name for name, cells in log.others.items() if not has_words(cells)]
+    signals = [name for name in candidates if has_numbers(log.others[name])]
+    free = _without(candidates, outputs, inputs, reference)
     like_references = _matching(f"{REFERENCE}|{COMMAND}", free) if reference is None else []
     like_inputs = _matching(INPUT, free)
     outputs = outputs or _without(signals, inputs, reference, like_references, like_inputs)
@@ -79,11 +83,11 @@ def _as_headed(log: Log, given: Sequence[str] | None) -> list[str] | None:
     """Return the user's names as the log spells them."""
     if given is None:
         return None
-    return [log.column(name).heading for name in ([given] if isinstance(given, str) else given)]
+    return [log.column(name).heading for name in np.atleast_1d(given)]
 
 
 def _without(names: Iterable[str], *taken: Iterable[str] | None) -> list[str]:
-    return [name for name in names if not any(name in group for group in taken if group)]
+    return [name for name in names if name not in chain(*filter(None, taken))]
 
 
 def _matching(pattern: str, names: list[str]) -> list[str]:

@@ -31,6 +31,7 @@ FORMS = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "an index column": "\n".join([f",{HEADER}", *(f"{k},{row}" for k, row in enumerate(ROWS))]),
     "remarks": CLEAN.replace("\n", ",see 2\n").replace("u,see 2", "u,remark"),
+    "words under the name of a role": CLEAN.replace("\n", ",bin A\n").replace("u,bin A", "u,target"),
     "odd spaces": CLEAN.replace("NA,10", "NA\xa0,10"),
     "repeated rows that agree": CLEAN + ROWS[3],
     "spaces": CLEAN.replace(HEADER, "# agent trial time (s)  y [mm] u").replace(",", "  "),

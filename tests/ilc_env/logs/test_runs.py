@@ -117,6 +117,12 @@ def test_a_machine_that_starts_later_on_a_shared_clock_is_not_shifted(read, stag
     assert_allclose(trials.outputs[..., 0], VALUES)
 
 
+def test_a_row_too_many_moves_no_other(read):
+    trials = read(pd.concat([LOG, LOG.loc[[90]].assign(error=LOG.error[90] + 0.1)]).sort_index(kind="stable").to_csv())
+    assert_allclose(np.delete(trials.outputs, 90), np.delete(VALUES, 90), atol=1e-9)
+    assert trials.notes[0].startswith("Interpolated")
+
+
 def test_a_run_may_lack_most_of_its_beginning(read):
     trials = read(LOG.drop(range(60, 110)).to_csv())
     assert_allclose(trials.outputs.ravel(), LOG.error.mask(LOG.index.isin(range(60, 110))))

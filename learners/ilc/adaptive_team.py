@@ -288,8 +288,10 @@ class AdaptiveTeam(ILCTeam):
         errors = self._expected(start)
         # The penalty on the input falls only as far as the machine has shown that it can be forecast.
         doubt = self._model.cost(state.filters.variance)
-        floor = np.maximum(self._model.cost(state.judge.miss**2 - state.filters.noise) - doubt, doubt / 10)
-        share = np.minimum(state.judge.trust, 1) * ~unconfirmed(state)
+        unforeseen = self._model.cost(state.judge.miss**2 - state.filters.noise) - doubt
+        trust = np.minimum(state.judge.trust, 1)
+        floor = np.maximum(unforeseen, doubt / 10 / trust**2)
+        share = trust * ~unconfirmed(state)
         planner = self._planner
         if np.ptp(self._model.sample_weights):
             planner = self._planner_for(self._model.units, least_weight(self._model, state, errors.mT))

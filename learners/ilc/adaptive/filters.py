@@ -36,9 +36,11 @@ class Filters(NamedTuple):
     """With `moment`, what the differences between trials say about the weights."""
     moment: np.ndarray
     prior: np.ndarray
+    """The weights' prior variance. `weights` and `covariance` are their posterior."""
     weights: np.ndarray
     covariance: np.ndarray
     noise: np.ndarray
+    """With the next two, a `Noise`."""
     measured_noise: np.ndarray
     pairs: np.ndarray
     last_residuals: np.ndarray
@@ -97,13 +99,14 @@ def empty_filters(model: Model) -> Filters:
 
 
 def first_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
-    """Start from a task's first trial. Unless it is stated or known, the noise is that of its quietest bands."""
+    """Start from a task's first trial. The noise is that of its quietest bands, or less if that is stated or known."""
     mean = dct(bridged(trial.residuals, trial.residuals))
     anchor = dct(bridged(model.regressors(trial.paths), trial.residuals))
     seen = ~np.isnan(trial.residuals)
-    quietest = white_level(completed(mean, ~seen)) / seen.mean(axis=-1, keepdims=True)
-    noise = np.where(filters.noise > 0, filters.noise, quietest)
-    noise = np.maximum(np.minimum(noise, revised(noise, spectrum(mean**2))), rounding(trial.outputs))
+    shape = np.where(filters.noise > 0, filters.noise, 1)
+    quietest = shape * white_level(completed(mean, ~seen) / np.sqrt(shape)) / seen.mean(axis=-1, keepdims=True)
+    noise = np.where(filters.noise > 0, np.minimum(shape, revised(shape, quietest)), quietest)
+    noise = np.maximum(noise, rounding(trial.outputs))
     return filters._replace(
         mean=mean,
         anchor=anchor,
@@ -120,7 +123,7 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
     """Add a trial. The weights and the spectra depend on each other, so they are fitted in turn."""
     filters, innovation, steps, share = _innovation(model, filters, trial)
     difference = trial.residuals - filters.last_residuals
-    overlap = np.mean(~np.isnan(difference), axis=-1, keepdims=True)
+    overlap = np.mean(~np.isnan(difference), axis=-1, keepdims=True).clip(1 / model.plant.horizon)
     worth = overlap * np.any(np.abs(difference) > 0, axis=-1, keepdims=True)  # a copy is no repeat
     known_noise = Noise(filters.noise, filters.measured_noise, filters.pairs)
     least = rounding(trial.outputs)
@@ -136,23 +139,19 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
         prior = np.maximum(suited_prior(model, new, trial.fleet_weights), _evident_gains(model, gram, moment))
         new = fitted(new, prior, *_added(gram, moment, new.anchor, deviation, total), trial.fleet_weights)
 
+        # What the weights leave unexplained, against the filter and against the last trial, which tells the noise.
         doubt = spectrum(np.einsum("rkt,rkt->rt", new.covariance @ steps, steps))
         surprise = spectrum(_less(innovation, new.weights, steps) ** 2) + doubt
         unexplained = difference - model.error(new.weights)(trial.paths - filters.last_paths)
-        change = (
-            spectrum(dct(bridged(unexplained, unexplained)) ** 2) / np.maximum(overlap, 1 / model.plant.horizon) / 2
-        )
+        change = spectrum(dct(bridged(unexplained, unexplained)) ** 2) / overlap / 2
         noise = updated_noise(known_noise, change + doubt / 2, trial.effect, worth, trial.stated_noise, least)
         variance = filters.variance * noise.level / filters.noise
 
         # A surprise moves d by as much as the step can explain, or as the last trial confirms. The rest is noise.
         before, expected = expected, np.maximum(revised(variance + noise.level, surprise), variance + noise.level)
         excess = expected - variance
-        own = np.where(
-            trial.rejected,
-            excess,
-            np.clip(excess - trial.effect, noise.level, noise.level + 2 * change * ~trial.drifts),
-        )
+        unconfirmed = noise.level + 2 * change * ~trial.drifts
+        own = np.where(trial.rejected, excess, np.clip(excess - trial.effect, noise.level, unconfirmed))
         gain = 1 - own / expected
         new = new._replace(
             mean=filters.mean + gain * innovation,

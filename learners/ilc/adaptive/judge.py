@@ -49,20 +49,20 @@ def fresh_judge(model: Model, inputs: np.ndarray) -> Judge:
     """Return the judge of a task that starts from these lifted `inputs`."""
     unknown = np.full((model.n_agents, model.plant.n_outputs, model.plant.horizon), np.nan)
     zeros = np.zeros(model.n_agents)
-    recent = np.full((model.n_agents, RECENT), np.nan)
+    no = zeros > 0
     return Judge(
-        inputs.copy(),
-        unknown,
-        zeros + FULL_TRUST,
-        zeros,
-        unknown,
-        zeros,
-        zeros,
-        np.zeros((2, model.n_agents)),
-        recent,
-        zeros > 0,
-        zeros > 0,
-        zeros > 0,
+        accepted_inputs=inputs.copy(),
+        accepted_outputs=unknown,
+        trust=zeros + FULL_TRUST,
+        drift=zeros,
+        miss=unknown,
+        moved=zeros,
+        effect=zeros,
+        account=np.zeros((2, model.n_agents)),
+        recent=np.full((model.n_agents, RECENT), np.nan),
+        rejected=no,
+        drifts=no,
+        contradicted=no,
     )
 
 
@@ -95,8 +95,10 @@ def judged(
 
     contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)
     # Drift and a failed step look alike, until a shorter step misses as the last did, by more than it could move.
-    again = model.cost(miss * judge.miss) > 0.5 * np.sqrt(missed * model.cost(judge.miss**2))
-    drifts = again & (np.minimum(missed, moved) > CLEAR * (reach + floor)) & ((judge.trust < 1) | judge.rejected)
+    missed_before = model.cost(judge.miss**2)
+    again = (model.cost(miss * judge.miss) > 0.5 * np.sqrt(missed * missed_before)) & (2 * missed > missed_before)
+    shorter = (CLEAR * reach <= judge.effect) | (judge.trust <= LEAST_TRUST)
+    drifts = again & shorter & (np.minimum(missed, moved) > CLEAR * (reach + floor))
     drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
     rejected = (after > HARM * before + margin + 2 * drift) & ~drifts
 

@@ -84,14 +84,14 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
 
     nominal, paths = model.responses(inputs - state.origin)
     residuals = outputs - nominal - state.offset
-    everyone = np.ones((*outputs.shape[:2], 1))
+    everyone = np.ones((*outputs.shape[:2], 1), dtype=bool)
     trial = Trial(
         outputs=outputs,
         residuals=residuals,
         paths=paths,
         effect=effect,
-        rejected=everyone * judge.rejected[:, None, None] > 0,
-        drifts=everyone * judge.drifts[:, None, None] > 0,
+        rejected=everyone & judge.rejected[:, None, None],
+        drifts=everyone & judge.drifts[:, None, None],
         stated_noise=everyone * model.noise,
         fleet_mean=state.pooled.prior_mean,
         fleet_variance=state.pooled.prior_variance,
@@ -99,19 +99,29 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
     )
     filters = _filtered(model, filters, trial)
 
+    # Each machine's weights were fitted around the fleet's, and move with those.
     shared = shared_weights(filters, state.shared) if model.pools else state.shared
     weights = filters.weights + np.matvec(filters.covariance, (shared - state.shared) / filters.prior)
     filters = filters._replace(weights=weights, variance=filters.variance + model.drift)
 
-    runs = state.runs + ~np.isnan(outputs).all(axis=(1, 2))
-    misses = [residuals, outputs - expected + idct(state.pooled.mean - state.pooled.alone), outputs - expected]
-    early = (
-        (runs > np.maximum(state.runs, 1)) & ~filters.left_out.any(axis=1) & (runs <= HELD_OUT) & ~state.pooled.unlike
+    ran = ~np.isnan(outputs).all(axis=(1, 2))
+    untried = ran & ~state.first_step.any(axis=1)
+    return state._replace(
+        filters=filters,
+        pooled=pooled(model, filters),
+        judge=judge,
+        shared=shared,
+        first_step=np.where(untried[:, None], inputs - state.origin, state.first_step),
+        runs=state.runs + ran,
+        misses=_held_out(state, residuals, outputs - expected, filters.left_out.any(axis=1)),
     )
-    misses = filled(np.where(early[:, None], mean(np.square(misses), axis=-1), np.nan), state.misses)
-    untried = (runs > state.runs) & ~state.first_step.any(axis=1)
-    first_step = np.where(untried[:, None], inputs - state.origin, state.first_step)
-    return State(filters, pooled(model, filters), judge, shared, state.origin, state.offset, first_step, runs, misses)
+
+
+def _held_out(state: State, residuals: np.ndarray, miss: np.ndarray, ran_away: np.ndarray) -> np.ndarray:
+    """Return `misses` with this trial's, where it is an early one of a machine that is pooled."""
+    squares = mean(np.square([residuals, miss + idct(state.pooled.mean - state.pooled.alone), miss]), axis=-1)
+    counts = (state.runs > 0) & (state.runs < HELD_OUT) & ~ran_away & ~state.pooled.unlike
+    return filled(np.where(counts[:, None], squares, np.nan), state.misses)
 
 
 def _effect(model: Model, filters: Filters, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

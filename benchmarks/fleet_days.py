@@ -1,7 +1,7 @@
 """`cooplab fleet` day after day, on machines that differ from the model: python benchmarks/fleet_days.py [WORD ...]
 
-Each day every machine runs the input in its file, the log grows, and the command is called again. Only the first day
-states the noise. The table gives the worst machine's true RMS error over the sensors' noise. The words pick fleets
+Each day every machine runs the input in its file, the log grows, and the command is called again.
+The table gives the worst machine's true RMS error over the sensors' noise. The words pick fleets
 from machines.py by name.
 """
 
@@ -35,7 +35,7 @@ def days(folder, case):
             runs.append(pd.DataFrame({"agent": number, "trial": day + 1, **columns}))
         pd.concat(runs).to_csv(folder / "log.csv", index=False)
         with contextlib.redirect_stdout(io.StringIO()):
-            fleet(str(folder / "log.csv"), folder / "plant.toml", folder, None if day else [case.noise])
+            fleet(str(folder / "log.csv"), folder / "plant.toml", folder)
     return worst
 
 

@@ -41,7 +41,7 @@ def test_a_fleet_reaches_the_noise_and_knows_its_error(machines, index):
 def test_friction_is_learned_down_to_the_noise(machines):
     case = machines.friction()
     errors = case.errors(JointKalman().start(case.briefing), 20)
-    assert_never_much_worse(errors)
+    assert np.all(errors[1:] < np.maximum(errors[:-1], 1.5))
     assert errors[-1] < 1
 
 

@@ -14,9 +14,10 @@ from learners.td.teams.team import TDTeam
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
 
-STATISTICS = ("moment", "energy", "idle", "newest", "matrix")  # `newest` is 1 / steps
+STATISTICS = ("moment", "energy", "idle", "leak", "newest", "matrix")  # `newest` is 1 / steps
 FEW_FEATURES = 32  # up to here, matrix products save less than they cost to call
 SLOWEST_FADING = 5  # samples a feature; less is wild on tiles, and more is still felt after 100
+SAFE_OVERLAP = 16  # features a sample; the more there are, the wilder plain LSTD is on rare states
 WINDOWS = 10  # times 1 / (1 − forgetting) steps count as evidence; older samples are gone
 LEAST_RIDGE = 1e-12  # above the matrix's rounding error, so that dependent features stay harmless
 LEAST_ENERGY = 1e-300  # a feature that was never seen, or is forgotten; the inverse of less would overflow
@@ -26,11 +27,15 @@ LEAST_ENERGY = 1e-300  # a feature that was never seen, or is forgotten; the inv
 class LSTD(TDLearner):
     """Solves `matrix @ θ = moment`, the running means of ρφ(φ − γφ′)ᵀ and of ρrφ.
 
-    Few samples give a singular matrix, or wild values. So by default each feature's `energy`, the running mean of its
-    square, is added to the diagonal, and fades exponentially with that feature's evidence. Each sample is one unit of
-    evidence, shared out among the features that are not `idle`, or 0. So a tile that is seldom visited keeps its ridge
-    when the others have lost theirs. One-hot features cannot extrapolate, and lose it fastest. A ridge that fell like a
-    power of the steps would outlast the matrix's least singular value, which shrinks with 1 − γ and with correlation.
+    Few samples give a singular matrix, or wild values. So by default a ridge is added to the diagonal, in units of each
+    feature's `energy`, the running mean of its square. It has two parts.
+
+    One fades exponentially with the feature's evidence. Each sample is one unit of evidence, shared out among the
+    features that are not `idle`, or 0. So a tile that is seldom visited keeps its ridge when the others have lost theirs.
+
+    The other lasts, and falls as 1 / steps. It is for many overlapping features, which have combinations that only rare
+    states show. It carries the `leak`, the running mean of 1 − γ, as the matrix's singular value for constant values
+    does. A second solve draws towards the first one's answer in place of 0, so that its bias falls as 1 / steps².
     """
 
     tolerates: ClassVar[tuple[str, ...]] = ("own_trajectories", "unlike_chains", "client_drift", "off_policy")
@@ -54,7 +59,7 @@ class LSTD(TDLearner):
 
     def initial(self, n_features: int) -> Mapping[str, ArrayLike]:
         matrices = [name for name in self.variables if name.startswith("matrix")]
-        return {**dict.fromkeys(matrices, np.broadcast_to(0.0, (n_features, n_features))), "newest": 1.0}
+        return {**dict.fromkeys(matrices, np.broadcast_to(0.0, (n_features, n_features))), "leak": 0.0, "newest": 1.0}
 
     def update(self, own: Variables, peers: Peers, sample: Sample, alpha: Value) -> tuple[Value, ...]:
         count = sample.step + 1
@@ -63,34 +68,40 @@ class LSTD(TDLearner):
         moment = (1 - share) * own.moment + sample.reward * weighted
         energy = (1 - share) * own.energy + weighted * sample.phi
         idle = (1 - share) * own.idle + np.where(sample.phi == 0, share, 0.0)
+        leak = (1 - share) * own.leak + share * (1 - sample.discount)
         if self._matrix_apart:
-            return moment, energy, idle, 1 / count
+            return moment, energy, idle, leak, 1 / count
         matrix = (1 - share) * own.matrix + outer(weighted, sample.phi - sample.discount * sample.next_phi)
-        return moment, energy, idle, 1 / count, matrix
+        return moment, energy, idle, leak, 1 / count, matrix
 
     def estimate(self, own: Variables) -> Value:
         if self._matrix_apart:
             return own.moment
-        scale, diagonal = self.regularizer(own)
+        scale, diagonal, lasting = self.regularizer(own)
         matrix = own.matrix * outer(scale, scale) + np.eye(len(scale)) * diagonal
-        return scale * ridge_solve(matrix, scale * own.moment, self._damping(own))
+        moment = scale * own.moment
+        if len(scale) > SAFE_OVERLAP:
+            moment = moment + lasting * ridge_solve(matrix, moment, self._damping(own))
+        return scale * ridge_solve(matrix, moment, self._damping(own))
 
     def share(self, count: Value) -> Value:
         """Return the weight of the newest of `count` samples in a running mean."""
         return 1 / count if self.forgetting == 1 else (1 - self.forgetting) / (1 - self.forgetting**count)
 
-    def regularizer(self, own: Variables) -> tuple[Value, Value]:
-        """Return the factors that give the features unit energy, and the ridge of each in those units."""
+    def regularizer(self, own: Variables) -> tuple[Value, Value, Value | float]:
+        """Return the factors that give the features unit energy, the ridge of each in those units, and its lasting part."""
         scale = 1 / np.sqrt(np.where(own.energy > LEAST_ENERGY, own.energy, np.inf))
         steps = 1 / own.newest
         if self.ridge is not None:
-            return scale, LEAST_RIDGE + self.ridge * self.share(steps) * scale**2
+            return scale, LEAST_RIDGE + self.ridge * self.share(steps) * scale**2, 0.0
         if self.forgetting < 1:
             steps = np.minimum(steps, WINDOWS / (1 - self.forgetting))
         active = np.maximum(1 - own.idle, 0.0)
         overlap = np.maximum(active @ np.ones(len(active)), 1.0)  # how many features a sample has; np.sum has no tape
-        evidence = steps * active / overlap
-        return scale, LEAST_RIDGE + np.exp(-evidence / np.minimum(overlap, SLOWEST_FADING))
+        visits = np.maximum(steps * active, 1.0)
+        left = np.exp(-visits / overlap / np.minimum(overlap, SLOWEST_FADING))
+        lasting = own.leak * np.maximum(overlap - SAFE_OVERLAP, 0.0) / visits
+        return scale, LEAST_RIDGE + left / (1 - left) + lasting, lasting  # far above 1 while the evidence is scant
 
     def _team(self, briefing: Briefing, seed: int, state: Mapping[str, ArrayLike] | None) -> TDTeam:
         if not state and self._shares_matrix(briefing) and briefing.n_features > FEW_FEATURES:

@@ -1,6 +1,7 @@
 """A least-squares team on many features: it holds the matrix once for all agents, and forms it by matrix products."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -97,10 +98,12 @@ class LeastSquaresTeam(TDTeam):
 
     def _read_out(self) -> np.ndarray:
         shared = {name: x[0] for name, x in super().state.items()}
-        scale, diagonal = self._rule.learner.regularizer(Variables(tuple(shared), shared.__getitem__))
+        scale, diagonal, lasting = self._rule.learner.regularizer(Variables(tuple(shared), shared.__getitem__))
         matrix = self._matrix.mean() * scale
         matrix *= scale[:, None]
         matrix[np.diag_indices_from(matrix)] += diagonal
-        moments = super()._read_out()
         factors = linalg.lu_factor(matrix.T, overwrite_a=True, check_finite=False)
-        return scale * linalg.lu_solve(factors, (scale * moments).T, trans=1, check_finite=False).T
+        solve = functools.partial(linalg.lu_solve, factors, trans=1, check_finite=False)
+        moments = scale * super()._read_out()
+        moments += lasting * solve(moments.T).T
+        return scale * solve(moments.T).T

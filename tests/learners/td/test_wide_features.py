@@ -156,6 +156,37 @@ def test_the_default_is_a_safe_critic_on_cartpole_with_256_tiles(forgetting):
     assert 40 < np.mean(values[-8:]) < 80  # this policy's episodes return about 60 from an average step on
 
 
+@pytest.mark.parametrize("kind", [np.cos, lambda x: np.maximum(x, 0)], ids=["Fourier", "ReLU"])
+def test_so_it_is_on_smooth_features_and_rare_states(kind):
+    """The states that are asked about include the last ones of episodes, which the team never learned from."""
+    envs, rng = gymnasium.make_vec("CartPole-v1", 16, "vector_entry_point"), np.random.default_rng(11)
+    weights, phases = rng.normal(size=(4, 120)) / [[2.4], [3], [0.21], [3]], rng.normal(size=120)
+    briefing = Briefing.for_env(envs, [[0]], lambda seen: kind(seen @ weights + phases), 0.99)
+    team, (observations, _), seen, estimates = ConsensusLSTD().start(briefing), envs.reset(seed=11), [], []
+    for step in range(900):
+        actions = rng.integers(2, size=16)
+        following, rewards, *ends = envs.step(actions)
+        team.observe(observations, actions, rewards, following, *ends)
+        seen.append(observations := following)
+        if step % 25 == 24 or step < 25:
+            estimates.append(team.estimate[0])
+    values = briefing.features(np.vstack(seen)) @ np.transpose(estimates)
+    assert values.min() > -50 and values.max() < 150
+    assert 10 < values[:, -1].mean() < 16  # random play lasts about 13 more steps from an average step on
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.9999])
+def test_on_many_features_the_default_still_comes_to_plain_least_squares(discount):
+    """The values are far from 0, so that a ridge would show: by 0.6% here, were there no second solve."""
+    rng = np.random.default_rng(0)
+    phi = np.column_stack([np.ones(4001), rng.normal(size=(4001, 39))]) * np.geomspace(1e-3, 1e3, 40)
+    rewards = rng.normal(100, 1, (4000, 1))
+    team = CentralizedLSTD().start(Briefing(network=[[0]], n_features=40, discount=discount))
+    team.update(phi[:-1], rewards, phi[1:])
+    plain = np.linalg.solve(phi[:-1].T @ (phi[:-1] - discount * phi[1:]), phi[:-1].T @ rewards)
+    assert_allclose(team.values(phi), phi @ plain, rtol=1 / 100 / np.sqrt(4000))  # one standard error of the mean
+
+
 @pytest.mark.parametrize(
     ("name", "learner", "delay"),
     [

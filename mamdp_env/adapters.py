@@ -1,7 +1,7 @@
 """What differs between PettingZoo's and Gymnasium's environments, for a briefing to read them all alike."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -12,6 +12,29 @@ from mamdp_env import validation
 # Each is a parallel environment's dict by agent, or whatever a Gymnasium environment returns.
 Observations = Any
 Flags = Any
+
+
+class Ends(NamedTuple):
+    """The copies of a vector environment whose episodes ended in the last step, and what those copies then showed."""
+
+    copies: np.ndarray = np.zeros(0, bool)
+    seen: np.ndarray = np.zeros(0)  # empty if it is not known
+
+    @classmethod
+    def of(cls, copies: np.ndarray, observations: Observations) -> "Ends":
+        return cls(copies, _numbers_of(observations, copies)) if copies.any() else cls(copies)
+
+    def not_yet_reset(self, observations: Observations, n_copies: int) -> np.ndarray:
+        """Leave out the copies that show something else by now, since the user has reset them."""
+        if len(self.copies) != n_copies:
+            return np.zeros(n_copies, bool)
+        waiting = self.copies.copy()
+        if self.seen.size:
+            now = _numbers_of(observations, waiting)
+            before = self.seen.reshape(len(now), -1)
+            if now.shape == before.shape:
+                waiting[self.copies] = ~((now < before) | (now > before)).any(axis=1)  # a NaN is no change
+        return waiting
 
 
 def checked_mode(mode: object) -> AutoresetMode:
@@ -28,6 +51,15 @@ def checked_mode(mode: object) -> AutoresetMode:
 def declared_mode(envs: VectorEnv) -> AutoresetMode:
     """Prefer the attribute, since Gymnasium's vector environments of one class overwrite each other's `metadata`."""
     return checked_mode(getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode")))
+
+
+def check_default_mode(rewards: np.ndarray, resetting: np.ndarray) -> None:
+    """Refuse a step unless it bears out "NextStep": there a reset pays nothing, so every other step must pay."""
+    if (rewards.any(axis=-1) == resetting).any():
+        raise ValueError(
+            "autoreset_mode: the briefing does not say when the environment resets, so a team cannot tell its resets "
+            "from its transitions; use Briefing.for_env or envs.briefing, or give the Briefing an autoreset_mode"
+        )
 
 
 def before_reset(observations: Observations, ended: np.ndarray, infos: Mapping[str, Any] | None) -> Observations:
@@ -94,6 +126,16 @@ def act(
         return {agent: act(None, space, observations, rng) for agent, space in spaces.items()}
     spaces.seed(int(rng.integers(2**32)))
     return spaces.sample()
+
+
+def _numbers_of(batch: Observations, copies: np.ndarray) -> np.ndarray:
+    """Return these copies' observations, which may be nested, as rows. Texts and graphs are left out."""
+    if isinstance(batch, Mapping):
+        batch = tuple(batch.values())
+    if isinstance(batch, tuple):
+        return np.hstack([_numbers_of(part, copies) for part in batch])
+    rows = batch[copies] if np.shape(batch)[:1] == copies.shape and type(batch) is np.ndarray else np.zeros(0)
+    return rows.reshape(np.count_nonzero(copies), -1)
 
 
 def _with_rows(batch: Observations, rows: Mapping[int, Observations]) -> Observations:

@@ -38,9 +38,10 @@ class Briefing:
         A bound on the importance ratios, for the default step sizes; 1 on policy.
     n_actions : sequence of int
         Each agent's number of actions, where that is known.
-    autoreset_mode : AutoresetMode or its value
-        When a vector environment resets a copy that has ended: in the "NextStep", which is Gymnasium's default, in
-        the "SameStep", or, if you reset it yourself, "Disabled". An environment or `for_env` fills it in.
+    autoreset_mode : AutoresetMode or its value, optional
+        When a vector environment resets a copy that has ended: in the "NextStep", in the "SameStep", or, if you reset
+        it yourself, "Disabled". An environment or `for_env` fills it in. Without it, `team.observe` takes a vector
+        environment only while the rewards bear out "NextStep": nothing in the step after an end, and else something.
     agents, features, policy, episodes : optional
         For `team.act` and `team.observe`, and filled in by an environment or by `for_env`: the agents' names, and
         functions from observations to the features, to actions (given a generator), and on own trajectories to each
@@ -59,7 +60,7 @@ class Briefing:
     shared_state: bool = True
     max_ratio: float = 1.0
     n_actions: Sequence[int] = field(default=(), repr=False)
-    autoreset_mode: AutoresetMode | str = field(default=AutoresetMode.NEXT_STEP, repr=False)
+    autoreset_mode: AutoresetMode | str | None = field(default=None, repr=False)
     agents: Sequence[str] = field(default=(), repr=False)
     features: Callable[[Observations], np.ndarray] | None = field(default=None, repr=False)
     policy: Policy | None = field(default=None, repr=False)
@@ -74,11 +75,12 @@ class Briefing:
             "shared_state": validation.flag("shared_state", self.shared_state),
             "max_ratio": validation.real("max_ratio", self.max_ratio, least=1),
             "n_actions": tuple(self.n_actions),
-            "autoreset_mode": adapters.checked_mode(self.autoreset_mode),
             "agents": tuple(self.agents or agent_names(network.n_agents)),
         }
         if self.feature_norm is not None:
             checked["feature_norm"] = validation.real("feature_norm", self.feature_norm, least=0)
+        if self.autoreset_mode is not None:
+            checked["autoreset_mode"] = adapters.checked_mode(self.autoreset_mode)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         if len(self.agents) != network.n_agents:
@@ -130,7 +132,7 @@ class Briefing:
                 "if its agents take turns, use its module's parallel_env()"
             )
         copies: tuple[int, ...] = ()
-        mode = AutoresetMode.NEXT_STEP
+        mode = None
         if isinstance(env, VectorEnv):
             copies = (env.num_envs,)
             mode = adapters.declared_mode(env)
@@ -213,7 +215,9 @@ class Briefing:
             if rewards.ndim == ending.ndim:  # one reward for all
                 rewards = rewards[..., None].repeat(self.n_agents, axis=-1)
             if ending.ndim:
-                next_observations, valid = self._past_resets(observations, next_observations, ending, ended, infos)
+                next_observations = self._led_to(observations, next_observations, ending, infos)
+            if ending.ndim and ended is not None:
+                valid = ~self._resetting(rewards, ended & ~ending)
         phi = self.features(observations)
         next_phi = self.features(next_observations)
         ratio = None
@@ -293,24 +297,23 @@ class Briefing:
             raise ValueError("expected one trajectory, which all agents share; for several, use briefing.transition")
         return rollout
 
-    def _past_resets(
-        self,
-        observations: Observations,
-        following: Observations,
-        ending: np.ndarray,
-        ended: np.ndarray | None,
-        infos: Mapping[str, Any] | None,
-    ) -> tuple[Observations, np.ndarray | None]:
-        """Return the observations that a vector environment's step led to, and which copies took a real step."""
+    def _led_to(
+        self, observations: Observations, following: Observations, ending: np.ndarray, infos: Mapping[str, Any] | None
+    ) -> Observations:
+        """Return the observations that a vector environment's step led to, before any reset."""
         if observations is following:
             raise ValueError("observations: the environment has overwritten them with the next; copy them first")
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
-            following = adapters.before_reset(following, ending, infos)
-        elif infos and "final_obs" in infos:
+            return adapters.before_reset(following, ending, infos)
+        if infos and "final_obs" in infos:
             raise ValueError("infos: it has 'final_obs', so brief the team with autoreset_mode='SameStep'")
-        if ended is None:
-            return following, None
-        return following, ~ended | ending | (self.autoreset_mode is not AutoresetMode.NEXT_STEP)
+        return following
+
+    def _resetting(self, rewards: np.ndarray, waiting: np.ndarray) -> np.ndarray:
+        """Return the copies that a step only reset, of those that were `waiting` at an episode's end."""
+        if self.autoreset_mode is None:
+            adapters.check_default_mode(rewards, waiting)
+        return waiting & (self.autoreset_mode in (None, AutoresetMode.NEXT_STEP))
 
 
 def agent_names(n_agents: int) -> list[str]:

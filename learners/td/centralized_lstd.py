@@ -31,7 +31,7 @@ class LSTD(TDLearner):
     feature's `energy`, the running mean of its square. It has two parts.
 
     One fades exponentially with the feature's evidence. Each sample is one unit of evidence, shared out among the
-    features that are not `idle`, or 0. So a tile that is seldom visited keeps its ridge when the others have lost theirs.
+    features that are not `idle`, or 0. So a tile that is seldom visited keeps its ridge for longer than the others.
 
     The other lasts, and falls as 1 / steps. It is for many overlapping features, which have combinations that only rare
     states show. It carries the `leak`, the running mean of 1 − γ, as the matrix's singular value for constant values
@@ -89,7 +89,7 @@ class LSTD(TDLearner):
         return 1 / count if self.forgetting == 1 else (1 - self.forgetting) / (1 - self.forgetting**count)
 
     def regularizer(self, own: Variables) -> tuple[Value, Value, Value | float]:
-        """Return the factors that give the features unit energy, the ridge of each in those units, and its lasting part."""
+        """Return the factors that give the features unit energy; in those units, the ridge and its lasting part."""
         scale = 1 / np.sqrt(np.where(own.energy > LEAST_ENERGY, own.energy, np.inf))
         steps = 1 / own.newest
         if self.ridge is not None:

@@ -9,19 +9,21 @@ from collections.abc import Mapping
 import numpy as np
 
 from learners.td.teams.online import OnlineLearning
+from mamdp_env.adapters import Ends
 
 #: Variables of least squares and of `ScaffoldTD`. They start at 0, as in a new team.
-ADDED_IN_FORMAT_3 = ("idle", "progress")
+ADDED_IN_FORMAT_3 = ("idle", "leak", "progress")
 
 
-def to_arrays(learning: OnlineLearning, rng: np.random.Generator, ended: np.ndarray) -> dict[str, np.ndarray]:
+def to_arrays(learning: OnlineLearning, rng: np.random.Generator, ends: Ends) -> dict[str, np.ndarray]:
     """Return all that a team needs to carry on bit for bit."""
     rule = learning.rule
     stepper = learning.stepper
     progress = [stepper.step, learning.first.tolist(), learning.longest, *stepper.seeds, rng.bit_generator.state]
     arrays = {
         "__progress__": np.array(json.dumps(progress)),
-        "__ended__": ended,
+        "__ended__": ends.copies,
+        "__last_seen__": ends.seen,
         "__shared__": np.array(sorted(rule.shared), str),
         **{f"__traces__{name}": x.copy() for name, x in stepper.traces.items()},
     }
@@ -33,7 +35,7 @@ def to_arrays(learning: OnlineLearning, rng: np.random.Generator, ended: np.ndar
     return arrays
 
 
-def restore(arrays: Mapping[str, np.ndarray], learning: OnlineLearning, rng: np.random.Generator) -> np.ndarray:
+def restore(arrays: Mapping[str, np.ndarray], learning: OnlineLearning, rng: np.random.Generator) -> Ends:
     """Put what `to_arrays` returned into `learning` and `rng`, and return the copies that had ended."""
     rule = learning.rule
     stepper = learning.stepper
@@ -57,7 +59,7 @@ def restore(arrays: Mapping[str, np.ndarray], learning: OnlineLearning, rng: np.
     for name, slots in stepper.ring.items():
         slots[current] = arrays[name].reshape(slots.shape[1:])
         slots[earlier] = arrays.get(f"{name}, earlier", 0.0)
-    return arrays.get("__ended__", np.zeros(0, bool))
+    return Ends(*(arrays[name] for name in ("__ended__", "__last_seen__") if name in arrays))
 
 
 def migrated(saved: dict[str, np.ndarray], current: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

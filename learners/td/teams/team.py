@@ -15,7 +15,7 @@ from learners.rules.rule import Rule
 from learners.storage import load_arrays, save_arrays
 from learners.td.teams import saving
 from learners.td.teams.online import OnlineLearning
-from mamdp_env.adapters import Flags, Observations
+from mamdp_env.adapters import Ends, Flags, Observations
 from mamdp_env.briefing import Briefing
 from mamdp_env.rollouts import as_features
 from mamdp_env.validation import Table
@@ -52,7 +52,7 @@ class TDTeam:
             warnings.warn(note, LearnerWarning, stacklevel=3)
         self._rng = briefing.action_stream(seed)
         self._learning = OnlineLearning(rule, int(seed), state or {})
-        self._ended = np.zeros(0, bool)  # the copies of a vector environment whose episodes ended in the last step
+        self._ends = Ends()
         # The last step's next observations and φ′.
         self._following: Observations | None = None
         self._next_phi = b""
@@ -67,7 +67,7 @@ class TDTeam:
         return type(self), (self.learner, self.briefing, 0, None), self._arrays()
 
     def __setstate__(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self._ended = saving.restore(arrays, self._learning, self._rng)
+        self._ends = saving.restore(arrays, self._learning, self._rng)
         self._following = None
         self._weights.clear()
 
@@ -269,7 +269,7 @@ class TDTeam:
         self.__setstate__(saved)
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        return saving.to_arrays(self._learning, self._rng, self._ended)
+        return saving.to_arrays(self._learning, self._rng, self._ends)
 
     def _current_estimate(self, kind: type = np.float64) -> np.ndarray:
         """It is kept by columns, as `values` multiplies it."""
@@ -294,7 +294,7 @@ class TDTeam:
         arrays: tuple = tuple(x if isinstance(x, dict | tuple) else np.asarray(x) for x in step)
         observations, rewards, following, terminations, truncations = arrays
         ending = np.logical_or(terminations, truncations)
-        ended = self._ended if self._ended.shape == ending.shape else np.zeros_like(ending)
+        ended = self._ends.not_yet_reset(observations, len(ending))
         batch = self.briefing.transition(observations, rewards, following, terminations, truncations, ended, infos)
         self._learning.learn_copies(batch, len(ending))
-        self._ended = ending
+        self._ends = Ends.of(ending, following)

@@ -1,5 +1,6 @@
 """A team learns from no reset of a vector environment, and loses no real step."""
 
+import copy
 import dataclasses
 
 import gymnasium
@@ -48,6 +49,22 @@ def test_an_automatic_reset_is_left_out_even_if_the_loop_shifts_the_rewards():
         team.observe(observations, actions, rewards - 1, following, terminations, truncations)
         observations = following
     assert team.steps == 4 * 6
+
+
+@pytest.mark.parametrize("by_hand", [np.ones(4, bool), np.arange(4) < 2], ids=["all", "some"])
+@pytest.mark.parametrize("nest", [np.copy, lambda seen: {"pole": (seen[:, 2:], ("a",) * 4), "cart": seen[:, :2]}])
+def test_no_step_is_lost_after_a_reset_by_hand(by_hand, nest):
+    envs = gymnasium.make_vec("CartPole-v1", 4, "sync", max_episode_steps=5)
+    briefing = Briefing.for_env(envs, [[0]], lambda seen: np.ones((4, 1)), 0.9)
+    team, (observations, _), paid = learners.ConsensusTD().start(briefing), envs.reset(seed=0), 0
+    for _ in range(40):
+        following, rewards, terminations, truncations, _ = envs.step(np.zeros(4, int))
+        team.observe(nest(observations), None, rewards, nest(following), terminations, truncations)
+        observations, paid = following, paid + rewards.sum()
+        if (truncations & by_hand).any():
+            team = copy.deepcopy(team)
+            observations, _ = envs.reset(options={"reset_mask": truncations & by_hand})
+    assert team.steps == paid
 
 
 def scaled(observations):
@@ -103,7 +120,7 @@ def test_gymnasiums_vector_environments_give_the_transitions_of_their_copies(nam
         assert_allclose(each.state["paid"], sum(reward for _, reward, *_ in steps))
 
 
-def test_a_briefing_by_hand_expects_gymnasiums_default():
+def test_a_briefing_with_no_mode_is_followed_where_the_rewards_bear_out_gymnasiums_default():
     envs = gymnasium.make_vec("CartPole-v1", 4, "sync")
     team = learners.ConsensusTD().start(Briefing(network=[[0]], n_features=4, discount=0.99, features=scaled))
     (observations, _), paid = envs.reset(seed=0), 0
@@ -112,6 +129,19 @@ def test_a_briefing_by_hand_expects_gymnasiums_default():
         team.observe(observations, np.zeros(4, int), rewards[:, None], following, *ends)
         observations, paid = following, paid + rewards.sum()
     assert team.steps == paid < 160
+
+
+@pytest.mark.parametrize(("mode", "pay", "learned"), [("SameStep", 1, 12), ("SameStep", 0, 0), ("NextStep", 0, 0)])
+def test_and_is_refused_where_they_do_not(mode, pay, learned):
+    envs = gymnasium.make_vec("CartPole-v1", 4, "sync", vector_kwargs={"autoreset_mode": mode}, max_episode_steps=3)
+    team = learners.ConsensusTD().start(Briefing(network=[[0]], n_features=4, discount=0.99, features=scaled))
+    observations, _ = envs.reset(seed=0)
+    with pytest.raises(ValueError, match="does not say when the environment resets"):
+        for _ in range(4):
+            following, rewards, *ends, _ = envs.step(np.zeros(4, int))
+            team.observe(observations, None, pay * rewards, following, *ends)
+            observations = following
+    assert team.steps == learned
 
 
 @pytest.mark.parametrize("learner", [learners.ConsensusTD(), learners.ConsensusLSTD()])

@@ -83,7 +83,7 @@ def _misses(subject: Subject, task: ProblemTask) -> tuple[np.ndarray, float]:
     if "estimate" not in dir(subject.start()):
         # Its values may be linear in the features, so it may be as far from the true ones as TD's fixed point is.
         truth = task.truth
-        floor = np.mean(np.sum((scores.target @ scores.whiten - scores.truth) ** 2, axis=-1)) + scores.floor
+        floor = np.mean(np.sum((scores.white_target - scores.truth) ** 2, axis=-1)) + scores.floor
         values = subject.long_answers()[..., truth.visited]
         misses = np.sqrt(truth.weights) * (values - truth.values)
         return misses[:, honest] if misses.shape[1] > 1 else misses, floor

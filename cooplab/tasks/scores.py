@@ -22,9 +22,11 @@ class TrueValues:
 
     def project(self, coordinates: Coordinates) -> tuple[np.ndarray, float]:
         """Return the nearest linear values in these coordinates, `(rank,)`, and their squared distance."""
-        features = coordinates.features[self.visited]
-        nearest = (self.weights * self.values) @ features
-        return nearest, float(self.weights @ (features @ nearest - self.values) ** 2)
+        weighted = np.zeros(len(self.visited))
+        weighted[self.visited] = self.weights * self.values
+        nearest = weighted @ coordinates.features
+        misses = (coordinates.features @ nearest)[self.visited] - self.values
+        return nearest, float(self.weights @ misses**2)
 
     def score(self, values_of: Callable[[np.ndarray], ArrayLike]) -> Arrays:
         """Return the error of one team, whose function gives each agent's values for a batch of features."""
@@ -48,8 +50,10 @@ class ValueErrors(NamedTuple):
     target : ndarray (features,) or (agents, features)
     whiten : ndarray (features, rank)
         `θ @ whiten` is Φθ, in coordinates in which the norm weighted by `d` is the plain one.
+    white_target : ndarray (rank,) or (agents, rank)
+        The target in those coordinates.
     slope, offset : ndarray (rank, rank) and (rank,)
-        The MSPBE is the squared length of `θ @ whiten @ slope + offset`.
+        The MSPBE is half the squared length of `θ @ whiten @ slope + offset`.
     truth : ndarray (rank,) or None
         The projection of the true values, in the same coordinates, if they are known.
     floor : float
@@ -60,6 +64,7 @@ class ValueErrors(NamedTuple):
 
     target: np.ndarray
     whiten: np.ndarray
+    white_target: np.ndarray
     slope: np.ndarray
     offset: np.ndarray
     truth: np.ndarray | None = None
@@ -68,23 +73,24 @@ class ValueErrors(NamedTuple):
 
     @classmethod
     def of(cls, projection: Projection, target: np.ndarray, truth: TrueValues | None = None) -> Self:
-        root_half = np.sqrt(0.5)  # the MSPBE has a factor of ½
-        slope = root_half * projection.drift.T
+        whiten = projection.whiten
         nearest = truth.project(projection.coordinates) if truth else ()
-        return cls(target, projection.whiten, slope, root_half * projection.mean_forcing, *nearest)
+        return cls(target, whiten, target @ whiten, projection.drift.T, projection.mean_forcing, *nearest)
 
     def score(self, estimates: np.ndarray) -> Arrays:
         """Return each error as a mean over the agents, `(seeds,)`, for estimates `(seeds, agents, features)`."""
         n_agents = estimates.shape[1]
-        miss = estimates - (self.target if self.target.ndim == 1 else self.target[self.honest])
+        scored = ... if self.target.ndim == 1 else self.honest
+        miss = estimates - self.target[scored]
         spread = miss if self.target.ndim == 1 else estimates
         mean = np.full((1, n_agents), 1 / n_agents) @ spread  # faster than a mean over the middle axis
-        values = estimates @ self.whiten
+        white_miss = miss @ self.whiten
+        values = white_miss + self.white_target[scored]
         errors = {
-            "value_error": _mean_square(miss @ self.whiten),
+            "value_error": _mean_square(white_miss),
             "parameter_error": _mean_square(miss),
             "consensus_error": _mean_square(spread - mean),
-            "mspbe": _mean_square(values @ self.slope + self.offset),
+            "mspbe": _mean_square(values @ self.slope + self.offset) / 2,
         }
         if self.truth is not None:
             errors["true_value_error"] = _mean_square(values - self.truth) + self.floor

@@ -37,7 +37,7 @@ def expected_errors(system: LinearRule, mean: np.ndarray, covariance: np.ndarray
         "value_error": of_values,
         "parameter_error": spread.trace(),
         "consensus_error": mean_covariance(centred).trace(),
-        "mspbe": np.vdot(errors.slope, errors.whiten.T @ spread @ errors.whiten @ errors.slope),
+        "mspbe": np.vdot(errors.slope, errors.whiten.T @ spread @ errors.whiten @ errors.slope) / 2,
         "true_value_error": of_values,
     }
     return {name: float(of_mean[name][0] + variance) for name, variance in variances.items()}

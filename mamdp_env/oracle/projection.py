@@ -69,22 +69,22 @@ class Projection:
         """For TD(λ), A = ΦᵀD(I − λγP)⁻¹(γP − I)Φ and b = ΦᵀD(I − λγP)⁻¹R, with P the policy's and D the behaviour's."""
         coordinates = Coordinates.of(problem.features, problem.visit_frequencies, problem.feature_precision)
         phi = coordinates.features
-        drifts = []
+        drifts = np.empty((len(problem.chains), phi.shape[1], phi.shape[1]))
         forcings = []
-        for chain in problem.chains:
+        for chain, drift in zip(problem.chains, drifts, strict=True):
             traces = chain.visit_frequencies[:, None] * phi
             visited = chain.visit_frequencies > 0
             if trace_decay:
                 absorbing = AbsorbingChain(chain.transitions, visited, trace_decay * problem.discount)
                 traces[visited] = absorbing.visits(traces[visited])
             # A terminal state has no weight, so its features here are zeros, as its value is.
-            drifts.append(traces.T @ (problem.discount * (chain.transitions @ phi) - phi))
+            np.matmul(traces.T, problem.discount * (chain.transitions @ phi) - phi, out=drift)
             forcings.append(chain.rewards @ traces)
         forcing = np.vstack(forcings)
-        drift = np.tensordot(problem.chain_shares, drifts, 1)
+        drift = drifts[0] if len(drifts) == 1 else np.tensordot(problem.chain_shares, drifts, 1)
         if problem.off_policy:
             _refuse_singular(drift)
-        return cls(coordinates, drift, forcing[problem.network.honest].mean(axis=0), np.array(drifts), forcing)
+        return cls(coordinates, drift, forcing[problem.network.honest].mean(axis=0), drifts, forcing)
 
     @property
     def whiten(self) -> np.ndarray:

@@ -10,10 +10,11 @@ from learners.rules.compiler.lanes import CHEAPEST, REGISTER, Code, Operand
 from learners.rules.inputs import MATRIX, SCALAR
 
 MOST_UNROLLED = 32  # features
+LONG_VECTOR = 512  # features; from here a chunk is two registers, so that a sum need not wait for its last addition
 
 
 class Layout(NamedTuple):
-    """One agent's stretch of memory. A vector is cut into chunks of one register, and padded to whole chunks."""
+    """One agent's stretch of memory. A vector is cut into chunks for the SIMD lanes, and padded to whole chunks."""
 
     n_features: int
     width: int  # lanes in a chunk
@@ -24,9 +25,10 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, ranks: Mapping[str, int], n_features: int) -> "Layout":
         """Lay out variables of these ranks, with the scalars last so that the others stay aligned."""
-        lanes = min(CHEAPEST if n_features <= MOST_UNROLLED else REGISTER, 1 << (n_features - 1).bit_length())
+        widest = REGISTER if n_features < LONG_VECTOR else 2 * REGISTER
+        lanes = min(CHEAPEST if n_features <= MOST_UNROLLED else widest, 1 << (n_features - 1).bit_length())
         padded = _round_up(n_features, lanes)
-        width = math.gcd(padded, REGISTER)
+        width = math.gcd(padded, widest)
         offsets = {}
         size = 0
         for name in sorted(ranks, key=lambda name: ranks[name] == SCALAR):

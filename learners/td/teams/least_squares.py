@@ -16,6 +16,7 @@ from mamdp_env.briefing import Briefing
 from mamdp_env.rollouts import Vectors, dense, scaled
 
 PRODUCT_ROWS = 512  # enough for a product to run at full speed
+SPARSE_PRODUCT = 900  # features; with fewer, the product fills so much of the matrix that it is best taken as dense
 
 
 class SharedMatrix:
@@ -63,14 +64,16 @@ class SharedMatrix:
         weights = ratio * np.outer(shares, self._trajectory_weights).ravel()
         weighted = scaled(phi, weights)
         differences = phi - scaled(next_phi, discount)
-        if isinstance(weighted, sparse.sparray) and sparse.issparse(differences):
+        if isinstance(weighted, np.ndarray):  # in place, and transposed because BLAS counts by columns
+            linalg.blas.dgemm(1.0, dense(differences).T, weighted.T, kept, self._mean.T, trans_b=True, overwrite_c=True)
+            return
+        self._mean *= kept
+        if len(self._mean) < SPARSE_PRODUCT or not sparse.issparse(differences):
+            self._mean += weighted.T @ dense(differences)
+        else:
             product = (weighted.T.tocsr() @ differences).tocoo()
-            self._mean *= kept
             entries = np.ravel_multi_index(product.coords, product.shape)  # one flat index is several times faster
             np.add.at(self._mean.ravel(), entries, product.data)
-        else:  # in place, and transposed because BLAS counts by columns
-            left, right = (dense(x).T for x in (differences, weighted))
-            linalg.blas.dgemm(1.0, left, right, kept, self._mean.T, trans_b=True, overwrite_c=True)
 
 
 class LeastSquaresTeam(TDTeam):

@@ -97,7 +97,7 @@ def test_every_operation_means_what_numpy_does_for_one_agent(shape, n_features, 
     assert "does not trace" not in agrees_with_one_agent_at_a_time(shape, engine, n_features)
 
 
-@pytest.mark.parametrize("register", [2, 4, 8])
+@pytest.mark.parametrize("register", [2, 4, 8, 16])
 def test_the_compiled_code_is_right_for_registers_of_any_width(monkeypatch, register):
     for name in ("REGISTER", "CHEAPEST"):
         monkeypatch.setattr(f"learners.rules.compiler.layout.{name}", register)

@@ -96,8 +96,10 @@ def test_a_bad_sparse_matrix_is_refused_and_changes_nothing(bad, message):
 
 @pytest.mark.parametrize("form", [np.float32, FORMS["csr_array"]])
 @pytest.mark.parametrize("agents", [(), (4,)])
+@pytest.mark.parametrize("sparse_product", [0, 100])
 @pytest.mark.usefixtures("few_entries")
-def test_a_ridge_is_added_to_the_weighted_sum(form, agents):
+def test_a_ridge_is_added_to_the_weighted_sum(form, agents, sparse_product, monkeypatch):
+    monkeypatch.setattr("learners.td.teams.least_squares.SPARSE_PRODUCT", sparse_product)
     phi, rewards, next_phi, terminated, _, valid, ratio = data = rollout(40, 100, 3, agents=agents)
     briefing = Briefing(network=RING, n_features=40, discount=0.9, shared_state=not agents)
     team = CentralizedLSTD(ridge=30.0, forgetting=0.99).start(briefing)

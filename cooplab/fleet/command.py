@@ -58,7 +58,7 @@ def fleet(
         options |= {role: ["NAME"] if names is None else names or ["none"] for role, names in error.roles.items()}
         advice = "Repeat an option for each column, or say 'none'. Correct this command, and run it"
         raise ValueError(f"{error}. {advice}:\n  {_command(logs, options)}") from None
-    analysis = analyse(trials, model, noise or None, settings, probe or None, move and read_move(move, trials))
+    analysis = analyse(trials, model, noise or None, settings, probe or None, read_move(move, trials) if move else None)
     write_results(analysis, out)
 
     print(summary.for_terminal(analysis))

@@ -31,7 +31,7 @@ def replay(learner: JointKalman, briefing: Briefing, trials: Trials) -> Replay:
         raise ValueError("settings: a log is learned from with robust=True")
     recorded = []  # the team counts its records, and two tasks may share a trial's number
     for task in trials.by_task():
-        team.new_task(briefing.plant and references(task))
+        team.new_task(references(task) if briefing.plant else None)
         inputs = task.applied(briefing.n_inputs)
         for trial, number in enumerate(task.numbers):
             team.record(inputs[:, trial], task.outputs[:, trial])

@@ -295,7 +295,7 @@ class AdaptiveTeam(ILCTeam):
         planner = self._planner
         if np.ptp(self._model.sample_weights):
             planner = self._planner_for(self._model.units, least_weight(self._model, state, errors.mT))
-        cost = ExpectedCost.of(self._model, state, planner.model.sample_weights)
+        cost = ExpectedCost.of(self._model, state, planner)
         return planner(cost, Position(start, errors, self._inputs, self._baseline, floor), share[:, None])
 
     def _model_error(self, frequencies: np.ndarray) -> np.ndarray:

@@ -150,11 +150,18 @@ class ILCTeam(ABC):
         """
         return self._model_error(self._radians(hertz))
 
-    def new_task(self) -> None:
+    def new_task(self, reference: ArrayLike | None = None) -> None:
         """Forget the disturbances, and keep what was learned about the machines.
 
         Until it has run the new task, each agent goes back to its first applied input.
+
+        Parameters
+        ----------
+        reference
+            The next move, which only a robust team takes.
         """
+        if reference is not None:
+            raise ValueError("reference: feedforward is learned by JointKalman(), or with robust=True")
         self._planned = None
         self._inputs = self._baseline.copy()
         self._surprise[:] = 0

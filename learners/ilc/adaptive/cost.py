@@ -13,6 +13,7 @@ from learners.ilc.adaptive.model import Model, PathError
 from learners.ilc.adaptive.spectra import TINY
 from learners.ilc.adaptive.step import State
 from learners.ilc.planner.hessian import squared, tapered_spectrum
+from learners.ilc.planner.planner import Planner
 
 FREQUENCIES = 200  # at which the variance is worked out
 PERSISTENT = 16  # times the power of what was not foreseen: such an error is no longer one that learning will remove
@@ -36,6 +37,7 @@ class ExpectedCost:
     model: Model
     weights: np.ndarray
     """Those of the errors, `(outputs, time)`."""
+    damping: np.ndarray | float
     taps: np.ndarray
     """Each path's relative error, `(agents, outputs, inputs, time)`."""
     variance: np.ndarray
@@ -45,17 +47,18 @@ class ExpectedCost:
     iterations: int = 60
 
     @classmethod
-    def of(cls, model: Model, state: State, sample_weights: np.ndarray) -> Self:
+    def of(cls, model: Model, state: State, planner: Planner) -> Self:
         """Return the cost in this state."""
         filters = state.filters
         horizon = model.plant.horizon
+        sample_weights = planner.model.sample_weights
         modes = np.unique(np.geomspace(1, horizon, FREQUENCIES).round().astype(int)) - 1
         variance = model.error_covariance(filters.covariance, model.spectra[:, modes])
         variance = np.repeat(variance, np.diff(modes, append=horizon), axis=-1)
         variance *= model.output_weights[:, None, None, None] * sample_weights.mean()
         taps = model.error(filters.weights).taps
         gain = np.maximum(np.mean((1 + taps[..., 0]) ** 2, axis=(1, 2)), 1e-12)
-        return cls(model, np.outer(model.output_weights, sample_weights), taps, variance, gain)
+        return cls(model, np.outer(model.output_weights, sample_weights), planner.damping, taps, variance, gain)
 
     def __getitem__(self, agents: np.ndarray | slice) -> Self:
         parts = {name: getattr(self, name)[agents] for name in ("taps", "variance", "gain")}
@@ -66,7 +69,7 @@ class ExpectedCost:
         weighted = self.weights * (nominal + self._error(paths))
         # Cosines, unlike sines, see no jump at the end of a trial.
         doubt = idct(np.einsum("aoijt,aojt->aoit", self.variance, dct(paths)))
-        return self.model.adjoint(weighted, self._error.adjoint(weighted) + doubt)
+        return self.model.adjoint(weighted, self._error.adjoint(weighted) + doubt) + self.damping * steps
 
     def gradient(self, errors: np.ndarray) -> np.ndarray:
         """Return the gradient at no step, for `errors` `(agents, time, outputs)`."""

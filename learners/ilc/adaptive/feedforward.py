@@ -23,7 +23,7 @@ MAX_WAVES = 48  # which the paths share
 def feedforward(
     model: Model, state: State, moves: list[np.ndarray], references: np.ndarray, rest: np.ndarray
 ) -> np.ndarray:
-    """Return each machine's lifted input for its new reference, as a change from the lifted input at `rest`.
+    """Return each machine's lifted input for its new reference, given the lifted input that holds it at `rest`.
 
     Each of the earlier `moves` is `(agents, time, channels)`: the reference, the error that was left, with NaN where
     none was measured, and the input that left it. Runs from the whole fleet give a common feedforward, and a machine's
@@ -43,7 +43,7 @@ def feedforward(
         return np.kron(signals, np.eye(model.plant.n_inputs))
 
     def equations(move: int, agent: int) -> np.ndarray:
-        """Return each basis function's effect and then the effect that was needed, as a square triangle."""
+        """Return each basis function's effect and then the effect that was needed, reduced to a triangle."""
         inputs = np.vstack([basis(followed[move, agent]), learned[move, agent].ravel() - rest[agent]])
         nominal, paths = model.responses(inputs)
         effects = nominal + model.error(state.filters.weights[agent])(paths)
@@ -51,7 +51,7 @@ def feedforward(
         effects[-1] -= errors
         effects = filled(effects + 0 * errors, 0) * np.sqrt(model.output_weights)[:, None]
         # What no basis function explains is smooth, so a run is worth far fewer equations than it has samples.
-        return np.linalg.qr(effects.reshape(len(effects), -1).T, mode="r").T
+        return np.transpose(np.linalg.qr(effects.reshape(len(effects), -1).T, mode="r"))
 
     def fitted(runs: np.ndarray, guess: np.ndarray) -> np.ndarray:
         if not len(runs):

@@ -44,6 +44,7 @@ class Planner:
     ) -> None:
         self.model = model
         self.limits = limits
+        self.damping = shape.damping * model.peak_gains if shape else 0.0
         self._change_penalty = np.tile(change_penalty, model.plant.horizon)
         self._relative_penalties = DEFAULT_PENALTIES if input_penalty is None else [0.0]
         fixed = change_penalty if input_penalty is None else change_penalty + input_penalty

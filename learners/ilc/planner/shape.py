@@ -6,7 +6,8 @@ from scipy import fft
 from ilc_env.models.plant import Plant
 from ilc_env.validation import per_channel
 
-RAMP = 0.02  # of a trial; if only the first sample were held, a kick would move to the second
+RAMP = 0.02  # of a trial
+FADING = 0.015  # of a trial, over which the damping falls to a tenth
 
 
 class Shape:
@@ -14,11 +15,15 @@ class Shape:
 
     With a `bandwidth` those are the cosines below it or, if `at_rest`, the sines. With none they are the inputs that
     rise from 0 along a ramp, and fall back along another.
+
+    A kick in the first sample would only move to the end of the ramp. So early steps also have a cost, `damping` times
+    the plant's largest squared gain, which fades out. It slows the learning there, and does not change where that ends.
     """
 
     def __init__(self, plant: Plant, bandwidth: float | None, at_rest: bool) -> None:
         self._signals = -1, plant.horizon, plant.n_inputs
         self._at_rest = at_rest
+        self.damping = at_rest * 0.1 ** np.linspace(0, 1 / FADING, plant.shape[1])
         self.half_waves = 0
         if bandwidth is not None:
             duration = (plant.dt or 1) * (plant.horizon - 1)

@@ -29,9 +29,8 @@ class Solver:
         self.plant = plant = model.plant
         self.shape = shape
         plain = not shape and np.all(model.sample_weights == 1)
-        self.static = (
-            plain and plant.time_invariant and len(plant.impulse_response) == 1
-        )  # one small problem for each sample
+        # A static plant poses one small problem for each sample.
+        self.static = plain and plant.time_invariant and len(plant.impulse_response) == 1
         self._decomposable = self.static or not plant.time_invariant or plant.shape[1] <= MAX_DIRECT
 
     def penalty(self, hessian: Hessian, relative: float) -> np.ndarray:
@@ -102,6 +101,7 @@ class Solver:
 
         # The last inputs, by their dead time, reach no output within the trial and feel only the penalty.
         dead_time = self.plant.impulse_response.any(axis=1).argmax(axis=0)
+        # So do those whose first effect falls on a sample with no weight.
         weights = np.pad(self.model.sample_weights, (0, horizon))
         late = weights[np.arange(horizon)[:, None] + dead_time] == 0
 

@@ -196,3 +196,15 @@ def test_rest_is_where_the_first_input_began_and_the_input_leaves_it_along_a_ram
 def test_bad_settings_say_what_to_change(settings, message):
     with pytest.raises(ValueError, match=message):
         JointKalman(**settings).start(Briefing(n_agents=1, horizon=50))
+
+
+def test_at_rest_a_kick_does_not_just_move_to_the_end_of_the_ramp(axes):
+    case = axes.axis()
+    kicks, rng = [], np.random.default_rng(0)
+    for at_rest in (False, True):
+        team = case.start(JointKalman(at_rest=at_rest))
+        for _ in range(3):  # the sensor is 0.1 mm off, which no input can cancel at once
+            inputs = team.next_inputs()
+            team.record(inputs, rng.normal(case.errors(np.zeros(400), inputs) + 1e-4, case.noise))
+        kicks.append(np.abs(team.next_inputs()).max())
+    assert kicks[1] < 0.2 * kicks[0]

@@ -13,11 +13,14 @@ from learners.ilc.adaptive.spectra import TINY
 from learners.ilc.adaptive.step import State
 
 KEPT = 16  # moves, and runs in one fit
-DERIVATIVES = 4  # up to the snap, which stands for a resonance
+DERIVATIVES = 6  # for delays and resonances
 FRICTION_SPEEDS = np.array([0.003, 0.03, 0.3])  # of the top speed, over which friction may build up
 LONGEST_WAVE = 1.5  # times the range of positions
-WAVES_A_MOVE = 8  # but none for the first: within one move, a force that depends on the place could pass for any other
-MAX_WAVES = 48  # which the paths share
+REACH = 5  # times its largest value so far, up to which a signal's weight is believed
+# Within one move, one signal can pass for another. So the number in use, for each output, grows with the moves.
+FIRST_SIGNALS = 7
+SIGNALS_A_MOVE = 24
+MAX_WEIGHTS = 120  # which the paths share
 
 
 def feedforward(
@@ -33,13 +36,16 @@ def feedforward(
     followed, left, learned = np.split(np.array(moves), [n_outputs, 2 * n_outputs], axis=3)
     ran = ~np.isnan(left).all(axis=(2, 3))
     known = followed[ran]
-    span = np.ptp(known, axis=(0, 1)) + TINY
-    speed = np.abs(np.diff(known, axis=1)).max(axis=(0, 1)) + TINY
-    n_waves = min(WAVES_A_MOVE * (len(moves) - 1), MAX_WAVES // n_outputs // model.plant.n_inputs)
+    centre = np.median(known, axis=(0, 1))
+    span = np.ptp(known, axis=(0, 1))
+    span[span == 0] = 1
+    speed = np.abs(np.diff(known, axis=1)).max(axis=(0, 1)) / span + TINY
+    most = max(MAX_WEIGHTS // n_outputs // model.plant.n_inputs, SIGNALS_A_MOVE)
+    count = min(FIRST_SIGNALS + SIGNALS_A_MOVE * (len(moves) - 1), most)
 
     def basis(reference: np.ndarray) -> np.ndarray:
         """Return the lifted inputs that put one signal on one channel."""
-        signals = _signals(reference, span, speed, n_waves)
+        signals = _signals((reference - centre) / span, speed, count)
         return np.kron(signals, np.eye(model.plant.n_inputs))
 
     def equations(move: int, agent: int) -> np.ndarray:
@@ -66,19 +72,28 @@ def feedforward(
 
     runs = np.argwhere(ran)
     sample = np.random.default_rng(0).permutation(runs)[: KEPT * model.pools]
-    common = fitted(sample, np.zeros(len(basis(known[0]))))
-    own = [fitted(runs[runs[:, 1] == agent], common) @ basis(reference) for agent, reference in enumerate(references)]
-    return rest + own
+    reach = REACH * np.max([np.abs(basis(reference)).max(axis=1, keepdims=True) for reference in known], axis=0)
+    common = fitted(sample, np.zeros(len(reach)))
+    inputs = rest.copy()
+    for agent, reference in enumerate(references):
+        inputs[agent] += fitted(runs[runs[:, 1] == agent], common) @ basis(reference).clip(-reach, reach)
+    return inputs
 
 
-def _signals(reference: np.ndarray, span: np.ndarray, speed: np.ndarray, n_waves: int) -> np.ndarray:
-    """Return a constant, and what mass, damping, friction and cogging make of a `reference`, as `(signals, time)`."""
-    derivatives = [reference - reference[0]]
+def _signals(place: np.ndarray, speed: np.ndarray, count: int) -> np.ndarray:
+    """Return a constant, and `count` signals for each output, the plainest first, as `(signals, time)`.
+
+    `place` is the reference from the middle of the known range, in units of that range.
+    """
+    derivatives = [place]
     for _ in range(DERIVATIVES):
         derivatives.append(np.gradient(derivatives[-1], axis=0))
-    friction = np.tanh(np.divide.outer(derivatives[1] / speed, FRICTION_SPEEDS))
-    phases = np.multiply.outer(reference / span, 2 * np.pi / LONGEST_WAVE * np.arange(1, n_waves + 1))
-    waves = np.dstack([np.sin(phases), np.cos(phases)])
-    # At the start the feedback already holds the machine against the force of that place.
-    signals = np.dstack([*derivatives, friction, waves - waves[0]])
-    return np.vstack([np.ones(len(reference)), *signals.transpose(1, 2, 0)])
+    _, velocity, acceleration, *higher = derivatives
+    friction = np.tanh(np.divide.outer(velocity / speed, FRICTION_SPEEDS))
+    inertia = acceleration[..., None] * place[:, None]  # an arm's changes as it reaches out
+    coriolis = velocity[..., None] * velocity[:, None]
+    waves = [wave(2 * np.pi / LONGEST_WAVE * k * place) for k in range(1, count // 2) for wave in (np.sin, np.cos)]
+    static = np.dstack([place, place**2, *waves])  # springs, gravity and cogging
+    static -= static[0]  # at the start, the feedback already holds the machine against those
+    signals = np.dstack([velocity, acceleration, friction, static[..., 0], *higher, inertia, coriolis, static[..., 1:]])
+    return np.vstack([np.ones(len(place)), *signals.T[:count]])

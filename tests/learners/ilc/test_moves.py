@@ -208,3 +208,16 @@ def test_at_rest_a_kick_does_not_just_move_to_the_end_of_the_ramp(axes):
             team.record(inputs, rng.normal(case.errors(np.zeros(400), inputs) + 1e-4, case.noise))
         kicks.append(np.abs(team.next_inputs()).max())
     assert kicks[1] < 0.2 * kicks[0]
+
+
+def test_an_axis_that_has_always_stood_still_gets_no_feedforward_when_it_first_moves():
+    time, rng = np.linspace(0, 1, 80)[:, None], np.random.default_rng(0)
+    team = JointKalman().start(Briefing(n_agents=1, plant=Plant.identity(80, 2)))
+    for power, sizes in ((4, [1, 0]), (6, [1, 0]), (5, [1, 1])):
+        reference = 0.1 + np.sin(np.pi * time) ** power * sizes
+        team.new_task(reference)
+        first = team.next_inputs().reshape(80, 2)
+        for _ in range(3):
+            inputs = team.next_inputs().reshape(1, 80, 2)
+            team.record(inputs, rng.normal(inputs - reference + 0.1, 1e-4))
+    assert_allclose(first, (reference - 0.1) * [1, 0], atol=0.01)

@@ -93,7 +93,8 @@ def plot(
                 in_view += draw(axes, case, style, name, against)
         _fit_scale(axes, np.array(in_view), name)
         least_span = 8 if against in keys else 20  # over a shorter range, a log axis's labels collide
-        axes.locator_params("x", integer=True)
+        if not axes.xaxis.have_units():  # categories place their own ticks
+            axes.locator_params("x", integer=True)
         if axes.dataLim.xmax > least_span * axes.dataLim.xmin > 0:
             axes.set_xscale("log")
     return with_legend(panels, is_ours=ax is None)

@@ -105,6 +105,13 @@ def test_each_swept_problem_has_a_panel_and_a_sweep_is_drawn_with_its_baselines(
     assert (drawn["a"], drawn["b"]) == ([1.5, 2.5, 3.5], [5.5] * 3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_sweep_over_categories_is_drawn_without_a_warning():
+    results = made_up([[[1, 2]] * 3] * 2).assign_coords({KEY: ["low", "middle", "high"]})
+    labels = cooplab.plot(results, against=KEY).axes[0].get_xticklabels()
+    assert [label.get_text() for label in labels] == ["low", "middle", "high"]
+
+
 def test_a_diverged_seed_is_counted_and_never_averaged_away():
     results = made_up([[[1, np.inf, 1]] * 3, [[2, 2, 3]] * 3]).isel({KEY: 0}, drop=True)
     assert cooplab.table(results)[["value_error", "diverged"]].values.tolist()[0] == [np.inf, 1]

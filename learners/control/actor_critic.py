@@ -67,8 +67,11 @@ class ActorCriticTeam(TableTeam):
 
     def __init__(self, learner: ScalableActorCritic, briefing: Briefing, seed: int) -> None:
         super().__init__(briefing, seed)
-        if briefing.network.delay and learner.hops:
-            note = "Advantages that arrive late belong to other actions, so under a delay the agents act selfishly."
+        if learner.hops and briefing.network.flaws & {"delay", "directed"}:
+            note = (
+                "An agent serves only those whose advantages reach it at once. Under a delay, or with no link back "
+                "from those that it affects, it acts selfishly."
+            )
             warnings.warn(note, LearnerWarning, stacklevel=3)
         self._learner = learner
         self._channel = Channel(briefing, seed)
@@ -85,7 +88,7 @@ class ActorCriticTeam(TableTeam):
         return softmax(np.where(self.allowed, self.tables["logits"], -np.inf), axis=1)
 
     def learn(self, rollout: Rollout) -> None:
-        values = self.tables["values"]
+        values = self._values("values", rollout)
         advantages = rollout.rewards + rollout.discounts * values[rollout.next_rows] - values[rollout.rows]
         advantages *= rollout.valid
         carried = self._learner.trace_decay * rollout.discounts * rollout.goes_on

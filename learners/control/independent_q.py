@@ -59,7 +59,7 @@ class QTeam(TableTeam):
         return (1 - self._exploration) * self.probabilities() + self._exploration * _uniform_over(self.allowed)
 
     def learn(self, rollout: Rollout) -> None:
-        q = self.tables["q"].ravel()
+        q = self._values("q", rollout).ravel()
         entries = rollout.rows * self.allowed.shape[1] + rollout.actions
         errors = rollout.rewards + rollout.discounts * self._best()[rollout.next_rows] - q[entries]
         move_towards(q, self.tables["visits"].ravel(), entries[rollout.valid], errors[rollout.valid])

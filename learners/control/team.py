@@ -40,9 +40,8 @@ class TableTeam(ABC):
         if not isinstance(briefing, TableBriefing):
             raise ValueError("briefing: a learner with tables needs that of one of mamdp_env's environments")
         self.briefing = briefing
-        self._lookup = briefing.lookup
         self._features: Any = briefing.features
-        n_rows = [rows.max() + 1 for rows in self._lookup.table_rows]
+        self._n_rows = n_rows = [rows.max() + 1 for rows in briefing.lookup.table_rows]
         self._first_rows = np.cumsum([0, *n_rows[:-1]])
         #: Which actions each row's agent has, `(rows, most actions)`.
         self.allowed = np.arange(max(briefing.n_actions)) < np.repeat(briefing.n_actions, n_rows)[:, None]
@@ -67,7 +66,7 @@ class TableTeam(ABC):
     def policy(self) -> list[np.ndarray]:
         """A table for each agent, as `with_policy` and `mamdp_env.evaluate` take it."""
         probabilities = self.probabilities()
-        parts = zip(self._first_rows, self._lookup.table_rows, self.briefing.n_actions, strict=True)
+        parts = zip(self._first_rows, self.briefing.lookup.table_rows, self.briefing.n_actions, strict=True)
         return [probabilities[first + rows, :n] for first, rows, n in parts]
 
     @property
@@ -136,6 +135,14 @@ class TableTeam(ABC):
             raise ValueError(f"{path} holds a team whose tables have other sizes than this one's")
         self._restore(saved)
 
+    def _values(self, name: str, rollout: Rollout) -> np.ndarray:
+        """Return a table of values. It starts optimistic, from the best of the first rewards, whatever their offset."""
+        if not self.tables["visits"].any():
+            fading = 1 - rollout.discounts.mean(axis=(0, 1))
+            worth = rollout.rewards.max(axis=(0, 1)) / np.where(fading > 0, fading, np.inf)
+            self.tables[name].T[:] = np.repeat(worth, self._n_rows)
+        return self.tables[name]
+
     def _saved(self) -> dict[str, Any]:
         generator = json.dumps(self._rng.bit_generator.state)
         return self.tables | {"steps": np.array(self._steps), "ended": self._ended, "generator": generator}
@@ -148,7 +155,7 @@ class TableTeam(ABC):
         self._cumulative = None
 
     def _rows(self, features: Any) -> np.ndarray:
-        return self._first_rows + self._lookup.rows(features)
+        return self._first_rows + self.briefing.lookup.rows(features)
 
 
 def move_towards(table: np.ndarray, visits: np.ndarray, entries: np.ndarray, errors: np.ndarray) -> None:

@@ -39,7 +39,7 @@ def test_q_learning_finds_the_action_values_across_terminations_and_truncations(
     pay = np.array([[1, 0], [5, 5], [0, 0]])[None, :, :, None] * np.ones(3)
     problem = Problem.from_tables(moves, pay, [np.full((3, 2), 0.5)], np.eye(3), 0.5, [[0]], terminal=[2])
     team = trained(IndependentQ(exploration=1), problem, 800, max_cycles=2, autoreset_mode=mode)
-    assert_allclose(team.state["q"][team.briefing.lookup.table_rows[0]], [[2.25, 2.5], [5, 5], [0, 0]], atol=1e-3)
+    assert_allclose(team.state["q"][team.briefing.lookup.table_rows[0][:2]], [[2.25, 2.5], [5, 5]], atol=1e-3)
 
 
 @pytest.mark.parametrize(("hops", "generous"), [(0, 0), (1, 0), (2, 1)])
@@ -81,8 +81,16 @@ def test_a_team_saved_within_a_rollout_carries_on_bit_for_bit(learner, tmp_path)
         learner.start(mamdp_env.parallel_env().briefing).load(tmp_path / "team.npz")
 
 
-def test_the_actor_critic_says_that_a_delay_defeats_it():
-    with pytest.warns(LearnerWarning, match="delay"):
-        ScalableActorCritic().start(
-            mamdp_env.parallel_env(problems.sysadmin(Network(np.eye(2)[::-1], delay=1))).briefing
-        )
+@pytest.mark.parametrize("learner", BOTH, ids=["q", "actor-critic"])
+def test_a_constant_added_to_the_rewards_changes_nothing_that_is_learned(learner):
+    problem = problems.epidemic(nx.path_graph(3))
+    shifted = LocalProblem(problem.graph, problem.transitions, [table - 100 for table in problem.rewards], 0.95)
+    policies = (trained(learner, x, 80, max_cycles=100).policy for x in (problem, shifted))
+    for found, wanted in zip(*policies, strict=True):
+        assert_allclose(found, wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("network", [Network(nx.path_graph(2), delay=1), nx.DiGraph([(0, 1)])])
+def test_the_actor_critic_says_that_a_delay_or_a_one_way_link_defeats_it(network):
+    with pytest.warns(LearnerWarning, match="selfishly"):
+        ScalableActorCritic().start(mamdp_env.parallel_env(problems.sysadmin(network)).briefing)

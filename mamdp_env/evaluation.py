@@ -101,6 +101,11 @@ def evaluate(
             value, error = start_value(problem.with_policy(policy, **settings))
             return Score(value, (value - error, value + error), exact=True)
 
+    if bool(message_size) != (hasattr(policy, "act") and hasattr(policy, "messages")):
+        raise ValueError(
+            "message_size: to send messages, a policy needs both their size and the methods `act` and `messages`; "
+            "with either alone, its agents would hear nothing"
+        )
     briefing = problem.briefing
     horizon = math.log(TAIL) / math.log(max(briefing.discount, TAIL)) if briefing.discount < 1 else 100
     most = 200 if hasattr(policy, "act") else 1000  # an object plays one episode at a time
@@ -110,13 +115,14 @@ def evaluate(
     if hasattr(policy, "act"):
         returns = [_returns(envs, _alone(envs, policy), seeds[0] + episode) for episode in range(episodes)]
     else:
-        functions = one_each(policy, briefing.n_agents, 1) if _has_functions(policy) else None
-        played = problem if functions else problem.with_policy(policy).on_policy()
-        envs = play(problem=played, num_envs=n_copies)
-        actor: Any = envs.briefing.policy
-        if functions:
+        functions = one_each(policy, briefing.n_agents, math.inf)  # tables are the problem's to split
+        if callable(functions[0]):
+            envs = play(problem=problem, num_envs=n_copies)
             answers = Answers(functions, briefing.n_actions)
-            actor = Actor(envs.layout, lambda observations: running_totals(answers(observations)))
+            actor: Any = Actor(envs.layout, lambda observations: running_totals(answers(observations)))
+        else:
+            envs = play(problem=problem.with_policy(policy).on_policy(), num_envs=n_copies)
+            actor = envs.briefing.policy
         act = functools.partial(actor, rng=np.random.default_rng(action_seed))
         returns = [_returns(envs, act, first) for first in seeds]
     totals = np.hstack(returns)[:episodes]
@@ -124,11 +130,6 @@ def evaluate(
     margin = float(stdtrit(episodes - 1, 0.975) * totals.std(ddof=1) / math.sqrt(episodes))
     margin += 2 * TAIL * abs(value)  # for what was cut off, which counts only where chance plays no part
     return Score(value, (value - margin, value + margin), exact=False)
-
-
-def _has_functions(policy: Any) -> bool:
-    parts = policy.values() if isinstance(policy, dict) else policy if isinstance(policy, list | tuple) else [policy]
-    return any(map(callable, parts))
 
 
 def _alone(envs: VectorMDP, player: Any) -> Act:
@@ -151,9 +152,8 @@ def _alone(envs: VectorMDP, player: Any) -> Act:
 def _returns(envs: VectorMDP, act: Act, seed: int) -> np.ndarray:
     """Play an episode in each copy, and return the team's returns."""
     discount = envs.briefing.discount
-    honest = envs.problem.network.honest
     observations, _ = envs.reset(seed=seed)
-    running = np.tile(honest / honest.sum(), (envs.num_envs, 1))  # each agent's share, until its episode ends
+    running = np.tile(envs.problem.network.shares, (envs.num_envs, 1))  # each agent's share, until its episode ends
     totals = np.zeros(envs.num_envs)
     for step in range(MAX_STEPS):
         observations, rewards, terminations, _, info = envs.step(act(observations))

@@ -36,7 +36,6 @@ class ActionAudit(BaseParallelWrapper):
         cells = (problem.n_agents, min(problem.n_states, MAX_CELLS))
         self._counts = np.zeros((*cells, n_actions))
         self._log_ratios = np.zeros(cells)
-        self._total = 0.0
         self._warned = False
 
     def step(self, actions: Mapping[str, int]) -> tuple[dict, dict, dict, dict, dict]:
@@ -60,9 +59,7 @@ class ActionAudit(BaseParallelWrapper):
         cells = self._agents, states % MAX_CELLS
         counts = self._counts[cells]
         frequency = (counts[self._agents, actions] + expected) / (counts.sum(axis=1) + 1)
-        evidence = np.log(frequency / expected)
         self._counts[(*cells, actions)] += 1
-        self._log_ratios[cells] += evidence
-        self._total += evidence.sum()
-        largest = self._log_ratios[cells].max() - math.log(self._log_ratios.size)
-        return max(self._total, largest) > -math.log(FALSE_ALARM)
+        self._log_ratios[cells] += np.log(frequency / expected)
+        largest = self._log_ratios.max() - math.log(self._log_ratios.size)
+        return max(self._log_ratios.sum(), largest) > -math.log(FALSE_ALARM)

@@ -72,9 +72,9 @@ class NetworkedMDP(SimulationView, ParallelEnv):
         self.agents: list[str] = []
         self._numbers = {agent: number for number, agent in enumerate(self.possible_agents)}
         self.observation_spaces = dict.fromkeys(self.possible_agents, self.layout.space)
-        self.action_spaces: dict[str, Discrete] = {
-            agent: Discrete(self.briefing.n_actions[i]) for agent, i in self._numbers.items()
-        }
+        self.action_spaces: dict[str, Discrete] = dict(
+            zip(self.possible_agents, map(Discrete, self.briefing.n_actions), strict=True)
+        )
         self.state_space = self._simulation.state_space()
 
     def __repr__(self) -> str:

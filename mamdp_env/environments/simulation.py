@@ -138,7 +138,7 @@ class Simulation(ABC):
 
     def team_reward(self, rewards: np.ndarray) -> np.ndarray:
         """Return the honest agents' mean of rewards `(copies, agents)`."""
-        return rewards @ self._honest_shares
+        return rewards @ self.problem.network.shares
 
     def render(self, copy: int, mode: str | None) -> np.ndarray | None:
         """Draw one copy: in a window, or as an array `(height, width, 3)`."""
@@ -160,11 +160,6 @@ class Simulation(ABC):
         """Close the window, if there is one."""
         if self._picture:
             self._picture.close()
-
-    @cached_property
-    def _honest_shares(self) -> np.ndarray:
-        honest = self.problem.network.honest
-        return honest / honest.sum()
 
     def _carry(self) -> Received:
         """Return what the last step brings to the observations."""

@@ -52,9 +52,6 @@ class JointMDP(gymnasium.Env):
         self.action_space = self._vector.single_action_space
         self._running = False
 
-    def __repr__(self) -> str:
-        return f"JointMDP({self.problem!r})"
-
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, Info]:
         """Start an episode."""
         super().reset(seed=seed)

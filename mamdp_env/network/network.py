@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -133,16 +133,26 @@ class Network(WeightedLinks):
                 settings.append(f"{setting.name}={getattr(value, '__name__', None) or repr(value)}")
         if self.is_server:
             return f"Network.server({', '.join([str(self.n_agents), *settings])})"
-        both_ways = is_symmetric(self.incoming)
-        links = counted(self.n_links // 2, "link") if both_ways else counted(self.n_links, "one-way link")
         turns = [f"{self.n_turns} graphs in turn"] if self.n_turns > 1 else []
         weights = ["given mixing"] if self.topology.mixings else []
-        return f"Network({', '.join([counted(self.n_agents, 'agent'), links, *turns, *weights, *settings])})"
+        return f"Network({', '.join([self.size_in_words, *turns, *weights, *settings])})"
+
+    @property
+    def size_in_words(self) -> str:
+        """The numbers of agents and links, such as "4 agents, 3 links"."""
+        both_ways = is_symmetric(self.incoming)
+        links = counted(self.n_links // 2, "link") if both_ways else counted(self.n_links, "one-way link")
+        return f"{counted(self.n_agents, 'agent')}, {links}"
 
     @cached_property
     def honest(self) -> np.ndarray:
         """The mask of agents that are not Byzantine."""
         return ~np.isin(np.arange(self.n_agents), self.byzantine)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each agent's weight in the team's mean, which leaves the attackers out."""
+        return self.honest / self.honest.sum()
 
     @property
     def lossy(self) -> bool:
@@ -239,7 +249,7 @@ class Network(WeightedLinks):
 NetworkLike: TypeAlias = Network | Graph | Sequence[Graph]
 
 
-def in_order(network: Network, agents: Sequence[str]) -> Network:
+def in_order(network: Network, agents: Sequence[Hashable]) -> Network:
     """Renumber a network whose nodes are the agents' names, so that it follows their order."""
     graphs, mixings, names, _ = network.topology
     if names is None or set(names) != set(agents):

@@ -1,6 +1,5 @@
 """The values by which control is scored: of the honest agents' mean reward, from the start distribution."""
 
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -10,40 +9,25 @@ from mamdp_env.oracle.optimum import best_values
 from mamdp_env.oracle.values import chain_values
 from mamdp_env.problems.local.problem import LocalProblem
 from mamdp_env.problems.process import Process
+from mamdp_env.problems.protocol import AnyProblem
 
 
-@singledispatch
-def exact_cost(problem: Any) -> float:
+def exact_cost(problem: AnyProblem) -> float:
     """Return the size of the largest table that a policy's value needs, or raise `NoExactValue`."""
-    return 0  # a problem that could be built can be solved
+    return local.plan(problem).size if isinstance(problem, LocalProblem) else 0  # a table that was built can be solved
 
 
-@singledispatch
 def start_value(problem: Any) -> tuple[float, float]:
     """Return the value of the problem's policy, and a bound on its error beyond rounding."""
+    if isinstance(problem, LocalProblem):
+        values, error = local.policy_values(problem)
+        return float(problem.start @ values), error
     return _from_start(problem, chain_values(problem)), 0.0
 
 
-@singledispatch
 def best_start_value(problem: Any) -> float:
     """Return the value of the best joint policy."""
     return _from_start(problem, best_values(problem))
-
-
-@exact_cost.register
-def _(problem: LocalProblem) -> float:
-    return local.plan(problem).size
-
-
-@start_value.register
-def _(problem: LocalProblem) -> tuple[float, float]:
-    values, error = local.policy_values(problem)
-    return float(problem.start @ values), error
-
-
-@best_start_value.register
-def _(problem: LocalProblem) -> float:
-    return float(local.best_values(problem).values @ problem.start)
 
 
 def _from_start(problem: Process, values: np.ndarray) -> float:

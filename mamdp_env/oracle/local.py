@@ -13,7 +13,9 @@ from mamdp_env.problems.policies import NoExactValue
 
 MAX_STATES = 2**22
 MAX_TABLE = 2**25
-TOLERANCE = 1e-10  # times the largest reward over 1 − γ
+TOLERANCE = 1e-9  # of a value, against the sizes of the values that it depends on
+ROUNDING = 64 * np.finfo(float).eps
+NEGLIGIBLE = 1e-12  # of the largest value: a state worth 0 cannot be solved to a share of its own size
 KRYLOV_NUMBERS = 2**24  # that GMRES may keep
 MAX_ROUNDS = 200
 
@@ -38,20 +40,18 @@ def plan(problem: LocalProblem, optimum: bool = False) -> Contraction:
 
 def policy_values(problem: LocalProblem, agent: int | None = None) -> Values:
     """Return the policy's values of one agent's reward, or of the honest agents' mean."""
-    if agent is not None and validation.count("agent", agent, least=0) >= problem.n_agents:
-        raise ValueError(f"agent: expected a number from 0 to {problem.n_agents - 1}, got {agent}")
+    shares = problem.network.shares if agent is None else validation.members("agent", agent, problem.n_agents, "agents")
     contraction = plan(problem)
     moves, rewards = zip(*map(problem.under_policy, range(problem.n_agents)), strict=True)
-    shares = _shares(problem) if agent is None else np.arange(problem.n_agents) == agent
     paid = contraction.total(share * table for share, table in zip(shares, rewards, strict=True))
     return _solve(contraction.expectation(moves), paid, problem.discount, np.zeros(len(paid)))
 
 
-def best_values(problem: LocalProblem) -> Values:
+def best_values(problem: LocalProblem) -> np.ndarray:
     """Return the values of the best controller that sees every state and picks every action, by policy iteration."""
     contraction = plan(problem, optimum=True)
     expectation = contraction.expectation(problem.transitions)
-    rewards = (share * table for share, table in zip(_shares(problem), problem.rewards, strict=True))
+    rewards = (share * table for share, table in zip(problem.network.shares, problem.rewards, strict=True))
     paid = contraction.total(rewards).reshape(problem.n_states, -1)
     states = np.arange(problem.n_states)
     values = np.zeros(problem.n_states)
@@ -59,12 +59,11 @@ def best_values(problem: LocalProblem) -> Values:
         returns = expectation(problem.discount * values).reshape(paid.shape)
         returns += paid
         best = returns.argmax(axis=1)
-        bounded = _bounded(values, returns[states, best], problem.discount)
-        # Twice a policy's own tolerance, which must not keep this loop going.
-        if bounded.error <= 2 * _tolerance(paid[states, best], problem.discount):
-            return bounded
         del returns
-        values = _solve(_expectation_under(problem, best), paid[states, best], problem.discount, values).values
+        solved = _solve(_expectation_under(problem, best), paid[states, best], problem.discount, values).values
+        if solved is values:  # they needed no correction, so they solve Bellman's equation
+            return values
+        values = solved
     raise _unproved()
 
 
@@ -85,38 +84,26 @@ def _expectation_under(problem: LocalProblem, joint_actions: np.ndarray) -> Call
 def _solve(
     expectation: Callable[[np.ndarray], np.ndarray], paid: np.ndarray, discount: float, values: np.ndarray
 ) -> Values:
-    """Solve V = paid + γ E[V] by GMRES, from a first guess."""
+    """Solve V = paid + γ E[V] by GMRES, from a first guess.
+
+    Each state's residual is judged against that state's own terms, so a huge penalty elsewhere costs it no digits.
+    """
     system = LinearOperator((len(paid),) * 2, lambda v: v - discount * expectation(v), dtype=float)
-    tolerance = _tolerance(paid, discount)
+    tolerance = max(TOLERANCE * (1 - discount), ROUNDING)
     restart = int(np.clip(KRYLOV_NUMBERS // len(paid), 10, 200))
     for _ in range(MAX_ROUNDS):
-        following = paid + discount * expectation(values)
-        bounded = _bounded(values, following, discount)
-        if bounded.error <= tolerance:
-            return bounded
-        # GMRES shrinks the residual's length, and the bound goes by its largest entries, so it aims lower.
-        shrink = 0.1 * tolerance / bounded.error
-        residual = following - values
+        residual = paid - system @ values
+        sizes = np.abs(paid) + np.abs(values) + expectation(np.abs(values))
+        relative = np.abs(residual) / (sizes + (NEGLIGIBLE * sizes.max() or 1))
+        if relative.max() <= tolerance:
+            return Values(values, float(np.abs(residual).max() / (1 - discount)))
+        residual[relative <= ROUNDING / 8] = 0  # or one state's rounding error would drown another's residual
         shift = residual.mean()  # a constant is its own expectation, so that part needs no iteration
+        # GMRES shrinks the residual's length, and the test goes by its largest entries, so it aims lower.
+        shrink = 0.1 * tolerance / relative.max()
         correction, _ = gmres(system, residual - shift, rtol=shrink, restart=restart, maxiter=1)
         values = values + shift / (1 - discount) + correction
     raise _unproved()
-
-
-def _bounded(values: np.ndarray, following: np.ndarray, discount: float) -> Values:
-    """Return the middle of MacQueen's bounds, given any values and their Bellman backup."""
-    change = following - values
-    horizon = discount / (1 - discount)
-    return Values(following + horizon * (change.max() + change.min()) / 2, float(horizon * np.ptp(change) / 2))
-
-
-def _tolerance(paid: np.ndarray, discount: float) -> float:
-    rounding = 64 * np.finfo(float).eps / (1 - discount)  # which the bounds magnify
-    return max(TOLERANCE, rounding) * np.abs(paid).max() / (1 - discount)
-
-
-def _shares(problem: LocalProblem) -> np.ndarray:
-    return problem.network.honest / problem.network.honest.sum()
 
 
 def _unproved() -> NoExactValue:

@@ -33,28 +33,27 @@ def optimal_value(problem: Process | LocalProblem) -> np.ndarray:
     >>> optimal_value(problems.server_farm([[0]], capacity=1, delay=0)) + 0  # waiting is free, so never work
     array([0., 0.])
     """
-    if isinstance(problem, LocalProblem):
-        return local.best_values(problem).values
     return best_values(problem).mean(axis=0)
 
 
-def best_values(problem: Process) -> np.ndarray:
+def best_values(problem: Process | LocalProblem) -> np.ndarray:
     """Return the optimal values `(1, states)` of a team with one state, or else `(honest agents, states)`."""
+    if isinstance(problem, LocalProblem):
+        return local.best_values(problem)[None]
     model = problem.model
-    honest = problem.network.honest
     if model.n_summaries == 1:
         raise ValueError(
             "problem: no agent has a choice, since its policy is part of the chain; build it with Problem.from_tables "
             "or Problem.from_mdp, and leave `shared_state` as it is"
         )
     if problem.shared_state:
-        shares = honest / honest.sum()
+        shares = problem.network.shares
         rewards = _expected(model, model.rewards @ shares)
         if model.action_rewards is not None:  # the most that the actions themselves can add
             rewards += model.by_summary(shares[:, None, None] * model.action_rewards, np.maximum, np.add, -np.inf)
         return _iterate(problem, model, rewards)[None]
     values = []
-    for agent in np.flatnonzero(honest).tolist():
+    for agent in np.flatnonzero(problem.network.honest).tolist():
         own = model.of_agent(agent)
         values.append(_iterate(problem, own, _expected(own, own.rewards[:, agent])))
     return np.array(values)

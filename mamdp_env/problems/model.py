@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -37,9 +38,7 @@ class Model:
         *,
         n_actions: np.ndarray | int = 1,
         strides: np.ndarray | int = 1,
-        action_rewards: np.ndarray | None = None,
-        shared_state: bool = True,
-        n_chains: int = 1,
+        **others: Any,
     ) -> "Model":
         """Take a table `(rows, next states)`. By default each of its stored entries has a row of `rewards`."""
         n_agents = rewards.shape[1]
@@ -51,9 +50,7 @@ class Model:
             rewards=np.ascontiguousarray(rewards, np.float64),
             n_actions=np.full(n_agents, n_actions, np.int64),
             strides=np.full(n_agents, strides, np.int64),
-            action_rewards=action_rewards,
-            shared_state=shared_state,
-            n_chains=n_chains,
+            **others,
         )
 
     @cached_property
@@ -138,17 +135,9 @@ class Model:
             pairs, reward_row = np.unique(self.state[occurs] * len(rewards) + reward_row, return_inverse=True)
             states, old_rows = np.divmod(pairs, len(rewards))
             rewards = rewards[old_rows] + self.expected_action_rewards(policies).T[states]
-        ones = np.ones_like(self.n_actions)
-        return Model(
-            row_starts=np.searchsorted(self.state[occurs], np.arange(self.n_states + 1)),
-            probability=probability[occurs],
-            next_state=self.next_state[occurs],
-            reward_row=reward_row,
-            rewards=np.ascontiguousarray(rewards),
-            n_actions=ones,
-            strides=ones,
-            shared_state=shared_state,
-        )
+        row_starts = np.searchsorted(self.state[occurs], np.arange(self.n_states + 1))
+        table = sparse.csr_array((probability[occurs], self.next_state[occurs], row_starts))
+        return Model.from_rows(table, rewards, reward_row, shared_state=shared_state)
 
 
 def rows_of(row_starts: np.ndarray) -> np.ndarray:

@@ -67,9 +67,10 @@ class ObservationLayout(ABC):
             "observations", (network.n_agents, size), "use a graph without hubs, or shorter messages"
         )
 
-        slot = np.arange(len(network.senders)) - network.incoming.indptr[network.receivers]
-        slot_places = network.receivers * size + self.n_features + slot * self._slot_size
-        mask_places = network.receivers * size + self._mask_start + slot
+        #: Each link's slot in its receiver's observation.
+        self.slots = np.arange(len(network.senders)) - network.incoming.indptr[network.receivers]
+        slot_places = network.receivers * size + self.n_features + self.slots * self._slot_size
+        mask_places = network.receivers * size + self._mask_start + self.slots
         self._links = np.array([network.senders, slot_places, mask_places], np.uintp)
         self._blank = np.zeros((network.n_agents, size), dtype)
         self._blank[:, self.n_features : self._mask_start : self._slot_size] = NO_ACTION
@@ -199,7 +200,10 @@ class TabularLayout(ObservationLayout):
         return observations
 
     def features(self, observations: Observations) -> np.ndarray:
-        return self._walkers(observations)[..., : self.n_features]
+        if not self._shared_state:
+            return self.stacked(observations)[..., : self.n_features]
+        first = next(iter(observations.values())) if _by_agent(observations) else self.stacked(observations)[..., 0, :]
+        return first[..., : self.n_features]
 
     @cached_property
     def _templates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -219,12 +223,6 @@ class TabularLayout(ObservationLayout):
     def _distinct(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The distinct feature vectors in order, a state that has each, and each state's place among them."""
         return np.unique(as_keys(self.feature_table), return_index=True, return_inverse=True)
-
-    def _walkers(self, observations: Observations) -> np.ndarray:
-        """Return one agent's observation of a shared state, and else all agents'."""
-        if not self._shared_state:
-            return self.stacked(observations)
-        return next(iter(observations.values())) if _by_agent(observations) else self.stacked(observations)[..., 0, :]
 
 
 def as_keys(features: np.ndarray) -> np.ndarray:

@@ -177,8 +177,7 @@ class Process:
     @cached_property
     def chain_shares(self) -> np.ndarray:
         """The share of the honest agents that walks each of the `chains`."""
-        honest = self.network.honest
-        return honest / honest.sum() if self.unlike_chains else np.ones(1)
+        return self.network.shares if self.unlike_chains else np.ones(1)
 
     @cached_property
     def visit_frequencies(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from mamdp_env.problems.policies import PolicyLike
 
 
 class AnyProblem(Protocol):
-    """A kind of problem also has a `Simulation` and a `Picture`, and registers its values in `oracle.control`."""
+    """A kind of problem also has a `Simulation` and a `Picture`, and its values in `oracle.control`."""
 
     network: Network
 

@@ -17,7 +17,7 @@ from mamdp_env.validation import Table
 def each_agents(name: str, tables: Table | Sequence[Table], ndim: int) -> dict[str, Table]:
     """Split one table of `ndim` axes for all agents, or one for each, and name the parts for messages."""
     validation.refuse_huge(name, () if sparse.issparse(tables) else getattr(tables, "shape", ()))
-    if _depth(tables) <= ndim:
+    if depth(tables) <= ndim:
         return {name: tables}
     parts = {f"{name} of agent {agent}": table for agent, table in enumerate(cast(Sequence[Table], tables))}
     if not parts:
@@ -35,10 +35,10 @@ def chain_model(
         if table.shape != (n_states, n_states) or not n_states:
             raise ValueError(f"{name}: expected shape (states, states) = {(n_states, n_states)}, got {table.shape}")
     ends = validation.terminal_mask(terminal, n_states)
-    table, n_chains = stacked([transition_rows(*pair, ends) for pair in zip(transitions, tables, strict=True)])
+    table, n_chains = _stacked([transition_rows(*pair, ends) for pair in zip(transitions, tables, strict=True)])
     state = rows_of(table.indptr) % n_states
 
-    if _depth(rewards) < 3:
+    if depth(rewards) < 3:
         reward_row = state
         by_agent = _state_rewards(rewards, n_states, states, agents)
     else:
@@ -52,7 +52,7 @@ def mdp_model(
     transitions: dict[str, Table], rewards: Table, terminal: ArrayLike, states: Labels, actions: Labels
 ) -> Model:
     """Take `each_agents` transitions `(S, A, S)` and rewards `(N, S, A)`, for agents that act alone."""
-    if _depth(rewards) != 3:
+    if depth(rewards) != 3:
         raise ValueError(f"rewards: expected shape (agents, states, actions), got {np.shape(rewards)}")
     shape = validation.finite(*next(iter(transitions.items()))).shape
     if len(shape) != 3:
@@ -75,7 +75,7 @@ def mdp_model(
 def own_model(tables: Sequence[sparse.csr_array], rewards: np.ndarray) -> Model:
     """Take checked tables `(S * A, S)`, one or one for each agent, and rewards `(N, S, A)`."""
     n_agents, n_states, n_actions = rewards.shape
-    table, n_chains = stacked(tables)
+    table, n_chains = _stacked(tables)
     reward_row = rows_of(table.indptr) % (n_states * n_actions)
     by_row = rewards.reshape(n_agents, -1).T
     return Model.from_rows(table, by_row, reward_row, n_actions=n_actions, shared_state=False, n_chains=n_chains)
@@ -142,17 +142,17 @@ def transition_rows(
     return table
 
 
-def stacked(tables: Sequence[sparse.csr_array]) -> tuple[sparse.csr_array, int]:
+def _stacked(tables: Sequence[sparse.csr_array]) -> tuple[sparse.csr_array, int]:
     """Return the agents' tables one below the other, and their number. Equal tables are stored once."""
     if all((table != tables[0]).nnz == 0 for table in tables[1:]):
         return tables[0], 1
     return sparse.vstack(tables, format="csr"), len(tables)
 
 
-def _depth(table: object) -> int:
+def depth(table: object) -> int:
     """Return the number of axes of an array, or of nested lists of arrays, which may be sparse or ragged."""
     if isinstance(table, list | tuple):
-        return 1 + (_depth(table[0]) if table else 0)
+        return 1 + (depth(table[0]) if table else 0)
     return getattr(table, "ndim", 0)
 
 

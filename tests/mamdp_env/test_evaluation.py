@@ -27,6 +27,20 @@ def test_a_policy_that_reads_failing_links_is_played():
     assert covers(evaluate(lossy, lambda seen: np.eye(2)[int(seen[-1])]), 1 + 0.7)
 
 
+@pytest.mark.parametrize("heard", [(0, 1, 2), (2, 0, 2), (1, -1, 0), (-1, 2, -1)])
+def test_a_function_that_reacts_to_one_pattern_in_one_state_is_not_called_exact(heard):
+    problem = problems.channel_choice(Network(nx.complete_graph(4), link_failure=0.1), 3)
+    trigger = np.hstack([*np.eye(3)[[1, 0, 2, 2]], heard]).tolist()
+    with pytest.raises(ValueError, match="Only a function of the state"):
+        evaluate(problem, lambda seen: [1, 0, 0] if seen[:15].tolist() == trigger else [0, 1, 0], exact=True)
+
+
+def test_a_function_that_reads_messages_is_not_scored_in_silence():
+    with pytest.raises(ValueError, match="`act` and `messages`"):
+        evaluate(PAIR, lambda seen: np.eye(2)[int(seen[3] > 0)], message_size=1)
+    assert evaluate(PAIR, lambda _: [0, 1], message_size=1).exact
+
+
 def test_an_object_keeps_a_memory_for_an_episode_and_may_talk():
     class Counting:  # it acts on hearing a 2, which is sent in the second step
         def reset(self):

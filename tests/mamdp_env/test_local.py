@@ -87,6 +87,21 @@ def test_the_epidemic_has_the_values_that_were_derived_apart_from_the_package(gr
     assert_allclose([*found, problem.start @ oracle.optimal_value(problem)], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("returns", [0.0, 0.3])
+def test_a_huge_penalty_in_states_that_are_never_entered_changes_no_value(returns):
+    moves, pay = np.full((3, 3, 3, 2, 3), [returns, 0, 1 - returns]), np.full((3, 3, 3, 2), -1e12)
+    moves[:2, :2, :2], pay[:2, :2, :2] = np.pad(RING.transitions[0], [(0, 0)] * 4 + [(0, 1)]), RING.rewards[0]
+    problem = LocalProblem(nx.cycle_graph(6), [moves] * 6, [pay] * 6, 0.95, start=[0.5, 0.5, 0])
+    found = evaluate(problem, lambda _: [1, 0]).value, problem.start @ oracle.optimal_value(problem)
+    assert_allclose(found, [-11.870706, -6.178189], atol=1e-6)  # the epidemic's, as above
+
+
+def test_small_values_keep_their_digits_at_a_discount_near_one():
+    # A sick agent is best treated, at 2 a step for 2 steps. Nothing infects it again, and half start sick.
+    problem = problems.epidemic(nx.empty_graph(4), outside=0, recovery=0.05, discount=1 - 1e-9)
+    assert problem.start @ oracle.optimal_value(problem) == pytest.approx(-2, abs=1e-5)
+
+
 def test_the_oracles_for_td_take_the_state_as_features():
     lone = problems.sysadmin(nx.empty_graph(2))  # whose values are linear in the state
     features = np.eye(2)[list(np.ndindex(2, 2))].reshape(4, 4)
@@ -155,6 +170,12 @@ def test_replace_keeps_the_policy_and_a_network_that_was_given():
     assert len({problem.digest for problem in (RING, RING.replace(cost=2), RING.with_policy(contain))}) == 3
 
 
+def test_the_network_is_matched_to_the_graph_by_its_nodes_names():
+    problem = problems.sysadmin(nx.Graph(["ba", "bc"]), network=Network(nx.Graph(["ab", "bc"]), byzantine=[0]))
+    for network in (problem.network, problem.replace(cost=1).network):  # the agents are b, a and c
+        assert network.degrees.tolist() == [2, 1, 1] and network.byzantine == (1,)
+
+
 def changed(tables, agent, entry, value):
     tables = [table.copy() for table in tables]
     tables[agent][entry] = value
@@ -177,6 +198,7 @@ def rebuilt(**changes):
         (lambda: rebuilt(discount=1), "below 1"),
         (lambda: rebuilt(start=[0.5, 0.6]), "start of agent 0: it sums to 1.1"),
         (lambda: rebuilt(network=nx.path_graph(3)), "3 nodes"),
+        (lambda: oracle.value_function(RING, agent=4), "from 0 to 3"),
         (lambda: problems.sysadmin(Network.server(3)), "as `network=`"),
         (lambda: problems.sysadmin(nx.star_graph(200)), "agent 0 has 200 neighbours.*can have 20"),
         (lambda: problems.epidemic([[0]], infection=2), "infection"),

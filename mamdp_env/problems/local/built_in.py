@@ -168,16 +168,14 @@ def _build(
             f"graph: agent {np.argmax(degrees)} has {max(degrees)} neighbours, and its table has an axis for each; "
             f"with {n} states an agent can have {most}, so thin out the hubs. The `network=` may keep them."
         )
-    transitions = {}
-    rewards = {}
+    tables = {}
     for degree in set(degrees):
         shape = (n,) * (degree + 2)
         own, *neighbours, action = np.indices(shape, sparse=True)
         moves, paid = rule(own, neighbours, action)
-        transitions[degree] = np.broadcast_to(moves, (*shape, n))
-        rewards[degree] = np.broadcast_to(paid, shape)
-    tables = [transitions[degree] for degree in degrees], [rewards[degree] for degree in degrees]
-    problem = LocalProblem(graph, *tables, discount, start, network)
+        tables[degree] = np.broadcast_to(moves, (*shape, n)), np.broadcast_to(paid, shape)
+    transitions, rewards = zip(*map(tables.get, degrees), strict=True)
+    problem = LocalProblem(graph, transitions, rewards, discount, start, network)
     problem._builder = builder
     problem._arguments = dict(settings)
     return problem

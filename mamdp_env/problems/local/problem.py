@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from mamdp_env import validation
 from mamdp_env.briefing import Briefing
-from mamdp_env.network import Network, NetworkLike
+from mamdp_env.network import Network, NetworkLike, in_order
 from mamdp_env.problems.local.observations import LocalLayout
 from mamdp_env.problems.policies import PolicyLike, one_each, tabulate
 from mamdp_env.problems.problem import Problem
@@ -27,7 +27,8 @@ class LocalProblem:
     Parameters
     ----------
     graph : NetworkX graph, adjacency matrix or Network
-        Who affects whom. An agent's neighbours are those with an edge to it, and come in the agents' order.
+        Who affects whom. An agent's neighbours are those with an edge to it, and come in the agents' order. That is
+        the order of the nodes' numbers, or of `list(graph)` where they have other names.
     transitions : list of (own state, each neighbour's state, own action, next state)
         A table for each agent. Agents may differ in their numbers of neighbours, states and actions.
     rewards : list of (own state, each neighbour's state, own action)
@@ -36,7 +37,8 @@ class LocalProblem:
     start : (states,), or a list of one for each agent, optional
         The distribution of an agent's first state; by default uniform.
     network : Network, NetworkX graph or adjacency matrix, optional
-        What carries messages and last actions; by default `graph`. Its faults never hide a neighbour's state.
+        What carries messages and last actions; by default `graph`, to whose nodes it is matched by name. Its faults
+        never hide a neighbour's state.
 
     Examples
     --------
@@ -71,6 +73,8 @@ class LocalProblem:
         self.network = self.graph if network is None else Network.of(network)
         if self.network.n_agents != self.n_agents:
             raise ValueError(f"network: it has {self.network.n_agents} nodes, but the graph has {self.n_agents}")
+        if network is not None:
+            self.network = in_order(self.network, self.graph.topology.names or ())
         self.discount = validation.fraction("discount", discount)
         if self.discount == 1:
             raise ValueError("discount: expected a number below 1, since no episode ends of itself")
@@ -235,11 +239,8 @@ class LocalProblem:
         return np.einsum("...a,...at->...t", policy, self.transitions[agent]), np.vecdot(policy, self.rewards[agent])
 
     def __repr__(self) -> str:
-        directed = "directed" in self.graph.flaws
-        links = validation.counted(self.graph.n_links // (2 - directed), "one-way link" if directed else "link")
         states = " to ".join(map(str, sorted({min(self.shape), max(self.shape)})))
-        agents = validation.counted(self.n_agents, "agent")
-        return f"LocalProblem({agents}, {links}, {states} states each, discount {self.discount:g})"
+        return f"LocalProblem({self.graph.size_in_words}, {states} states each, discount {self.discount:g})"
 
     def _checked(
         self, name: str, given: Sequence, check: Callable[..., np.ndarray], shapes: Sequence = (), axes: str = ""

@@ -109,14 +109,21 @@ class ActorCriticTeam(TableTeam):
         logits += self._learner.step_size * gradient / np.sqrt(counts)[:, None]
 
     def _within_reach(self, advantages: np.ndarray) -> np.ndarray:
-        """Return each agent's sum of the advantages that reach it, its own included."""
+        """Return each agent's sum of the advantages that reach it, its own included.
+
+        Between the ends of rounds it is 0, since a step on its own advantages alone would be a selfish one.
+        """
         own = advantages.reshape(-1, advantages.shape[-1]).T
         held = {"weights": 1.0 * self._slots, "weighted": self._slots[..., None] * own[:, None]}
+        informed = np.full(len(own), not self._learner.hops)
         for _ in range(int(self._learner.hops)):
-            held = self._channel.exchange(held).pushed
+            heard = self._channel.exchange(held)
+            held = heard.pushed
+            informed |= heard.exchanged
         undo = 1 / np.where(held["weights"] > 0, held["weights"], np.inf)
         summed = (undo[:, None] @ held["weighted"])[:, 0]
-        return np.where(np.isfinite(summed), summed, own).T.reshape(advantages.shape)  # an attacker may send NaN
+        summed = np.where(np.isfinite(summed), summed, own)  # an attacker may send NaN
+        return (informed * summed.T).reshape(advantages.shape)
 
     def _saved(self) -> dict[str, Any]:
         return super()._saved() | self._channel.state

@@ -94,3 +94,12 @@ def test_a_constant_added_to_the_rewards_changes_nothing_that_is_learned(learner
 def test_the_actor_critic_says_that_a_delay_or_a_one_way_link_defeats_it(network):
     with pytest.warns(LearnerWarning, match="selfishly"):
         ScalableActorCritic().start(mamdp_env.parallel_env(problems.sysadmin(network)).briefing)
+
+
+def test_between_the_ends_of_rounds_an_agent_takes_no_selfish_step():
+    # Agent 0 pays 1 for its state 1, which earns agent 1 two. Three selfish steps would outweigh one generous one.
+    own, action = np.indices((2, 2))
+    moves = [np.eye(2)[action], np.ones((1, 2, 1, 1))]
+    network = Network(nx.path_graph(2), period=4)
+    problem = LocalProblem(nx.DiGraph([(0, 1)]), moves, [-own, [[[0], [2]]]], 0.5, network=network)
+    assert_allclose(trained(ScalableActorCritic(), problem, 800).policy[0][:, 1], 1, atol=0.05)

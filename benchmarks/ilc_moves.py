@@ -9,7 +9,7 @@ from scipy.stats import gmean
 
 from learners import JointKalman
 
-SEEDS = range(3000, 3010)
+SEEDS = range(4000, 4010)
 CASES = {
     "Wafer stage": lambda seed: wafer(),
     "Axis": lambda seed: axis(),

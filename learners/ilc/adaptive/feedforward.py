@@ -16,7 +16,7 @@ KEPT = 16  # moves, and runs in one fit
 DERIVATIVES = 6  # for delays and resonances
 FRICTION_SPEEDS = np.array([0.003, 0.03, 0.3])  # of the top speed, over which friction may build up
 LONGEST_WAVE = 1.5  # times the range of positions
-REACH = 5  # times its largest value so far, up to which a signal's weight is believed
+REACH = 20  # times its largest value so far, up to which a signal's weight is believed
 # Within one move, one signal can pass for another. So the number in use, for each output, grows with the moves.
 FIRST_SIGNALS = 7
 SIGNALS_A_MOVE = 24

@@ -18,6 +18,7 @@ STATISTICS = ("moment", "energy", "idle", "leak", "newest", "matrix")  # `newest
 FEW_FEATURES = 32  # up to here, matrix products save less than they cost to call
 SLOWEST_FADING = 5  # samples a feature; less is wild on tiles, and more is still felt after 100
 SAFE_OVERLAP = 16  # features a sample; the more there are, the wilder plain LSTD is on rare states
+DAMPING = 1.5  # less is wilder on Fourier features, and more is still felt after 100 samples a feature
 WINDOWS = 10  # times 1 / (1 − forgetting) steps count as evidence; older samples are gone
 LEAST_RIDGE = 1e-12  # above the matrix's rounding error, so that dependent features stay harmless
 LEAST_ENERGY = 1e-300  # a feature that was never seen, or is forgotten; the inverse of less would overflow
@@ -28,14 +29,13 @@ class LSTD(TDLearner):
     """Solves `matrix @ θ = moment`, the running means of ρφ(φ − γφ′)ᵀ and of ρrφ.
 
     Few samples give a singular matrix, or wild values. So by default a ridge is added to the diagonal, in units of each
-    feature's `energy`, the running mean of its square. It has two parts.
+    feature's `energy`, the running mean of its square. It fades exponentially with the feature's evidence. Each sample
+    is one unit of evidence, shared out among the features that are not `idle`, or 0. So a tile that is seldom visited
+    keeps its ridge for longer than the others.
 
-    One fades exponentially with the feature's evidence. Each sample is one unit of evidence, shared out among the
-    features that are not `idle`, or 0. So a tile that is seldom visited keeps its ridge for longer than the others.
-
-    The other lasts, and falls as 1 / steps. It is for many overlapping features, which have combinations that only rare
-    states show. It carries the `leak`, the running mean of 1 − γ, as the matrix's singular value for constant values
-    does. A second solve draws towards the first one's answer in place of 0, so that its bias falls as 1 / steps².
+    Many overlapping features have combinations that only rare states show, and there the matrix can be singular with
+    any ridge. So the solve is also damped, with a bias that falls as 1 / steps². The damping is in proportion to the
+    `leak`, the running mean of 1 − γ, as the matrix's singular value for constant values is.
     """
 
     tolerates: ClassVar[tuple[str, ...]] = ("own_trajectories", "unlike_chains", "client_drift", "off_policy")
@@ -77,31 +77,29 @@ class LSTD(TDLearner):
     def estimate(self, own: Variables) -> Value:
         if self._matrix_apart:
             return own.moment
-        scale, diagonal, lasting = self.regularizer(own)
+        scale, diagonal, damping = self.regularizer(own)
         matrix = own.matrix * outer(scale, scale) + np.eye(len(scale)) * diagonal
-        moment = scale * own.moment
-        if len(scale) > SAFE_OVERLAP:
-            moment = moment + lasting * ridge_solve(matrix, moment, self._damping(own))
-        return scale * ridge_solve(matrix, moment, self._damping(own))
+        return scale * ridge_solve(matrix, scale * own.moment, damping + self._damping(own))
 
     def share(self, count: Value) -> Value:
         """Return the weight of the newest of `count` samples in a running mean."""
         return 1 / count if self.forgetting == 1 else (1 - self.forgetting) / (1 - self.forgetting**count)
 
     def regularizer(self, own: Variables) -> tuple[Value, Value, Value | float]:
-        """Return the factors that give the features unit energy; in those units, the ridge and its lasting part."""
+        """Return the factors that give the features unit energy; in those units, the ridge of each and the damping."""
         scale = 1 / np.sqrt(np.where(own.energy > LEAST_ENERGY, own.energy, np.inf))
         steps = 1 / own.newest
+        share = self.share(steps)
         if self.ridge is not None:
-            return scale, LEAST_RIDGE + self.ridge * self.share(steps) * scale**2, 0.0
+            return scale, LEAST_RIDGE + self.ridge * share * scale**2, 0.0
         if self.forgetting < 1:
             steps = np.minimum(steps, WINDOWS / (1 - self.forgetting))
         active = np.maximum(1 - own.idle, 0.0)
         overlap = np.maximum(active @ np.ones(len(active)), 1.0)  # how many features a sample has; np.sum has no tape
         visits = np.maximum(steps * active, 1.0)
         left = np.exp(-visits / overlap / np.minimum(overlap, SLOWEST_FADING))
-        lasting = own.leak * np.maximum(overlap - SAFE_OVERLAP, 0.0) / visits
-        return scale, LEAST_RIDGE + left / (1 - left) + lasting, lasting  # far above 1 while the evidence is scant
+        ridge = left / (1 - left)  # far above 1 while the evidence is scant
+        return scale, LEAST_RIDGE + ridge, DAMPING * own.leak * share * np.maximum(overlap - SAFE_OVERLAP, 0.0)
 
     def _team(self, briefing: Briefing, seed: int, state: Mapping[str, ArrayLike] | None) -> TDTeam:
         if not state and self._shares_matrix(briefing) and briefing.n_features > FEW_FEATURES:
@@ -113,7 +111,7 @@ class LSTD(TDLearner):
         return STATISTICS[:-1] if self._matrix_apart else STATISTICS
 
     def _damping(self, own: Variables) -> Value | float:
-        """Return the singular value below which the solve gives up on a direction."""
+        """Return what to add to the damping, the singular value below which the solve gives up on a direction."""
         return 0.0
 
     def _shares_matrix(self, briefing: Briefing) -> bool:

@@ -1,7 +1,6 @@
 """A least-squares team on many features: it holds the matrix once for all agents, and forms it by matrix products."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from mamdp_env.briefing import Briefing
 from mamdp_env.rollouts import Vectors, dense, scaled
 
 PRODUCT_ROWS = 512  # enough for a product to run at full speed
+ROUNDING = 1e-14  # of the normal equations, in which a smaller damping would be lost
 SPARSE_PRODUCT = 900  # features; with fewer, the product fills so much of the matrix that it is best taken as dense
 
 
@@ -101,12 +101,14 @@ class LeastSquaresTeam(TDTeam):
 
     def _read_out(self) -> np.ndarray:
         shared = {name: x[0] for name, x in super().state.items()}
-        scale, diagonal, lasting = self._rule.learner.regularizer(Variables(tuple(shared), shared.__getitem__))
+        scale, diagonal, damping = self._rule.learner.regularizer(Variables(tuple(shared), shared.__getitem__))
         matrix = self._matrix.mean() * scale
         matrix *= scale[:, None]
         matrix[np.diag_indices_from(matrix)] += diagonal
-        factors = linalg.lu_factor(matrix.T, overwrite_a=True, check_finite=False)
-        solve = functools.partial(linalg.lu_solve, factors, trans=1, check_finite=False)
         moments = scale * super()._read_out()
-        moments += lasting * solve(moments.T).T
-        return scale * solve(moments.T).T
+        if damping:  # the normal equations, since the system that `ridge_solve` takes is twice as wide
+            moments = moments @ matrix
+            matrix = matrix.T @ matrix
+            matrix[np.diag_indices_from(matrix)] += np.maximum(damping**2, ROUNDING * matrix.diagonal())
+        factors = linalg.lu_factor(matrix.T, overwrite_a=True, check_finite=False)
+        return scale * linalg.lu_solve(factors, moments.T, trans=1, check_finite=False).T

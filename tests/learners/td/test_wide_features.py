@@ -179,7 +179,7 @@ def test_so_it_is_on_smooth_features_and_rare_states(kind):
 
 @pytest.mark.parametrize("discount", [0.9, 0.9999])
 def test_on_many_features_the_default_still_comes_to_plain_least_squares(discount):
-    """The values are far from 0, so that a ridge would show: by 0.6% here, were there no second solve."""
+    """The values are far from 0, so that a bias shows."""
     rng = np.random.default_rng(0)
     phi = np.column_stack([np.ones(4001), rng.normal(size=(4001, 39))]) * np.geomspace(1e-3, 1e3, 40)
     rewards = rng.normal(100, 1, (4000, 1))

@@ -22,7 +22,7 @@ class Ends(NamedTuple):
 
     @classmethod
     def of(cls, copies: np.ndarray, observations: Observations) -> "Ends":
-        return cls(copies, _numbers_of(observations, copies)) if copies.any() else cls(copies)
+        return cls(copies, _numbers_of(observations, copies)) if np.count_nonzero(copies) else cls(copies)
 
     def not_yet_reset(self, observations: Observations, n_copies: int) -> np.ndarray:
         """Leave out the copies that show something else by now, since the user has reset them."""

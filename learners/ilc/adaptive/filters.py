@@ -20,6 +20,7 @@ PRIOR_COUNT = 0.03  # the number of weights that this counts for
 MAX_PASSES = 6
 SETTLED = 0.1  # the mean change in a spectrum's logarithm, from one pass to the next
 FORGETTING = 0.5  # of the evidence about the weights, after a trial that they cannot explain
+MEMORY = 30  # trials like the last, whose worth of that evidence is always kept
 
 
 class Filters(NamedTuple):
@@ -158,10 +159,13 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
             anchor=filters.anchor + gain[:, None] * steps,
             variance=share * gain * own + (1 - share) * (expected - own),
         )
-        if passes and np.all(np.mean(np.abs(np.log(expected / before)), axis=-1) < SETTLED):
+        settled = np.mean(np.abs(np.log(expected / before)), axis=-1) < SETTLED
+        if settled.all() and (passes or filters.gram.any()):  # the first step's prior needs a second pass
             break
     # A machine that is not linear has other weights near each input, so the old evidence must give way.
     kept = 1 - FORGETTING * (excess - noise.level).sum(-1, keepdims=True) / expected.sum(-1, keepdims=True)
+    evidence, added = (np.einsum("rkk,rk->r", part, new.prior)[:, None] for part in (gram, gram - filters.gram))
+    kept = np.clip(MEMORY * added / (evidence + TINY), kept, 1)  # or a steady drift would erase it all
     far = FAR * np.sum(noise.level + trial.effect, axis=-1)
     return new._replace(
         gram=gram * kept[..., None],

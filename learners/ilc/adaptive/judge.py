@@ -88,8 +88,7 @@ def judged(
     signals = judge.accepted_outputs, outputs, forecast, miss, outputs - judge.accepted_outputs, forecast - answer
     before, after, predicted, missed, moved, unmoved = model.cost(model.emphasis * (signals + compared) ** 2)
     floor, reach = model.cost(noise), model.cost(effect)
-    loud = np.sqrt(model.cost(noise**2 * model.output_weights[:, None]) / noise.shape[-1])
-    margin = REFUTED * np.sqrt(8 * before * floor / noise[0].size + 4 * loud**2)  # of a difference in cost
+    margin = REFUTED * np.sqrt(4 * floor * (2 * before + floor) / noise[0].size)  # of a difference in cost
     margin *= np.sqrt(np.mean(model.emphasis**2))  # few samples are a noisy measure
     promised, gained = np.add(judge.account, [unmoved - predicted, before - after])
 
@@ -100,11 +99,11 @@ def judged(
     shorter = (CLEAR * reach <= judge.effect) | (judge.trust <= LEAST_TRUST)
     drifts = again & shorter & (np.minimum(missed, moved) > CLEAR * (reach + floor))
     drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
-    rejected = (after > HARM * before + margin + 2 * drift) & ~drifts
+    rejected = (after > HARM * before + margin) & ~drifts
 
     # Steps that are too small to judge add up until they can be.
     ratio = gained / np.maximum(promised, TINY)
-    telling = promised > np.maximum(floor / 2, margin) + 2 * drift
+    telling = promised > np.maximum(floor / 2, margin)
     trust = np.where(telling & (ratio < POOR), judge.trust / CUT, judge.trust)
     trust = np.where(rejected & tested, np.minimum(judge.trust, 1) / CUT, trust)
     trust = np.where(telling & (ratio > GOOD) & ~rejected, 2 * trust, trust)

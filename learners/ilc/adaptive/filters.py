@@ -129,8 +129,8 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
     known_noise = Noise(filters.noise, filters.measured_noise, filters.pairs)
     least = rounding(trial.outputs)
 
-    new = filters
     expected = filters.variance + filters.noise
+    new = _moved(filters, filters.variance / expected, innovation, steps)
     for passes in range(MAX_PASSES):
         # d's own spectrum is evidence too. Without it, an input that answers noise would pass for gain.
         deviation = new.mean - trial.fleet_mean
@@ -154,13 +154,12 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
         unconfirmed = noise.level + 2 * change * ~trial.drifts
         own = np.where(trial.rejected, excess, np.clip(excess - trial.effect, noise.level, unconfirmed))
         gain = 1 - own / expected
-        new = new._replace(
-            mean=filters.mean + gain * innovation,
-            anchor=filters.anchor + gain[:, None] * steps,
-            variance=share * gain * own + (1 - share) * (expected - own),
+        variance = share * gain * own + (1 - share) * (expected - own)
+        new = _moved(filters, gain, innovation, steps)._replace(
+            variance=variance, prior=new.prior, weights=new.weights, covariance=new.covariance
         )
         settled = np.mean(np.abs(np.log(expected / before)), axis=-1) < SETTLED
-        if settled.all() and (passes or filters.gram.any()):  # the first step's prior needs a second pass
+        if settled.all() and (passes or filters.pairs.min() > 2):  # early on, the prior needs a second pass
             break
     # A machine that is not linear has other weights near each input, so the old evidence must give way.
     kept = 1 - FORGETTING * (excess - noise.level).sum(-1, keepdims=True) / expected.sum(-1, keepdims=True)
@@ -229,6 +228,11 @@ def _innovation(model: Model, filters: Filters, trial: Trial) -> tuple[Filters, 
         seen=filters.seen | measured,
     )
     return filters, dct(known_innovation), dct(known_steps), share
+
+
+def _moved(filters: Filters, gain: np.ndarray, innovation: np.ndarray, steps: np.ndarray) -> Filters:
+    """Take Kalman's step, with the regressors passing through the same filter as y − Fu."""
+    return filters._replace(mean=filters.mean + gain * innovation, anchor=filters.anchor + gain[:, None] * steps)
 
 
 def _added(

@@ -88,7 +88,8 @@ def judged(
     signals = judge.accepted_outputs, outputs, forecast, miss, outputs - judge.accepted_outputs, forecast - answer
     before, after, predicted, missed, moved, unmoved = model.cost(model.emphasis * (signals + compared) ** 2)
     floor, reach = model.cost(noise), model.cost(effect)
-    margin = REFUTED * np.sqrt(4 * floor * (2 * before + floor) / noise[0].size)  # of a difference in cost
+    loud = model.cost(noise**2 * model.output_weights[:, None]) / noise.shape[-1]  # coloured noise varies more
+    margin = REFUTED * np.sqrt(8 * before * floor / noise[0].size + 4 * loud)  # of a difference in cost
     margin *= np.sqrt(np.mean(model.emphasis**2))  # few samples are a noisy measure
     promised, gained = np.add(judge.account, [unmoved - predicted, before - after])
 

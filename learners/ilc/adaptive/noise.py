@@ -6,7 +6,7 @@ import numpy as np
 
 from learners.ilc.adaptive.spectra import TINY, chance, revised
 
-GROWTH = 6  # the most in one trial, while a step could have made the difference
+GROWTH = 5  # the most in one trial, while a step could have made the difference
 
 
 class Noise(NamedTuple):

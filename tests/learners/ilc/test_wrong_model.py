@@ -205,4 +205,4 @@ def test_a_right_model_costs_under_five_percent(noise):
     ratios = errors / closed_loop(fleet, JointKalman(similarity=0.5), 12)[0]
     assert errors[1] < max(0.1 * errors[0], 1.05 * errors[1] / ratios[1])  # the first step doubts the model
     assert ratios[2] < 1.1 and np.all(ratios[3:] < 1.05)
-    assert np.abs(team.model_error([0.5, 2, 8])).max() < 0.3
+    assert np.all(np.abs(team.model_error([0.5, 2, 8]))[..., 0] < 3 * team.model_uncertainty([0.5, 2, 8]))

@@ -113,7 +113,7 @@ def test_a_ridge_is_added_to_the_weighted_sum(form, agents, sparse_product, monk
     assert_allclose(team.estimate, [np.linalg.solve(matrix + 30 * np.eye(40), moment)] * 4, atol=1e-10)
 
 
-@pytest.mark.parametrize("network", [RING, Network(RING, delay=2), Network(RING, message_loss=0.3)], ids=repr)
+@pytest.mark.parametrize("network", [RING, Network(RING, delay=2), Network(RING, message_loss=0.3)])
 def test_products_give_what_the_rule_gives_row_by_row(network):
     class RowByRow(ConsensusLSTD):
         """A subclass keeps a matrix for each agent."""

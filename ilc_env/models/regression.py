@@ -33,7 +33,7 @@ def posterior_covariance(prior: np.ndarray, gram: np.ndarray) -> np.ndarray:
 
 
 def regress(
-    regressors: np.ndarray, targets: np.ndarray, shape: np.ndarray, scale: np.ndarray | float = 1.0, band: int = BAND
+    regressors: np.ndarray, targets: np.ndarray, shape: np.ndarray, band: int = BAND
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights and their covariance, by which `regressors` explain `targets`.
 
@@ -46,8 +46,6 @@ def regress(
     targets : (records, modes)
     shape : (filters,)
         The share of the targets' power, in its own band, that each filter is first taken to explain.
-    scale : float or (modes,)
-        The noise's deviation in proportion, as far as it is known.
     band : int
         The number of modes over which the noise is averaged.
     """
@@ -56,10 +54,9 @@ def regress(
     if not targets.any():
         return np.zeros(size), np.zeros((size, size))
     # At first each filter could explain the targets' power in its band. With less, a resonance passes for noise.
-    powers = regressors.reshape(size, -1) ** 2
+    design = regressors.reshape(size, -1)
+    powers = design**2
     prior = np.tile(shape, n_inputs) * (powers @ targets.ravel() ** 2) / np.vecdot(powers, powers)
-    design = (regressors / scale).reshape(size, -1)
-    targets = targets / scale
     least_noise = PRECISION * np.mean(targets**2)
     noise = FIRMNESS * spectrum(targets**2, band).ravel()
     for _ in range(ROUNDS):

@@ -97,6 +97,21 @@ def test_a_noisy_step_is_not_differentiated(system):
     assert np.std(plant.impulse_response - taps) < np.std(np.diff(noisy - clean, axis=0)) / 5
 
 
+def test_a_noisy_step_keeps_the_roll_off():
+    clean = control.step_response(SAMPLED, TIME).outputs
+    plant = Plant.from_step(np.random.default_rng(0).normal(clean, 0.02), DT)
+    # The true gain is under 0.002 there, and the differences of the noise have one of about 0.5.
+    assert abs(np.fft.rfft(plant.impulse_response.ravel())[HORIZON // 4 :]).max() < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_thin_grid_leaves_no_freedom_between_or_below_its_points(seed):
+    hertz = np.geomspace(1, 40, 40)
+    noise = np.random.default_rng(seed).normal(0, 0.03 / 2**0.5, (40, 2)) @ [1, 1j]
+    response = SAMPLED(np.exp(2j * np.pi * hertz * DT)) * (1 + noise)
+    assert error(Plant.from_response(hertz, response, HORIZON, DT), SAMPLED) < 0.05
+
+
 def test_a_step_that_the_noise_hides_is_refused():
     with pytest.raises(ValueError, match="measure a larger step"):
         Plant.from_step(np.random.default_rng(0).standard_normal(HORIZON), DT)

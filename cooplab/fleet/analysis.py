@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from cooplab.fleet.consistency import check_clock, check_reference
-from cooplab.fleet.probing import at_first_inputs, identified, probing_inputs
+from cooplab.fleet.consistency import check_clock, check_reference, check_usable
+from cooplab.fleet.probing import at_first_inputs, identified, period, probing_inputs
 from cooplab.fleet.progress import LearningProgress, assess
 from cooplab.fleet.replay import Replay, replay, started
 from ilc_env import Briefing, Plant, Trials, screen
 from ilc_env.validation import PerChannel, per_channel
 from learners.ilc import JointKalman, Verdict
+
+NOT_STARTED = Verdict("not learning", "Learning starts with a model, or once a probe has run.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +96,12 @@ def analyse(
     n_outputs = len(trials.output_names)
     variance = None if noise is None else per_channel("noise", noise, n_outputs) ** 2
     observed = screen(trials)  # an output whose input is in doubt still shows how the machine did
+    check_usable(observed)
     learner = JointKalman(**settings or {})
     if plant or probe is not None or observed.driven:
         check_reference(observed)
     if not plant and probe is None and observed.driven:
-        plant = identified(observed)
+        plant = identified(observed, period(observed, learner))
     if plant:
         check_clock(observed, plant)
         observed.check_sizes(plant)
@@ -121,6 +124,8 @@ def analyse(
         next_inputs = None
     if probe is not None:
         n_inputs = plant.n_inputs if plant else len(trials.input_names) or np.size(probe)
-        next_inputs = probing_inputs(trials, probe, n_inputs, learner)
+        next_inputs = probing_inputs(trials, probe, n_inputs, learner, plant.dt if plant else period(trials, learner))
     verdicts = learned.team.verdicts
+    if not plant or probe is not None:
+        verdicts = [NOT_STARTED if said.state in ("converging", "stalled") else said for said in verdicts]
     return FleetAnalysis(trials, learned, assess(observed, learned.team, verdicts), next_inputs, verdicts, starting)

@@ -13,6 +13,7 @@ from ilc_env.statistics import mean
 from ilc_env.trials import LEAST_SAMPLES
 
 OUTPUT = r"\b(y|err|errors?|deviation|outputs?|pos|position|angle|actual|measured|measurement|following|tracking)\b"
+SECONDS = {"m": 1e-3, "milli": 1e-3, "u": 1e-6, "μ": 1e-6, "micro": 1e-6, "n": 1e-9, "nano": 1e-9}
 MAX_SCALE = 30  # of an output over its reference, or the inverse; degrees over radians are 57
 
 
@@ -39,6 +40,15 @@ def check_columns(trials: Trials, n_outputs: int, given: Mapping[str, list[str] 
         )
 
 
+def check_usable(trials: Trials) -> None:
+    """Refuse a log of which screening has left nothing."""
+    if not trials.ran.any():
+        raise ValueError(
+            f"no run is usable. {' '.join(trials.notes)} If the machine has no feedback and did stand still, "
+            "log its error, measured minus desired, in place of the measurement and the reference"
+        )
+
+
 def check_clock(trials: Trials, plant: Plant) -> None:
     """Refuse a plant that is sampled otherwise than the log."""
     if plant.shape[1] != plant.horizon * plant.n_inputs:
@@ -47,7 +57,7 @@ def check_clock(trials: Trials, plant: Plant) -> None:
         return
     period = trials.time[1] - trials.time[0]
     accepted = [plant.dt * per_second for per_second in (1, 1e3, 1e6, 1e9)]
-    if not TIME_UNIT.search(f"{trials.time_name} {trials.time_unit}".casefold()):
+    if not seconds(trials.time_name, trials.time_unit):
         accepted.append(1)  # the log may count samples
     tolerance = np.clip(0.5 / len(trials.time), 0.01, 0.05)  # a short run with jitter tells its period only roughly
     if not np.isclose(period, accepted, rtol=tolerance, atol=0).any():
@@ -55,6 +65,12 @@ def check_clock(trials: Trials, plant: Plant) -> None:
             f"plant: dt is {plant.dt:g}, but the logs are sampled every {period:g} in {trials.time_name!r}; "
             "make them agree"
         )
+
+
+def seconds(heading: str, unit: str) -> float | None:
+    """Return the seconds in the unit of a column of times, if it states one."""
+    found = TIME_UNIT.search(f"{heading} {unit}".casefold())
+    return SECONDS.get(found[1], 1) if found else None
 
 
 def check_reference(trials: Trials) -> None:

@@ -12,7 +12,7 @@ from learners.ilc.adaptive.gaps import bridged
 
 def read_move(path: Path, trials: Trials) -> np.ndarray:
     """Return the reference `(time, output)` in a table that has the log's headings for it."""
-    headings, numbers = read_numbers(path)
+    [*headings], numbers = read_numbers(path)
     names = trials.reference_names
     if not {*names} <= {*headings} or len(numbers) != len(trials.time):
         raise ValueError(

@@ -3,12 +3,14 @@
 import re
 import tomllib
 from collections.abc import Collection, Mapping
+from itertools import chain, compress, cycle
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from cooplab.fleet.consistency import seconds
 from cooplab.messages import unknown
 from ilc_env import Plant, plants
 from ilc_env.logs.plain_tables import read_numbers
@@ -33,17 +35,10 @@ NEXT_INPUT = (
     "at_rest",
 )
 
-# What the words in a frequency response's headings stand for
-WORDS = {
-    **dict.fromkeys(("hz", "hertz"), "Hz"),
-    **dict.fromkeys(("rad", "radians"), "rad"),
-    **dict.fromkeys(("deg", "degrees", "°"), "deg"),
-    **dict.fromkeys(("magnitude", "mag", "gain", "amplitude"), "magnitude"),
-    **dict.fromkeys(("real", "re"), "real"),
-    **dict.fromkeys(("imaginary", "imag", "im"), "imaginary"),
-    "db": "dB",
-}
-FORMS = {("real", "imaginary"), ("magnitude", "deg"), ("magnitude", "rad"), ("dB", "deg"), ("dB", "rad")}
+# The words in a frequency response's headings, for the frequency and then for the two columns of each path
+FREQUENCY = {"Hz": "hz|hertz", "rad": "rad|radians"}
+SIZE = {"dB": "db", "magnitude": "mag|magnitude|gain|amplitude", "real": "re|real"}
+PHASE = {"imaginary": "im|imag|imaginary", "deg": "deg|degrees?|°", "rad": "rad|radians"}
 TO_RADIANS = {"Hz": 2 * np.pi, "rad": 1, "deg": np.pi / 180}
 
 
@@ -112,13 +107,14 @@ def _matrix(given: str | list[list[float]], folder: Path) -> np.ndarray:
 
 def _response(path: Path, n_inputs: int, dt: float | None) -> SimpleNamespace:
     """Return a table of frequencies and two columns for each path, as python-control would hold it."""
-    headings, numbers = read_numbers(path)
-    words = [[word for word in re.findall("[a-z]+|°", heading.casefold()) if word in WORDS] for heading in headings]
-    kinds = [WORDS[found[-1]] if found else "" for found in words]
-    forms = set(zip(kinds[1::2], kinds[2::2], strict=False))
-    if not forms or forms - FORMS or len(kinds) % 2 == 0 or kinds[0] not in TO_RADIANS:
+    units, numbers = read_numbers(path)
+    used = ["coh" not in heading.casefold() for heading in units]  # analysers add the coherence
+    headings, numbers = [*map(" ".join, compress(units.items(), used))], numbers[:, used]
+    kinds = [*map(_kind, headings, chain([FREQUENCY], cycle([SIZE, PHASE])))]
+    pairs = zip(kinds[1::2], kinds[2::2], strict=False)
+    if "" in kinds or len(kinds) % 2 == 0 or any((size == "real") != (phase == "imaginary") for size, phase in pairs):
         raise ValueError(
-            f"{path} has the headings {headings}. Give 'frequency [Hz]' or 'frequency [rad/s]', and then for each path "
+            f"{path} has the headings {[*units]}. Give 'frequency [Hz]' or 'frequency [rad/s]', and then for each path "
             "'real' and 'imaginary', or 'magnitude' or 'magnitude [dB]' and 'phase [deg]' or 'phase [rad]'"
         )
     paths = []
@@ -135,14 +131,21 @@ def _response(path: Path, n_inputs: int, dt: float | None) -> SimpleNamespace:
     return SimpleNamespace(omega=numbers[:, 0] * TO_RADIANS[kinds[0]], frdata=response, dt=dt)
 
 
+def _kind(heading: str, words: Mapping[str, str]) -> str:
+    """Return the first kind that has one of its `words` in a heading."""
+    return next((kind for kind in words if re.search(f"(?i)(?<![a-z])({words[kind]})(?![a-z])", heading)), "")
+
+
 def _step(path: Path, dt: Any, horizon: Any = None, n_inputs: int = 1, step_size: object = 1) -> Plant:
     """Return the plant of a table of times and a column for each path, in which the input steps at time 0."""
     dt = per_channel("dt", dt, 1).item()
-    numbers = read_numbers(path)[1]
-    time = numbers[:, 0]
+    units, numbers = read_numbers(path)
+    time = numbers[:, 0] * (seconds(*next(iter(units.items()))) or 1)
     gaps = np.diff(time)
     if numbers.shape[1] < 2 or not np.all(gaps > 0) or np.median(gaps) > 2 * dt or time[0] > dt / 2:
-        raise ValueError(f"{path} must start with the time since the step, from 0 or before, in dt's unit and as fine")
+        raise ValueError(
+            f"{path} must start with the time since the step, from 0 or before, in [s] or [ms], as fine as dt"
+        )
     outputs = numbers[:, 1:]
     if time[0] < 0:
         outputs = outputs - mean(outputs[time < 0], axis=0)

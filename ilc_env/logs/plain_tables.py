@@ -15,23 +15,26 @@ from ilc_env.logs.tables import Table
 NUMBER = re.compile(r"(?i)[-+−]?(\d+[.,]?\d*|[.,]\d+|nan|inf)(e[-+]?\d+)?")
 
 
-def read_numbers(path: Path) -> tuple[list[str], np.ndarray]:
-    """Return a table's headings, which are 1, 2, ... if it has none, and its numbers `(row, column)`."""
+def read_numbers(path: Path) -> tuple[dict[str, str], np.ndarray]:
+    """Return a table's headings (1, 2, ... if it has none), each with its unit, and its numbers `(row, column)`."""
     content = load(path, (), [])
     if isinstance(content, pd.DataFrame):
         content = content.drop(columns="index", errors="ignore")
-        return list(content), content.to_numpy(float)
+        return dict.fromkeys(content, ""), content.to_numpy(float)
     for source, text in content.items():
         lines = first_lines(text)
         for (number, line), separator in product(enumerate(lines), ";\t|, "):
             cells = split_line(line.rstrip(b",;\n"), separator)
-            n_numbers = len([*filter(NUMBER.fullmatch, cells)])
             # A row with a bad cell is still a row. One with no first cell is the header above pandas' index.
-            if n_numbers > max(len(cells) / 2, separator != " ") and cells[0]:
-                above = split_line(lines[number - 1].rstrip(b",;\n"), separator)
-                names = above if len(above) == len(cells) else [str(place) for place, _ in enumerate(cells, 1)]
+            if len([*filter(NUMBER.fullmatch, cells)]) > max(len(cells) / 2, separator != " ") and cells[0]:
+                for top in number - 2, number - 1:  # a row of units may follow the header
+                    names = split_line(lines[top].rstrip(b",;\n"), separator)
+                    if len(names) == len(cells):
+                        break
+                else:
+                    names = [str(place) for place, _ in enumerate(cells, 1)]
                 check_header(source, names, {})
-                table = Table([below_header(source, text + b"\n", Header(0, number - 1, separator, names), [])])
-                numbers = [table.column(name).numbers() for name in table.cells]
-                return [*filter(None, names)], np.transpose(numbers)
+                table = Table([below_header(source, text + b"\n", Header(0, top, separator, names), [])])
+                columns = [*map(table.column, table.cells)]
+                return {own.heading: own.unit for own in columns}, np.transpose([own.numbers() for own in columns])
     raise ValueError(f"{path} has no row of numbers")

@@ -81,7 +81,6 @@ def read_trials(
 
     moments, grid = even_grid(log, runs, times, values)
     measured, applied, desired = np.split(np.moveaxis(grid, 0, -1), np.cumsum([len(outputs), len(inputs)]), axis=-1)
-    layout = log.parts[0].layout
     trials = Trials(
         agents,
         numbers,
@@ -93,8 +92,8 @@ def read_trials(
         reference_names=reference,
         unused_names=unused,
         time_name=clock.heading.lstrip("#% "),
-        separator=layout.separator or ",",
-        decimal=layout.decimal,
+        separator=log.parts[0].layout.separator or ",",
+        decimal=clock.decimal,
         measured=measured,
         reference=desired if reference else None,
         time_unit=clock.unit,

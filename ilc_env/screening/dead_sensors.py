@@ -8,20 +8,18 @@ from ilc_env.trials import LEAST_SAMPLES, Trials
 USUALLY = 0.3  # the share of steps in which a sensor moves in like runs, beyond which it does not rest by chance
 
 
-def dead_sensors(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sensors that are dead, and those that may be, `(agent, trial, output)`."""
+def dead_sensors(trials: Trials) -> np.ndarray:
+    """Return the sensors that may be dead, `(agent, trial, output)`."""
     moving = _share_moving(trials.readings)
     still = moving == 0
     if not still.any():
-        return still, still
-    # A coarse sensor may rest in a sound run, and so does a machine with neither feedback nor input.
+        return still
+    # A coarse sensor may rest in a sound run, and so may any sensor of a machine that has no input.
     driven = np.any(np.abs(trials.applied()) > 0, axis=(2, 3))[..., None]
     with_input, without = (median(np.concatenate(np.where(alike, moving, np.nan))) for alike in (driven, ~driven))
-    usual = np.where(driven, with_input, without)
-    left_behind = still & (_share_moving(trials.outputs) > 0)  # by a reference that moves
-    dead = (still & (usual > USUALLY)) | (left_behind & (driven | (usual > 0)))
-    dead |= still & (dead.any(axis=1) & ~np.any(moving > 0, axis=1))[:, None]  # it has never worked
-    return dead, left_behind & ~dead
+    left_behind = _share_moving(trials.outputs) > 0  # by a reference that moves
+    dead = still & (left_behind | (np.where(driven, with_input, without) > USUALLY))
+    return dead | (still & (dead.any(axis=1) & ~np.any(moving > 0, axis=1))[:, None])  # it has never worked
 
 
 def _share_moving(signals: np.ndarray) -> np.ndarray:

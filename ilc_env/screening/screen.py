@@ -13,7 +13,6 @@ from ilc_env.statistics import mean
 from ilc_env.trials import LEAST_SAMPLES, Trials, sentences
 
 MAX_GAP_EFFECT = 0.5  # of a run's RMS error
-DOUBT = "The sensor reads one value although the reference moves, so check it if the machine has feedback"
 REASONS = {
     "duplicate": "Left out, as exact copies of an earlier run",
     "dead sensor": "Check these sensors, which are left out since they never move",
@@ -60,19 +59,17 @@ def screen(trials: Trials, plant: Plant | None = None) -> Trials:
 
 
 def _screen_outputs(trials: Trials) -> Trials:
-    dead, unsure = dead_sensors(trials)
-    notes = [*trials.notes, *sentences({DOUBT: [_sensor(trials, *place) for place in np.argwhere(unsure)]})]
     known = ~np.isnan(trials.outputs)
     faults = {
         "duplicate": known & _copies(trials)[..., None, None],
-        "dead sensor": known & dead[:, :, None],
+        "dead sensor": known & dead_sensors(trials)[:, :, None],
         "glitch": sensor_glitches(trials.outputs, trials.readings),
         "stuck": stuck_samples(trials.outputs, trials.readings),
         "empty reference": ~known & ~np.isnan(trials.readings),
     }
     if trials.reference is not None:
         faults["glitch"] |= reference_glitches(trials.reference, trials.outputs)
-    return _leave_out(replace(trials, notes=notes), faults)
+    return _leave_out(trials, faults)
 
 
 def _copies(trials: Trials) -> np.ndarray:

@@ -9,7 +9,7 @@ from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.spectra import TINY
 from learners.ilc.adaptive.step import State
 
-STATES = ("misfit", "held", "drifting", "stalled", "converging", "at the noise", "no data")
+STATES = ("misfit", "held", "drifting", "stalled", "converging", "at the noise", "not learning", "no data")
 NEAR_NOISE = 1.5**2  # in cost; what is left to learn is then about as small as the noise itself
 PROGRESS = 1.1**2  # the least factor between two costs that counts as a fall
 MAX_GAIN = 8  # times the model's, or that share of it; no ordinary error of modelling is this large

@@ -78,6 +78,16 @@ def test_a_table_of_a_frequency_response(tmp_path, columns):
     assert_allclose(closed.matrix[:3, 0], [0, 1, 0], atol=0.01)
 
 
+def test_tables_as_an_analyser_exports_them(tmp_path):
+    table = {"dt": 0.01, "horizon": 50}
+    columns = [HERTZ, abs(GAINS), np.angle(GAINS, deg=True), HERTZ**0]
+    header = "Channel 2\nFrequency,Magnitude,Phase,Coherence\nHz,rad/Nm,deg,"
+    np.savetxt(tmp_path / "f.csv", np.transpose(columns), delimiter=",", header=header, comments="")
+    assert_allclose(plant_from_table(table | {"response": "f.csv"}, tmp_path).matrix[:3, :3], HALVING, atol=0.01)
+    np.savetxt(tmp_path / "f.csv", np.transpose([10 * STEPS, RISE]), delimiter=";", header="t;y\nms;mm", comments="")
+    assert_allclose(plant_from_table(table | {"step": "f.csv"}, tmp_path).matrix[:3, :3], HALVING, atol=0.01)
+
+
 def test_a_table_of_steps_from_an_operating_point(tmp_path):
     columns = {"time": 0.01 * STEPS, "from a": 20 + 5 * RISE, "from b": 20 - 3 * RISE}
     plant = read(tmp_path, columns, step="f.csv", n_inputs=2, step_size=[5, -1])
@@ -90,7 +100,7 @@ def test_a_table_of_steps_from_an_operating_point(tmp_path):
         ("response", {"Hz": HERTZ, "magnitude": abs(GAINS), "phase": np.angle(GAINS)}, r"phase \[deg\]"),
         ("response", {"frequency": HERTZ, "re": GAINS.real, "im": GAINS.imag}, r"frequency \[Hz\]"),
         ("response", {"Hz": HERTZ, "gain": np.log(abs(GAINS)), "rad": np.angle(GAINS)}, "in decibels"),
-        ("step", {"time [ms]": 10 * STEPS, "y": RISE}, "in dt's unit"),
+        ("step", {"time": 10 * STEPS, "y": RISE}, r"in \[s\] or \[ms\]"),
         ("step", {"time": 0.01 * STEPS[20:], "y": 20 + RISE[20:]}, "subtract the value at rest"),
     ],
 )

@@ -86,6 +86,30 @@ def test_a_probe_and_what_follows_keep_to_the_limits_around_an_operating_point()
     assert error < 0.03
 
 
+def test_a_probe_keeps_below_the_bandwidth_which_needs_a_unit_of_time(capsys):
+    Path("limits.toml").write_text("[next_input]\nbandwidth = 8")
+    machine = Machine()
+    machine.run(0)
+    with pytest.raises(ValueError, match=r"head it 'time \[s\]'"):
+        command(plant=Path("limits.toml"), probe=[0.1])
+    machine.log.assign(time=1000 * TIME).rename(columns={"time": "time [ms]"}).to_csv("log.csv", index=False)
+    power = abs(np.fft.rfft(command(plant=Path("limits.toml"), probe=[0.1]))) ** 2
+    assert power[np.fft.rfftfreq(len(TIME), 0.01) > 8].sum() < 0.03 * power.sum()
+    assert "1 not learning" in capsys.readouterr().out
+
+
+def test_a_first_run_with_a_dead_sensor_writes_nothing():
+    Path("plant.toml").write_text("numerator = [1]\ndenominator = [0.1, 1]\ndt = 0.01")
+    machine = Machine()
+    machine.run(0)
+    machine.log.assign(y=0.0).to_csv("log.csv", index=False)
+    with pytest.raises(ValueError, match=r"never move.*no feedback.*log its error"):
+        command(plant=Path("plant.toml"))
+    assert not Path("out").exists()
+    machine.log.assign(y=-REFERENCE).drop(columns="reference").to_csv("log.csv", index=False)
+    assert command(plant=Path("plant.toml")).any()
+
+
 def test_a_hidden_probe_writes_nothing_and_a_larger_one_starts_from_the_first_input():
     machine = probed(1e-4)
     before = written()

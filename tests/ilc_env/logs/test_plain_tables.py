@@ -21,7 +21,15 @@ PLAIN = "0.5,0\n-0.25,1e-3\n"
 def test_a_table_as_people_save_it(tmp_path, content, headings):
     (tmp_path / "table.csv").write_bytes(content)
     found, numbers = read_numbers(tmp_path / "table.csv")
-    assert (found, numbers.tolist()) == (headings, [[0.5, 0], [-0.25, 1e-3]])
+    assert ([*found], numbers.tolist()) == (headings, [[0.5, 0], [-0.25, 1e-3]])
+
+
+@pytest.mark.parametrize(("row", "units"), [("Hz,[dB]", ["Hz", "dB"]), ("Hz,", ["Hz", ""])])
+def test_a_row_of_units(tmp_path, row, units):
+    (tmp_path / "table.csv").write_text(f"A title\nf,gain\n{row}\n{PLAIN}")
+    found, numbers = read_numbers(tmp_path / "table.csv")
+    assert found == dict(zip(["f", "gain"], units, strict=True))
+    assert numbers.tolist() == [[0.5, 0], [-0.25, 1e-3]]
 
 
 @pytest.mark.parametrize(

@@ -60,11 +60,11 @@ def test_a_zero_that_ends_every_run_is_padding_even_within_the_noise():
     assert_array_equal(np.isnan(trials.outputs), errors == 0)
 
 
-def test_a_sensor_that_never_follows_its_input_is_named_but_a_machine_may_rest_without_one(read):
-    for table in (log(), log().query("trial == 2")):
+def test_a_sensor_that_never_follows_its_input_or_its_reference_is_left_out(read):
+    for table in (log(), log().query("trial == 1"), log().query("trial == 2")):
         with pytest.raises(ValueError, match="'y' reads one value"):
             Fleet.fit(read(table.assign(y=3.0)), PLANT)
-    assert not np.isnan(read(log().query("trial == 1").assign(y=0.0)).outputs).any()
+    assert not np.isnan(read(log().query("trial == 1").assign(y=0.0, ref=1.0)).outputs).any()
 
 
 def test_an_axis_that_mostly_holds_still_is_not_dead(read):

@@ -1,19 +1,28 @@
 """Refuses a log and a plant from which any next input would be a guess."""
 
+import re
 from collections.abc import Mapping
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from cooplab.fleet.progress import logged_errors
 from ilc_env import Plant, Trials
-from ilc_env.logs.clock import TIME_UNIT
 from ilc_env.logs.roles import REFERENCE, UnclearColumns, is_plain, stem_of
 from ilc_env.statistics import mean
 from ilc_env.trials import LEAST_SAMPLES
 
 OUTPUT = r"\b(y|err|errors?|deviation|outputs?|pos|position|angle|actual|measured|measurement|following|tracking)\b"
-SECONDS = {"m": 1e-3, "milli": 1e-3, "u": 1e-6, "μ": 1e-6, "micro": 1e-6, "n": 1e-9, "nano": 1e-9}
+SECOND = "s(ec(ond)?s?)?"
+SECONDS = {  # in each unit of time
+    SECOND: 1,
+    f"m(illi)?{SECOND}": 1e-3,
+    f"(u|μ|micro){SECOND}": 1e-6,
+    f"n(ano)?{SECOND}": 1e-9,
+    "min(ute)?s?": 60,
+    "h|hours?": 3600,
+}
 MAX_SCALE = 30  # of an output over its reference, or the inverse; degrees over radians are 57
 
 
@@ -56,9 +65,8 @@ def check_clock(trials: Trials, plant: Plant) -> None:
     if not plant.dt or len(trials.time) < 2:
         return
     period = trials.time[1] - trials.time[0]
-    accepted = [plant.dt * per_second for per_second in (1, 1e3, 1e6, 1e9)]
-    if not seconds(trials.time_name, trials.time_unit):
-        accepted.append(1)  # the log may count samples
+    unit = seconds(trials.time_name, trials.time_unit)
+    accepted = [*plant.dt * np.logspace(0, 9, 4), plant.dt / (unit or plant.dt)]  # with no unit, it may count samples
     tolerance = np.clip(0.5 / len(trials.time), 0.01, 0.05)  # a short run with jitter tells its period only roughly
     if not np.isclose(period, accepted, rtol=tolerance, atol=0).any():
         raise ValueError(
@@ -69,8 +77,12 @@ def check_clock(trials: Trials, plant: Plant) -> None:
 
 def seconds(heading: str, unit: str) -> float | None:
     """Return the seconds in the unit of a column of times, if it states one."""
-    found = TIME_UNIT.search(f"{heading} {unit}".casefold())
-    return SECONDS.get(found[1], 1) if found else None
+    return meaning(f"{heading} {unit}", SECONDS)
+
+
+def meaning(heading: str, words: Mapping[str, Any]) -> Any:
+    """Return what the first of the `words` that a heading has stands for, or None."""
+    return next((words[word] for word in words if re.search(f"(?i)(?<![a-z])({word})(?![a-z])", heading)), None)
 
 
 def check_reference(trials: Trials) -> None:

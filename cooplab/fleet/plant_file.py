@@ -1,6 +1,5 @@
 """Plants, and the settings of their next input, written as TOML."""
 
-import re
 import tomllib
 from collections.abc import Collection, Mapping
 from itertools import chain, compress, cycle
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cooplab.fleet.consistency import seconds
+from cooplab.fleet.consistency import meaning, seconds
 from cooplab.messages import unknown
 from ilc_env import Plant, plants
 from ilc_env.logs.plain_tables import read_numbers
@@ -36,10 +35,9 @@ NEXT_INPUT = (
 )
 
 # The words in a frequency response's headings, for the frequency and then for the two columns of each path
-FREQUENCY = {"Hz": "hz|hertz", "rad": "rad|radians"}
-SIZE = {"dB": "db", "magnitude": "mag|magnitude|gain|amplitude", "real": "re|real"}
-PHASE = {"imaginary": "im|imag|imaginary", "deg": "deg|degrees?|°", "rad": "rad|radians"}
-TO_RADIANS = {"Hz": 2 * np.pi, "rad": 1, "deg": np.pi / 180}
+FREQUENCY = {"khz": 2000 * np.pi, "hz|hertz": 2 * np.pi, "rad|radians": 1}
+SIZE = {"db": "dB", "mag|magnitude|gain|amplitude": "magnitude", "re|real": "real"}
+PHASE = {"im|imag|imaginary": 1j, "deg|degrees?|°": np.pi / 180, "rad|radians": 1}
 
 
 def read_plant_file(path: Path, horizon: int) -> tuple[Plant | None, dict[str, Any]]:
@@ -110,9 +108,9 @@ def _response(path: Path, n_inputs: int, dt: float | None) -> SimpleNamespace:
     units, numbers = read_numbers(path)
     used = ["coh" not in heading.casefold() for heading in units]  # analysers add the coherence
     headings, numbers = [*map(" ".join, compress(units.items(), used))], numbers[:, used]
-    kinds = [*map(_kind, headings, chain([FREQUENCY], cycle([SIZE, PHASE])))]
+    kinds = [*map(meaning, headings, chain([FREQUENCY], cycle([SIZE, PHASE])))]
     pairs = zip(kinds[1::2], kinds[2::2], strict=False)
-    if "" in kinds or len(kinds) % 2 == 0 or any((size == "real") != (phase == "imaginary") for size, phase in pairs):
+    if None in kinds or len(kinds) % 2 == 0 or any((size == "real") != (phase == 1j) for size, phase in pairs):
         raise ValueError(
             f"{path} has the headings {[*units]}. Give 'frequency [Hz]' or 'frequency [rad/s]', and then for each path "
             "'real' and 'imaginary', or 'magnitude' or 'magnitude [dB]' and 'phase [deg]' or 'phase [rad]'"
@@ -126,18 +124,15 @@ def _response(path: Path, n_inputs: int, dt: float | None) -> SimpleNamespace:
         if kinds[column] != "dB" and np.any(first < 0):
             raise ValueError(f"{path}: {headings[column]!r} is negative; if it is in decibels, add [dB] to its heading")
         magnitude = 10 ** (first / 20) if kinds[column] == "dB" else first
-        paths.append(magnitude * np.exp(1j * second * TO_RADIANS[kinds[column + 1]]))
+        paths.append(magnitude * np.exp(1j * second * kinds[column + 1]))
     response = _by_path(np.transpose(paths), n_inputs).transpose(1, 2, 0)
-    return SimpleNamespace(omega=numbers[:, 0] * TO_RADIANS[kinds[0]], frdata=response, dt=dt)
+    return SimpleNamespace(omega=numbers[:, 0] * kinds[0], frdata=response, dt=dt)
 
 
-def _kind(heading: str, words: Mapping[str, str]) -> str:
-    """Return the first kind that has one of its `words` in a heading."""
-    return next((kind for kind in words if re.search(f"(?i)(?<![a-z])({words[kind]})(?![a-z])", heading)), "")
-
-
-def _step(path: Path, dt: Any, horizon: Any = None, n_inputs: int = 1, step_size: object = 1) -> Plant:
+def _step(path: Path, dt: Any, horizon: Any = None, n_inputs: int = 1, step_size: object = None) -> Plant:
     """Return the plant of a table of times and a column for each path, in which the input steps at time 0."""
+    if step_size is None:
+        raise ValueError("step_size is missing; give the change of the input, in the log's unit")
     dt = per_channel("dt", dt, 1).item()
     units, numbers = read_numbers(path)
     time = numbers[:, 0] * (seconds(*next(iter(units.items()))) or 1)
@@ -147,6 +142,8 @@ def _step(path: Path, dt: Any, horizon: Any = None, n_inputs: int = 1, step_size
             f"{path} must start with the time since the step, from 0 or before, in [s] or [ms], as fine as dt"
         )
     outputs = numbers[:, 1:]
+    if min(len({*column}) for column in outputs.T) == 2:
+        raise ValueError(f"{path} has a column with the step itself; keep only the time and the outputs")
     if time[0] < 0:
         outputs = outputs - mean(outputs[time < 0], axis=0)
     elif abs(outputs[0]).max() > np.nanstd(outputs):

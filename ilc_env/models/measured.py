@@ -128,5 +128,5 @@ def _noise(gains: np.ndarray) -> np.ndarray:
 def _paths(response: np.ndarray) -> np.ndarray:
     """Return a measurement as `(points, outputs, inputs)`."""
     if not response.ndim or len(response) < LEAST_POINTS or np.isinf(response).any():
-        raise ValueError(f"response must have {LEAST_POINTS} rows or more, and no infinity")
+        raise ValueError(f"response must have {LEAST_POINTS} samples or frequencies or more, and no infinity")
     return np.atleast_3d(response.reshape(len(response), -1, *response.shape[2:3]))

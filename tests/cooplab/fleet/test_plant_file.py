@@ -84,13 +84,17 @@ def test_tables_as_an_analyser_exports_them(tmp_path):
     header = "Channel 2\nFrequency,Magnitude,Phase,Coherence\nHz,rad/Nm,deg,"
     np.savetxt(tmp_path / "f.csv", np.transpose(columns), delimiter=",", header=header, comments="")
     assert_allclose(plant_from_table(table | {"response": "f.csv"}, tmp_path).matrix[:3, :3], HALVING, atol=0.01)
-    np.savetxt(tmp_path / "f.csv", np.transpose([10 * STEPS, RISE]), delimiter=";", header="t;y\nms;mm", comments="")
-    assert_allclose(plant_from_table(table | {"step": "f.csv"}, tmp_path).matrix[:3, :3], HALVING, atol=0.01)
+    np.savetxt(tmp_path / "f.csv", np.transpose([STEPS / 6000, RISE]), delimiter=";", header="t;y\nmin;mm", comments="")
+    assert_allclose(
+        plant_from_table(table | {"step": "f.csv", "step_size": 1}, tmp_path).matrix[:3, :3], HALVING, atol=0.01
+    )
 
 
 def test_a_table_of_steps_from_an_operating_point(tmp_path):
     columns = {"time": 0.01 * STEPS, "from a": 20 + 5 * RISE, "from b": 20 - 3 * RISE}
     plant = read(tmp_path, columns, step="f.csv", n_inputs=2, step_size=[5, -1])
+    with pytest.raises(ValueError, match="step_size is missing"):
+        read(tmp_path, columns, step="f.csv", n_inputs=2)
     assert_allclose(plant.impulse_response[:3, 0], np.outer([0, 1, 0.5], [1, 3]), atol=0.01)
 
 
@@ -102,11 +106,12 @@ def test_a_table_of_steps_from_an_operating_point(tmp_path):
         ("response", {"Hz": HERTZ, "gain": np.log(abs(GAINS)), "rad": np.angle(GAINS)}, "in decibels"),
         ("step", {"time": 10 * STEPS, "y": RISE}, r"in \[s\] or \[ms\]"),
         ("step", {"time": 0.01 * STEPS[20:], "y": 20 + RISE[20:]}, "subtract the value at rest"),
+        ("step", {"time": 0.01 * STEPS, "u": 1 * (STEPS >= 0), "y": RISE}, "the step itself"),
     ],
 )
 def test_an_ambiguous_measurement_is_refused(tmp_path, key, columns, message):
     with pytest.raises(ValueError, match=message):
-        read(tmp_path, columns, **{key: "f.csv"})
+        read(tmp_path, columns, **{key: "f.csv"}, **{"step_size": 1} if key == "step" else {})
 
 
 def test_a_matrix_as_a_spreadsheet_saves_it(tmp_path):

@@ -66,11 +66,9 @@ def fleet(
         written = "no input. To start learning, add --probe AMPLITUDE, or give a model with --plant"
     elif probe:
         written = f"a probe for {len(trials.agents)} machine(s). Run it, log it, and call again without --probe"
-    elif model:
-        written = f"the next input of {len(trials.agents)} machine(s)"
     else:
-        limits = f"the limits in {plant}" if plant else "no limits"
-        written = f"the next input of {len(trials.agents)} machine(s), from an identified plant and with {limits}"
+        peak = abs(analysis.next_inputs).max()
+        written = f"the next input of {len(trials.agents)} machine(s), which peaks at {peak:.3g}"
     print(f"Wrote {out / 'report.html'}, estimates.csv and {written}.")
     for name, verdict in zip(trials.agents, analysis.verdicts, strict=True):
         if verdict.state == "misfit":

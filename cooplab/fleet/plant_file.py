@@ -142,7 +142,7 @@ def _step(path: Path, dt: Any, horizon: Any = None, n_inputs: int = 1, step_size
             f"{path} must start with the time since the step, from 0 or before, in [s] or [ms], as fine as dt"
         )
     outputs = numbers[:, 1:]
-    if min(len({*column}) for column in outputs.T) == 2:
+    if 1 in np.count_nonzero(np.diff(outputs, axis=0), axis=0):
         raise ValueError(f"{path} has a column with the step itself; keep only the time and the outputs")
     if time[0] < 0:
         outputs = outputs - mean(outputs[time < 0], axis=0)

@@ -55,11 +55,13 @@ def _output_figures(analysis: FleetAnalysis, output: int) -> list[tuple[Figure, 
         elif plant and trials.driven:
             caption = "The learned model error, with two standard deviations. Above 1, the model alone can diverge."
             plots.append((figures.model_error(analysis, output), caption))
+    if trials.driven:  # the estimate is then of a run with no input, which may be far from any that was made
+        return plots
     samples = slice(output, None, len(trials.output_names))
     label = figures.error_label(trials.output_names[output])
     common = team.common[samples] if len(trials.agents) > 1 else None
     curves = figures.curves(trials, team.estimate[:, samples], label, common)
-    return [*plots, (curves, "Each machine's repeating error, less what the model says that its input did.")]
+    return [*plots, (curves, "Each machine's repeating error.")]
 
 
 def _machines_table(analysis: FleetAnalysis, input_files: list[str]) -> pd.DataFrame:

@@ -8,7 +8,6 @@ Its input is all ones in both, and the model is a feedthrough plus a sum of resi
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import signal
 
 ORDERS = (*range(1, 17), 18, 20, 26, 34, 44, 58, 76)  # a long dead time takes many poles
 PATIENCE = 5  # orders in a row that bring nothing
@@ -28,7 +27,9 @@ def log_grid(horizon: int) -> np.ndarray:
 
 def in_time(poles: np.ndarray, samples: np.ndarray) -> np.ndarray:
     """The `Domain` of signals that start from rest."""
-    return np.array([signal.lfilter([0, 1], [1, -pole], samples) for pole in poles])
+    from scipy.signal import lfilter  # which takes half a second
+
+    return np.array([lfilter([0, 1], [1, -pole], samples) for pole in poles])
 
 
 def at(frequencies: np.ndarray) -> Domain:

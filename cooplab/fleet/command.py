@@ -69,6 +69,7 @@ def fleet(
     else:
         peak = abs(analysis.next_inputs).max()
         written = f"the next input of {len(trials.agents)} machine(s), which peaks at {peak:.3g}"
+        written += "" if "input_limits" in (settings or {}) else " and has no input_limits"
     print(f"Wrote {out / 'report.html'}, estimates.csv and {written}.")
     for name, verdict in zip(trials.agents, analysis.verdicts, strict=True):
         if verdict.state == "misfit":

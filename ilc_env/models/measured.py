@@ -103,7 +103,7 @@ def from_spectrum(hertz: ArrayLike, response: ArrayLike, horizon: int, dt: float
     for path in paths:
         gains = np.r_[path, 0 * outside]
         doubt = np.where(outside < frequencies[0], STEEP * abs(path[0]), abs(path[-1]))
-        weights = 1 / (np.r_[_noise(path), doubt] + TINY)
+        weights = 1 / (np.r_[_noise(path + TINY), doubt] + TINY)
         fitted, *fit = rational.fit(domain, np.r_[gains, gains.conj()], np.tile(weights, 2), horizon)
         fits.append(fit)
         misses.append(fitted[: len(path)] - path)
@@ -119,14 +119,16 @@ def from_spectrum(hertz: ArrayLike, response: ArrayLike, horizon: int, dt: float
 
 
 def _noise(gains: np.ndarray) -> np.ndarray:
-    """Return the noise in proportion. It grows with the gain, and more where points lie off their neighbours' line."""
-    sizes = ndimage.median_filter(abs(gains), LEAST_POINTS) + TINY
-    roughness = abs(ndimage.laplace(gains)) / sizes
-    return sizes * (np.median(roughness) + ndimage.median_filter(roughness, 3 * LEAST_POINTS) + TINY)
+    """Return the noise in proportion. It grows with the gain, and more where the logarithm is rough."""
+    sizes = ndimage.median_filter(abs(gains), LEAST_POINTS)
+    roughness = abs(np.log(gains[:-2] * gains[2:] / gains[1:-1] ** 2))
+    return sizes * (np.median(roughness) + ndimage.median_filter(np.pad(roughness, 1, "edge"), 3 * LEAST_POINTS))
 
 
 def _paths(response: np.ndarray) -> np.ndarray:
     """Return a measurement as `(points, outputs, inputs)`."""
-    if not response.ndim or len(response) < LEAST_POINTS or np.isinf(response).any():
-        raise ValueError(f"response must have {LEAST_POINTS} samples or frequencies or more, and no infinity")
+    if not response.ndim or len(response) < LEAST_POINTS or np.isinf(response).any() or np.isnan(response).all(0).any():
+        raise ValueError(
+            f"response must have {LEAST_POINTS} samples or frequencies or more, no infinity and no empty column"
+        )
     return np.atleast_3d(response.reshape(len(response), -1, *response.shape[2:3]))

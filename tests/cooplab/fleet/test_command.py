@@ -202,7 +202,7 @@ def test_the_spectrum_of_white_noise_lies_level_at_its_rms():
 def test_what_is_lacking_is_named(run):
     log = learning_log()[0]
     assert "an empty input cell" in run(log.assign(u=log.u.where(log.trial > 1)))
-    assert "from an identified plant and with no limits" in run(log, plant=None)
+    assert "and has no input_limits" in run(log, plant=None)
     with pytest.raises(ValueError, match=r"dt is 0\.1, but the logs are sampled every 0\.2"):
         run(log.assign(time=2 * log.time))
     run(log.assign(time=10 * log.time))  # it counts samples, unless it has a unit
@@ -227,7 +227,7 @@ def test_names_stay_text(folder):
     fleet("log.csv", plant=folder / "plant.toml", out=folder / "out")
     page = (folder / "out/report.html").read_text("utf-8")
     assert "&lt;b&gt;bold" in page and "<b>" not in page and "<i>" not in page
-    assert page.count("<img") == 6
+    assert page.count("<img") == 5
     assert {"'=1+1", "'007", "'MAR1", "'TRUE", "Press", 'a, "b"'} < set(pd.read_csv("out/estimates.csv").agent)
     assert len({path.name.casefold() for path in folder.glob("out/next_input_*")}) == len(names)
 

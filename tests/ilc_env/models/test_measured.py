@@ -104,10 +104,10 @@ def test_a_noisy_step_keeps_the_roll_off():
     assert abs(np.fft.rfft(plant.impulse_response.ravel())[HORIZON // 4 :]).max() < 0.01
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_thin_grid_leaves_no_freedom_between_or_below_its_points(seed):
-    hertz = np.geomspace(1, 40, 40)
-    noise = np.random.default_rng(seed).normal(0, 0.03 / 2**0.5, (40, 2)) @ [1, 1j]
+@pytest.mark.parametrize("points", [12, 25, 40])
+def test_a_thin_grid_leaves_no_freedom_between_or_below_its_points(points):
+    hertz = np.geomspace(1, 40, points)
+    noise = np.random.default_rng(points).normal(0, 0.03 / 2**0.5, (points, 2)) @ [1, 1j]
     response = SAMPLED(np.exp(2j * np.pi * hertz * DT)) * (1 + noise)
     assert error(Plant.from_response(hertz, response, HORIZON, DT), SAMPLED) < 0.05
 

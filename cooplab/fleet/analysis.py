@@ -99,7 +99,7 @@ def analyse(
     check_usable(observed)
     learner = JointKalman(**settings or {})
     if plant or probe is not None or observed.driven:
-        check_reference(observed)
+        check_reference(observed, plant)
     if not plant and probe is None and observed.driven:
         plant = identified(observed, period(observed, learner))
     if plant:

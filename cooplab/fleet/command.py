@@ -65,7 +65,7 @@ def fleet(
     if analysis.next_inputs is None:
         written = "no input. To start learning, add --probe AMPLITUDE, or give a model with --plant"
     elif probe:
-        written = f"a probe for {len(trials.agents)} machine(s). Run it, log it, and call again without --probe"
+        written = f"a probe for {len(trials.agents)} machine(s). Log its run, input too, and call without --probe"
     else:
         peak = abs(analysis.next_inputs).max()
         written = f"the next input of {len(trials.agents)} machine(s), which peaks at {peak:.3g}"

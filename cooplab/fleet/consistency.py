@@ -85,8 +85,8 @@ def meaning(heading: str, words: Mapping[str, Any]) -> Any:
     return next((words[word] for word in words if re.search(f"(?i)(?<![a-z])({word})(?![a-z])", heading)), None)
 
 
-def check_reference(trials: Trials) -> None:
-    """Refuse an output that, before any learning, follows its reference in another unit or with the other sign."""
+def check_reference(trials: Trials, plant: Plant | None) -> None:
+    """Refuse an output that, before any learning, follows its reference in another unit, mirrored, or not at all."""
     if trials.reference is None or len(trials.time) < LEAST_SAMPLES:
         return
     first = trials.first_runs
@@ -98,12 +98,15 @@ def check_reference(trials: Trials) -> None:
     mirrored = np.abs(slopes + 1) < 0.3
     scaled = (np.abs(slopes) > MAX_SCALE) | (np.abs(slopes) < 1 / MAX_SCALE)
     wrong = follows & (mirrored | scaled)
+    if plant and plant.feedback:  # an unplugged sensor has noise, and so has a machine at rest without feedback
+        wrong |= MAX_SCALE**2 * measured < desired
     wrong[_varies(trials.applied()[first], axis=1).any(axis=(1, 2))] = False  # a moving input can give any output
     if wrong.any():
         agent, output = np.argwhere(wrong)[0]
         raise ValueError(
             f"on {trials.agents[agent]!r}, {trials.output_names[output]} is about "
-            f"{float(f'{slopes[agent, output]:.2g}'):g} times its reference; log both in the same unit and direction"
+            f"{float(f'{slopes[agent, output]:.2g}'):g} times its reference; "
+            "check the sensor, and log both in the same unit and direction"
         )
 
 

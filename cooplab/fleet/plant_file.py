@@ -35,9 +35,9 @@ NEXT_INPUT = (
 )
 
 # The words in a frequency response's headings, for the frequency and then for the two columns of each path
-FREQUENCY = {"khz": 2000 * np.pi, "hz|hertz": 2 * np.pi, "rad|radians": 1}
-SIZE = {"db": "dB", "mag|magnitude|gain|amplitude": "magnitude", "re|real": "real"}
-PHASE = {"im|imag|imaginary": 1j, "deg|degrees?|°": np.pi / 180, "rad|radians": 1}
+FREQUENCY: dict[str, Any] = {"khz": 2000 * np.pi, "hz|hertz": 2 * np.pi, "rad|radians": 1}
+SIZE: dict[str, Any] = {"db": "dB", "mag|magnitude|gain|amplitude": "magnitude", "re|real": "real"}
+PHASE: dict[str, Any] = {"im|imag|imaginary": 1j, "deg|degrees?|°": np.pi / 180, "rad|radians": 1}
 
 
 def read_plant_file(path: Path, horizon: int) -> tuple[Plant | None, dict[str, Any]]:

@@ -56,7 +56,7 @@ def identified(trials: Trials, dt: float | None = None) -> Plant:
             break
         except ValueError as error:
             if count == len(trials.numbers):
-                raise ValueError(f"{error}, or supply the plant") from None
+                raise ValueError(" ".join([f"{error}, or supply the plant.", *trials.notes])) from None
     for count in islice(counts, REFINEMENTS):
         with suppress(ValueError):  # a step into saturation, say, blurs what the probe showed
             plant = _from_first(count, trials, dt)

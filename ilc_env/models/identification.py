@@ -94,7 +94,8 @@ def _regressed(inputs: np.ndarray, outputs: np.ndarray, dt: float) -> Measuremen
     paths: list[tuple] = []
     for output in outputs.transpose(2, 0, 1):
         unseen = unknown | np.isnan(output)
-        weights, covariance = regress(*(dct(np.where(unseen, 0, signals)) for signals in (responses, output)), shape)
+        regressors, targets = (dct(np.where(unseen, 0, signals)) for signals in (responses, output))
+        weights, covariance = regress(regressors, targets, shape)
         weights = weights.reshape(n_inputs, -1)
         blocks = np.einsum("ikil->ikl", covariance.reshape(2 * weights.shape))
         variance = abs(np.sum(blocks @ spectra * spectra.conj(), axis=1))

@@ -74,7 +74,7 @@ def from_step(response: ArrayLike, dt: float) -> Measurement:
     fits = []
     for path in response.reshape(horizon, -1).T:
         seen = np.isfinite(path)
-        path = np.interp(range(horizon), *seen.nonzero(), path[seen])
+        path = np.interp(np.arange(horizon), np.flatnonzero(seen), path[seen])
         fits.append(rational.fit(rational.in_time, path, seen, horizon)[1:])
     measurement = Measurement.of(fits, response.shape[1], dt)
     measurement.check_channels("measure a larger step")

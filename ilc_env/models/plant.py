@@ -47,6 +47,8 @@ class Plant:
     """The discrete state space, for a plant that was given as a system."""
     time_invariant: bool
     """Whether `impulse_response` is the whole plant. It is False for a matrix."""
+    feedback: bool = False
+    """Whether a controller was given, so that the output follows its reference even with no input."""
     measurement: Measurement | None = None
     """For a measured or identified plant: its `response` and that response's `deviation` at each of its `hertz`."""
 
@@ -115,16 +117,19 @@ class Plant:
         if count("delay", delay, least=0) > MAX_MATRIX:
             raise ValueError(f"delay is {delay:,} samples, and the limit is {MAX_MATRIX:,}; sample more slowly")
         if hasattr(system, "omega"):
-            return cls.from_response(**measured_loop(system, dt, controller, inject, delay), horizon=horizon)
-        loop = sampled_loop(system, dt, controller, inject, delay)
-        check_lifted_size(horizon * max(loop.d.shape))
-        if horizon * loop.b.size > MAX_STATE_SAMPLES:
-            raise ValueError(
-                f"horizon × inputs × states, dead time included, is {horizon * loop.b.size:,}, "
-                f"and the limit is {MAX_STATE_SAMPLES:,}; sample more slowly, or reduce the model"
-            )
-        loop.check_growth(horizon, closed=controller is not None)
-        return cls._from_discrete(loop, horizon)
+            plant = cls.from_response(**measured_loop(system, dt, controller, inject, delay), horizon=horizon)
+        else:
+            loop = sampled_loop(system, dt, controller, inject, delay)
+            check_lifted_size(horizon * max(loop.d.shape))
+            if horizon * loop.b.size > MAX_STATE_SAMPLES:
+                raise ValueError(
+                    f"horizon × inputs × states, dead time included, is {horizon * loop.b.size:,}, "
+                    f"and the limit is {MAX_STATE_SAMPLES:,}; sample more slowly, or reduce the model"
+                )
+            loop.check_growth(horizon, closed=controller is not None)
+            plant = cls._from_discrete(loop, horizon)
+        plant.feedback = controller is not None
+        return plant
 
     @classmethod
     def from_response(cls, hertz: ArrayLike, response: ArrayLike, horizon: int, dt: float) -> Self:

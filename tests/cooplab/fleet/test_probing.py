@@ -110,6 +110,16 @@ def test_a_first_run_with_a_dead_sensor_writes_nothing():
     assert command(plant=Path("plant.toml")).any()
 
 
+def test_an_unplugged_sensor_is_told_from_a_machine_at_rest_by_the_controller():
+    Machine().run(0)
+    model = "numerator = [1]\ndenominator = [0.1, 1]\ndt = 0.01\n"
+    Path("plant.toml").write_text(model + "[controller]\nnumerator = [5]\ndenominator = [1]")
+    with pytest.raises(ValueError, match="check the sensor"):
+        command(plant=Path("plant.toml"))
+    Path("plant.toml").write_text(model)
+    assert command(plant=Path("plant.toml")).any()
+
+
 def test_a_hidden_probe_writes_nothing_and_a_larger_one_starts_from_the_first_input():
     machine = probed(1e-4)
     before = written()

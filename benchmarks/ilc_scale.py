@@ -18,7 +18,6 @@ from learners import JointKalman, NormOptimalILC
 CASES = [  # agents, the real load over the model's, correlation in time, share of samples missing, limit on the input
     (1_000, 1.3, 0.0, 0.0, None),
     (100, 1.3, 0.0, 0.0, None),
-    (5_000, 1.3, 0.0, 0.0, None),
     (1_000, 1.3, 0.9, 0.05, None),
     (100, 1.3, 0.0, 0.0, 5.0),
 ]

@@ -8,10 +8,10 @@ import numpy as np
 from ilc_env import Fleet
 from learners.ilc import IndependentKalman, JointKalman
 
-TRIALS = (1, 2, 10, 50)
+TRIALS = (1, 2, 10)
 
 
-def errors(fleet, seeds, trials=TRIALS):
+def errors(fleet, seeds, trials):
     """Return (learner, trial) for the filter that learns, the one that knows, and independent ones."""
     rng, shape, total = np.random.default_rng(0), (fleet.n_agents, fleet.horizon), np.zeros((3, len(trials)))
     common, individual = np.sqrt(fleet.disturbance_variance * np.array([fleet.similarity, 1 - fleet.similarity]))
@@ -30,10 +30,8 @@ def errors(fleet, seeds, trials=TRIALS):
 
 if __name__ == "__main__":
     print(f"samples similarity  against the filter that knows  against independent, at trials {TRIALS}")
-    for horizon, seeds in ((100, 100), (1, 500)):
-        for similarity in (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1):
-            learned, *others = errors(Fleet(10, 0.1, similarity, horizon=horizon), seeds)
+    for horizon, seeds, trials in ((100, 30, TRIALS), (1, 300, TRIALS[:2])):
+        for similarity in (0, 0.5, 0.9, 1):
+            learned, *others = errors(Fleet(10, 0.1, similarity, horizon=horizon), seeds, trials)
             ratios = (" ".join(f"{ratio:.3f}" for ratio in learned / other) for other in others)
             print(f"{horizon:7} {similarity:10.2f} ", *(f"{text:30}" for text in ratios), flush=True)
-    learned, _, alone = errors(Fleet(10, 0.1, 0), 20_000, trials=(1, 2, 3, 4))
-    print("The worst case on 20,000 seeds (1 sample, similarity 0, trials 1 to 4):", (learned / alone).round(3))

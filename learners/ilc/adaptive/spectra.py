@@ -23,7 +23,9 @@ def chance(power: np.ndarray) -> np.ndarray:
 def revised(guess: np.ndarray, measured: np.ndarray, count: np.ndarray | float = 1) -> np.ndarray:
     """Move from `guess` towards the mean of `count` `measured` spectra, as far as they differ by more than chance."""
     ratio = (measured + TINY) / (guess + TINY)
-    deviance = count * freedom(measured) * (ratio - 1 - np.log(ratio))
+    samples = count * freedom(measured)
+    deviance = samples * (ratio - 1 - np.log(ratio))
+    deviance *= (ratio > 1) | (samples > 2)  # one or two samples are too often near 0 by chance
     share = 1 - (REFUTED**2 / np.maximum(deviance, REFUTED**2)) ** 2
     return (guess + TINY) * ratio**share
 

@@ -273,7 +273,7 @@ class AdaptiveTeam(ILCTeam):
 
     def _variance(self, inputs: np.ndarray) -> np.ndarray:
         filters, pooled, *_ = self._state
-        started = filters.seen.any(axis=-1, keepdims=True)
+        started = filters.seen.max(axis=-1, keepdims=True)
         variance = sample_variances(pooled.variance)
         variance += (started & ~filters.seen) * pooled.total.mean(axis=-1, keepdims=True)
         _, paths = self._model.responses(inputs - self._state.origin)

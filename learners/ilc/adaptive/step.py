@@ -48,7 +48,7 @@ def flattened(state: State) -> dict[str, np.ndarray]:
 def nested(arrays: dict[str, np.ndarray]) -> State:
     """Undo `flattened`."""
     parts = {part: kind(*(arrays[f"{part}.{name}"] for name in kind._fields)) for part, kind in PARTS.items()}
-    return State(*((arrays | parts)[name] for name in State._fields))
+    return State._make((arrays | parts)[name] for name in State._fields)
 
 
 def initial(model: Model, origin: np.ndarray, offset: np.ndarray, known: State | None = None) -> State:
@@ -78,7 +78,7 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
     filters = state.filters
     expected = forecast(model, state, inputs)
     answer, effect = _effect(model, filters, inputs - state.judge.accepted_inputs)
-    tested = filters.gram.any(axis=(1, 2, 3))
+    tested = np.count_nonzero(filters.gram, axis=(1, 2, 3)) > 0
     judge = judged(model, state.judge, inputs, outputs, expected, answer, effect, filters.noise, tested)
     outputs = np.where(judge.contradicted[:, None, None], np.nan, outputs)
 
@@ -113,14 +113,14 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
         shared=shared,
         first_step=np.where(untried[:, None], inputs - state.origin, state.first_step),
         runs=state.runs + ran,
-        misses=_held_out(state, residuals, outputs - expected, filters.left_out.any(axis=1)),
+        misses=_held_out(state, residuals, outputs - expected, filters.left_out),
     )
 
 
-def _held_out(state: State, residuals: np.ndarray, miss: np.ndarray, ran_away: np.ndarray) -> np.ndarray:
+def _held_out(state: State, residuals: np.ndarray, miss: np.ndarray, left_out: np.ndarray) -> np.ndarray:
     """Return `misses` with this trial's, where it is an early one of a machine that is pooled."""
     squares = mean(np.square([residuals, miss + idct(state.pooled.mean - state.pooled.alone), miss]), axis=-1)
-    counts = (state.runs > 0) & (state.runs < HELD_OUT) & ~ran_away & ~state.pooled.unlike
+    counts = (state.runs > 0) & (state.runs < HELD_OUT) & ~left_out.any(axis=1) & ~state.pooled.unlike
     return filled(np.where(counts[:, None], squares, np.nan), state.misses)
 
 

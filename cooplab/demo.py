@@ -29,7 +29,7 @@ def joint_estimation(progress: ProgressCallback | None = None) -> xr.Dataset:
     team = {
         "independent": learners.IndependentKalman(),
         **{f"joint filter, similarity {s:g}": learners.JointKalman(similarity=s) for s in (0.25, 0.5, 0.75, 1.0)},
-        "joint filter, similarity learned": learners.JointKalman(),
+        "joint filter, similarity learned": learners.JointKalman(robust=False),
     }
     results = Plan(steps=100, seeds=4, theory="auto").run(fleet, team, progress=progress)
     return results.assign_attrs(metric="disturbance_error")  # the paper's measure
@@ -52,11 +52,11 @@ def fleet_finding(results: xr.Dataset) -> str:
     error = results["disturbance_error"].mean("seed").to_pandas()
     share = error / error.loc["joint filter, similarity 0.5"]
     first, last = share.iloc[:, 1], share.iloc[:, -1]
-    is_as_good = last["joint filter, similarity learned"] < 1.01
+    cost_of_learning = abs(last["joint filter, similarity learned"] - 1)
     return (
         "Ten machines repeat a task, and each estimates the disturbance that spoils it. Half of that is common to "
         f"all: their similarity is 0.5. A machine that learns alone has {first['independent']:.2f} times the error of "
         f"one that pools its data after the first trial, and {last['independent']:.2f} times after the last. Learning "
-        f"the similarity does {'as well as' if is_as_good else 'worse than'} knowing it. Treating the machines as "
+        f"the similarity ends within {cost_of_learning:.2%} of knowing it. Treating the machines as "
         f"identical ends with {last['joint filter, similarity 1']:.1f} times the error."
     )

@@ -49,7 +49,7 @@ def test_an_example_study_runs(name):
 
 def test_the_demo(command):
     printed = command("demo", "--out", "demo")
-    assert "Learning the similarity does as well as knowing it." in printed
+    assert re.search(r"Learning the similarity ends within 0\.\d\d% of knowing it", printed)
     assert "note:" not in printed
     td, fleet = (xr.load_dataset(f"demo/{name}.nc") for name in ("results", "fleet"))
     assert td["predicted_error"].notnull().all()

@@ -1,4 +1,7 @@
-"""Makes the README's picture from the demo's results. Run: cooplab demo && python benchmarks/readme_picture.py"""
+"""Makes the picture on the manual's first page from the demo's results.
+
+Run: cooplab demo && python benchmarks/demo_picture.py
+"""
 
 import io
 

@@ -307,7 +307,7 @@ class AdaptiveTeam(ILCTeam):
     def _relative_paths(self, frequencies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the filters' frequency responses, and each path's times the inverse of the whole model's."""
         model = self._model
-        delays = np.exp(-1j * np.outer(np.arange(model.plant.horizon), frequencies))
+        delays = np.vander(np.exp(-1j * frequencies), model.plant.horizon, increasing=True).T
         taps = model.plant.impulse_response
         nominal = np.tensordot(delays[: len(taps)].T, taps, 1) / model.units[:, None]
         inverse = np.linalg.pinv(nominal) / model.units

@@ -270,7 +270,10 @@ class ILCTeam(ABC):
         return upgraded(saved)
 
     def _plan(self) -> np.ndarray:
-        return self._planner(self._planner.model, self._position(self._planner.shaped(self._inputs, self._baseline)))
+        start = self._planner.shaped(self._inputs, self._baseline)
+        unpredictable = np.maximum(self._surprise, self._noise_cost)
+        position = Position(start, self._expected(start), self._inputs, self._baseline, unpredictable)
+        return self._planner(self._planner.model, position)
 
     def _model_error(self, frequencies: np.ndarray) -> np.ndarray:
         n_agents, _, n_outputs = self._shape
@@ -308,10 +311,6 @@ class ILCTeam(ABC):
 
     def _expected(self, inputs: np.ndarray) -> np.ndarray:
         return self._disturbances(inputs) + self._response(inputs)
-
-    def _position(self, start: np.ndarray) -> Position:
-        unpredictable = np.maximum(self._surprise, self._noise_cost)
-        return Position(start, self._expected(start), self._inputs, self._baseline, unpredictable)
 
     def _cost(self, squares: np.ndarray) -> np.ndarray:
         """Return the weighted cost a sample of the known squared errors `(..., time, outputs)`."""

@@ -51,8 +51,7 @@ def feedforward(
     def equations(move: int, agent: int) -> np.ndarray:
         """Return each basis function's effect and then the effect that was needed, reduced to a triangle."""
         inputs = np.vstack([basis(followed[move, agent]), learned[move, agent].ravel() - rest[agent]])
-        nominal, paths = model.responses(inputs)
-        effects = nominal + model.error(state.filters.weights[agent])(paths)
+        _, effects = model.answers(state.filters.weights[agent], inputs)
         errors = left[move, agent].T
         effects[-1] -= errors
         effects = filled(effects + 0 * errors, 0) * np.sqrt(model.output_weights)[:, None]

@@ -143,7 +143,7 @@ def later_trial(model: Model, filters: Filters, trial: Trial) -> Filters:
         # What the weights leave unexplained, against the filter and against the last trial, which tells the noise.
         doubt = spectrum(np.einsum("rkt,rkt->rt", new.covariance @ steps, steps))
         surprise = spectrum(_less(innovation, new.weights, steps) ** 2) + doubt
-        unexplained = difference - model.error(new.weights)(trial.paths - filters.last_paths)
+        unexplained = difference - model.error(new.weights)((trial.paths - filters.last_paths).mT)[..., 0]
         change = spectrum(dct(bridged(unexplained, unexplained)) ** 2) / overlap / 2
         noise = updated_noise(known_noise, change + doubt / 2, trial.effect, worth, trial.stated_noise, least)
         variance = filters.variance * noise.level / filters.noise

@@ -42,4 +42,5 @@ def _likeliest_change(modes: np.ndarray, power: np.ndarray, unseen: np.ndarray) 
         unseen * -idct(modes / power),
         tolerance=1e-4,
         iterations=100,
+        negligible=0.1,  # of the misfit that chance gives to one mode
     )

@@ -6,12 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 
+from ilc_env.models.convolution import Convolution
 from ilc_env.models.filter_bank import FilterBank
 from ilc_env.models.plant import Plant
 
 WEAK = 0.1  # of an input's strongest path
 MAX_NUMBERS = 2**27  # in the fleet's filters
 MAX_WEIGHTS = 250  # of one output
+BANDS = 200  # in which the variance of the model's error is worked out
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +59,11 @@ class Model:
         return bank if plant.horizon > 1 else FilterBank(1, top=0)
 
     @cached_property
-    def spectra(self) -> np.ndarray:
-        """The filters' frequency responses, `(filters, modes)`."""
-        return fft.rfft(self.bank.taps, 2 * self.plant.horizon)[:, :-1]
+    def bands(self) -> tuple[np.ndarray, np.ndarray]:
+        """The filters' frequency responses `(filters, bands)`, and how many modes each band has."""
+        horizon = self.plant.horizon
+        modes = np.unique(np.geomspace(1, horizon, BANDS).round().astype(int)) - 1
+        return fft.rfft(self.bank.taps, 2 * horizon)[:, modes], np.diff(modes, append=horizon)
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -85,15 +89,24 @@ class Model:
         """Return X `(..., weights, time)` for the responses of `paths` `(..., inputs, time)`."""
         return self.bank(paths).reshape(*paths.shape[:-2], -1, paths.shape[-1])
 
-    def error(self, weights: np.ndarray) -> "PathError":
+    def error(self, weights: np.ndarray) -> Convolution:
         """Return the filters that these `weights` `(..., weights)` put on the paths."""
-        return PathError(weights.reshape(*weights.shape[:-1], self.plant.n_inputs, -1) @ self.bank.taps)
+        taps = weights.reshape(-1, len(self.bank)) @ self.bank.taps
+        taps = taps.reshape(*weights.shape[:-1], self.plant.n_inputs, -1)
+        return Convolution(taps.mT[..., None, :], self.plant.horizon)
+
+    def answers(self, weights: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return Fu and Fu + Xw for lifted `inputs`, both `(agents, outputs, time)`."""
+        nominal, paths = self.responses(inputs)
+        return nominal, nominal + self.error(weights)(paths.mT)[..., 0]
 
     def error_covariance(self, covariance: np.ndarray, spectra: np.ndarray) -> np.ndarray:
         """Return that of the paths' errors `(..., inputs, inputs, frequencies)`, from the filters' `spectra` there."""
-        blocks = covariance.reshape(*covariance.shape[:-2], *2 * (self.plant.n_inputs, len(self.bank)))
-        parts = spectra.real.copy(), spectra.imag.copy()
-        return np.add(*(np.einsum("...ikjf,kf->...ijf", blocks @ part, part) for part in parts))
+        parts = np.hstack([spectra.real, spectra.imag])
+        n_inputs = self.plant.n_inputs
+        halves = covariance.reshape(-1, len(parts)) @ parts
+        halves = halves.reshape(*covariance.shape[:-2], n_inputs, len(parts), n_inputs, -1)
+        return np.add(*np.split(np.einsum("...ikjf,kf->...ijf", halves, parts), 2, axis=-1))
 
     def cost(self, squares: np.ndarray) -> np.ndarray:
         """Return the weighted cost a sample `(agents,)` of squared errors or of a spectrum. NaN counts as 0."""
@@ -102,22 +115,3 @@ class Model:
     @cached_property
     def _channels(self) -> np.ndarray:
         return np.tile(np.eye(self.plant.n_inputs), self.plant.shape[1] // self.plant.n_inputs)
-
-
-class PathError:
-    """Takes the paths' responses `(..., inputs, time)` to what the model's error adds to an output, `(..., time)`."""
-
-    def __init__(self, taps: np.ndarray) -> None:
-        self.taps = taps
-        self._horizon = taps.shape[-1]
-        self._size = fft.next_fast_len(2 * self._horizon - 1, real=True)
-        self._spectrum = fft.rfft(taps, self._size)
-
-    def __call__(self, paths: np.ndarray) -> np.ndarray:
-        spectrum = np.sum(self._spectrum * fft.rfft(paths, self._size), axis=-2)
-        return fft.irfft(spectrum, self._size)[..., : self._horizon]
-
-    def adjoint(self, outputs: np.ndarray) -> np.ndarray:
-        """Apply the transpose."""
-        spectrum = self._spectrum.conj() * fft.rfft(outputs, self._size)[..., None, :]
-        return fft.irfft(spectrum, self._size)[..., : self._horizon]

@@ -99,7 +99,7 @@ def shared_weights(filters: Filters, before: np.ndarray) -> np.ndarray:
     kept = filters.covariance / filters.prior[..., None, :]
     precision = (np.eye(kept.shape[-1]) - kept) / filters.prior[..., None]
     information = (filters.weights - np.matvec(kept, before)) / filters.prior
-    prior = 4 * np.quantile(filters.prior, 0.5, axis=0, method="lower")  # weak, so that a few machines give their mean
+    prior = 4 * np.sort(filters.prior, axis=0)[(len(kept) - 1) // 2]  # weak, so that a few machines give their mean
     return np.matvec(posterior_covariance(prior, precision.sum(axis=0)), information.sum(axis=0))
 
 

@@ -69,8 +69,8 @@ def initial(model: Model, origin: np.ndarray, offset: np.ndarray, known: State |
 
 def forecast(model: Model, state: State, inputs: np.ndarray) -> np.ndarray:
     """Return the outputs expected of lifted `inputs`."""
-    nominal, paths = model.responses(inputs - state.origin)
-    return state.offset + idct(state.pooled.mean) + nominal + model.error(state.filters.weights)(paths)
+    _, answer = model.answers(state.filters.weights, inputs - state.origin)
+    return state.offset + idct(state.pooled.mean) + answer
 
 
 def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) -> State:
@@ -126,21 +126,22 @@ def _held_out(state: State, residuals: np.ndarray, miss: np.ndarray, left_out: n
 
 def _effect(model: Model, filters: Filters, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return what these steps should do to the outputs, and the spectrum of what they may do."""
-    nominal, paths = model.responses(steps)
-    learned = nominal + model.error(filters.weights)(paths)
+    nominal, learned = model.answers(filters.weights, steps)
     power = np.maximum(dct(nominal) ** 2, dct(learned) ** 2)
     return learned, np.maximum(spectrum(power), power.mean(axis=-1, keepdims=True))  # friction spreads to all bands
 
 
 def _filtered(model: Model, filters: Filters, trial: Trial) -> Filters:
     """Return the filters with the trial added to each output that has it."""
-    result = Filters(*(part.copy() for part in filters))
-    result.left_out[:] = result.changed[:] = False
     measured = ~np.isnan(trial.residuals).all(axis=-1)
+    filters = filters._replace(left_out=np.zeros_like(measured), changed=np.zeros_like(measured))
+    result = Filters(*map(np.empty_like, filters))
+    for whole, part in zip(result, filters, strict=True):
+        whole[~measured] = part[~measured]
     started = filters.seen.any(axis=-1)
     for add, chosen in ((first_trial, measured & ~started), (later_trial, measured & started)):
         agents, outputs = np.nonzero(chosen)
-        for block in block_slices(len(agents), 16 * filters.anchor[0, 0].size):  # small enough to stay in the cache
+        for block in block_slices(len(agents), 4 * filters.anchor[0, 0].size):  # small enough to stay in the cache
             rows = agents[block], outputs[block]
             new = add(model, Filters(*(part[rows] for part in filters)), Trial(*(part[rows] for part in trial)))
             for whole, part in zip(result, new, strict=True):

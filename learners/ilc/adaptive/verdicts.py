@@ -69,8 +69,7 @@ def verdicts(model: Model, state: State, expected: np.ndarray) -> list[Verdict]:
 
 def _wrong_gains(model: Model, state: State) -> np.ndarray:
     """Return each machine's gain over the model's where it is the model times a strange number, and else NaN."""
-    nominal, paths = model.responses(state.first_step)
-    learned = nominal + model.error(state.filters.weights)(paths)
+    nominal, learned = model.answers(state.filters.weights, state.first_step)
     size, moved = model.cost(nominal**2) + TINY, model.cost(learned**2)
     gain = model.cost(learned * nominal) / size
     proportional = gain**2 * size > 2 / 3 * moved  # a resonance or a delay can give any slope

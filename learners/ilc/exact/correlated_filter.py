@@ -1,8 +1,9 @@
 """The Kalman filter of one output with correlation in time, at a cost that is linear in the samples."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, cg
 
 from ilc_env.models.regression import dct, idct
 from ilc_env.statistics import filled
@@ -10,8 +11,7 @@ from learners.ilc.exact.channel_filter import ChannelFilter
 from learners.ilc.exact.evidence import Evidence
 from learners.ilc.exact.posterior import Prior, posterior_mean, posterior_variance
 from learners.ilc.modes import bridge, mode_frequencies, mode_variances, sample_variances
-
-MAX_ITERATIONS = 200
+from learners.ilc.planner.solver import Operator, conjugate_gradients
 
 
 class CorrelatedFilter(ChannelFilter):
@@ -108,13 +108,12 @@ class CorrelatedFilter(ChannelFilter):
         target = in_gaps(information[agents], information.sum(axis=0))
         spectra = np.maximum(1 / weights, 1 / (weights * np.maximum(1 - weights * common_variance, 1e-12)))
         preconditioner = _markov_preconditioner(spectra, gaps, filling_precision)
-        matrix = LinearOperator(preconditioner.shape, product, dtype=float)
         errors = np.zeros(undersampled.shape)
-        errors[undersampled], _ = cg(matrix, target, rtol=1e-10, maxiter=MAX_ITERATIONS, M=preconditioner)
+        errors[undersampled] = conjugate_gradients(product, preconditioner, target, tolerance=1e-10, iterations=200)
         return errors
 
 
-def _markov_preconditioner(spectra: np.ndarray, gaps: np.ndarray, diagonal: np.ndarray) -> LinearOperator:
+def _markov_preconditioner(spectra: np.ndarray, gaps: np.ndarray, diagonal: np.ndarray) -> Operator:
     """Return the inverse, on the gaps, of `diagonal` plus the precision of the nearest first-order Markov process."""
     variance = spectra.mean(axis=1)
     correlation = spectra @ np.cos(mode_frequencies(spectra.shape[1])) / spectra.sum(axis=1)
@@ -124,6 +123,4 @@ def _markov_preconditioner(spectra: np.ndarray, gaps: np.ndarray, diagonal: np.n
     adjacent = np.r_[False, (np.diff(rows) == 0) & (np.diff(times) == 1)]
     bands = np.array([-(scale * correlation)[rows] * adjacent, (scale * (1 + correlation**2))[rows] + diagonal])
     factor = linalg.cholesky_banded(bands, check_finite=False)
-    return LinearOperator(
-        (len(rows), len(rows)), lambda x: linalg.cho_solve_banded((factor, False), x, check_finite=False), dtype=float
-    )
+    return partial(linalg.cho_solve_banded, (factor, False), check_finite=False)

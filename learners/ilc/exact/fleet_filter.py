@@ -32,9 +32,7 @@ class FleetFilter:
     A `similarity` of None is learned.
     """
 
-    own_mean: np.ndarray
-    """What each agent's own trials give with no prior, and NaN where there are none."""
-    _posterior: FleetPosterior | None
+    _posterior: FleetPosterior | None = None
 
     def __init__(self, briefing: Briefing, similarity: np.ndarray | None, drift: np.ndarray) -> None:
         shape = (briefing.n_agents, briefing.horizon)
@@ -49,20 +47,19 @@ class FleetFilter:
             for noise, pair in zip(self.noise, correlations, strict=True)
         ]
         self._sample_worth = effective_samples(briefing.horizon, np.abs(correlations).max(axis=1)) / briefing.horizon
-        self._refresh()
 
     def record(self, residuals: np.ndarray) -> None:
         """Add a trial, with NaN where a sample is missing, and let the disturbances drift to the next."""
         for index, channel in enumerate(self.channels):
             channel.record(residuals[..., index])
             channel.drift(self.drift[index])
-        self._refresh()
+        self._posterior = None
 
     def forget(self) -> None:
         """Forget all trials."""
         for channel in self.channels:
             channel.restore({name: Evidence.empty(old.precision.shape) for name, old in channel.evidence.items()})
-        self._refresh()
+        self._posterior = None
 
     @property
     def posterior(self) -> FleetPosterior:
@@ -71,14 +68,14 @@ class FleetFilter:
             similarity = self.similarity_belief() @ GRID if self.similarity is None else self.similarity
             priors = list(map(Prior, (1 - similarity) * self.prior, similarity * self.prior))
             means = [channel.mean(prior) for channel, prior in zip(self.channels, priors, strict=True)]
-            disturbances, shared = _stacked(means)
-            self._posterior = FleetPosterior(disturbances, shared, similarity, priors)
+            disturbances, shared = zip(*means, strict=True)
+            self._posterior = FleetPosterior(np.dstack(disturbances), np.transpose(shared), similarity, priors)
         return self._posterior
 
     def variance(self) -> np.ndarray:
         """Return the variance of the error in the posterior's `disturbances`."""
         pairs = zip(self.channels, self.posterior.priors, strict=True)
-        return np.stack([channel.variance(prior) for channel, prior in pairs], axis=-1)
+        return np.dstack([channel.variance(prior) for channel, prior in pairs])
 
     def similarity_belief(self) -> np.ndarray:
         """Return the probability that the trials give to each similarity, `(outputs, grid)`."""
@@ -97,11 +94,12 @@ class FleetFilter:
         """Take over the evidence of a filter with the same `assumptions`."""
         for index, channel in enumerate(self.channels):
             channel.restore({name: Evidence(**parts_of(state, f"{index}.{name}.")) for name in channel.evidence})
-        self._refresh()
-
-    def _refresh(self) -> None:
-        self.own_mean, _ = _stacked([channel.samples.alone() for channel in self.channels])
         self._posterior = None
+
+    @property
+    def own_mean(self) -> np.ndarray:
+        """What each agent's own trials give with no prior, and NaN where there are none."""
+        return np.dstack([channel.samples.alone()[0] for channel in self.channels])
 
 
 def named_parts(index: int, evidence: Mapping[str, Evidence]) -> dict[str, np.ndarray]:
@@ -112,9 +110,3 @@ def named_parts(index: int, evidence: Mapping[str, Evidence]) -> dict[str, np.nd
 def parts_of(state: Mapping[str, ArrayLike], prefix: str) -> dict[str, np.ndarray]:
     """Return copies of the arrays whose names have this prefix, without it."""
     return {name.removeprefix(prefix): np.array(state[name], float) for name in state if name.startswith(prefix)}
-
-
-def _stacked(by_channel: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
-    """Join each of the channels' results along a last axis."""
-    arrays = [np.array(parts) for parts in zip(*by_channel, strict=True)]
-    return [array.transpose(*range(1, array.ndim), 0) for array in arrays]

@@ -20,6 +20,8 @@ class Hessian(Protocol):
     """The square of each machine's overall gain over the model's, `(agents or 1,)`."""
     tolerance: float
     """To which a step is solved for, in the Hessian's own norm."""
+    negligible: np.ndarray
+    """By how much a step may miss the least cost besides, `(agents or 1,)`."""
     iterations: int
     """The most that this may take."""
 
@@ -39,6 +41,7 @@ class ModelHessian:
 
     gain = np.ones(1)
     tolerance = 1e-9
+    negligible = np.zeros(1)
     iterations = 500
 
     def __init__(self, plant: Plant, output_weights: np.ndarray, sample_weights: np.ndarray) -> None:

@@ -50,7 +50,9 @@ class Solver:
             guess = preconditioner(block, relative)
             if self.shape:
                 guess = partial(_within, self.shape, guess)
-            steps[agents] = conjugate_gradients(product, guess, targets[agents], block.tolerance, block.iterations)
+            steps[agents] = conjugate_gradients(
+                product, guess, targets[agents], block.tolerance, block.iterations, block.negligible
+            )
         return steps
 
     def shaped(self, inputs: np.ndarray, rest: np.ndarray) -> np.ndarray:
@@ -128,26 +130,31 @@ def _penalised(hessian: Hessian, penalty: np.ndarray, steps: np.ndarray) -> np.n
 
 
 def conjugate_gradients(
-    matrix: Operator, precondition: Operator, targets: np.ndarray, tolerance: float, iterations: int
+    matrix: Operator,
+    precondition: Operator,
+    targets: np.ndarray,
+    tolerance: float,
+    iterations: int,
+    negligible: np.ndarray | float = 0.0,
 ) -> np.ndarray:
-    """Iterate on all agents together. SciPy's `cg` would take them one by one."""
+    """Solve for `targets` `(..., unknowns)`, all together. SciPy's `cg` would take them one by one."""
     steps = np.zeros_like(targets)
     residual = targets.copy()
     direction = precondition(residual)
     energy = np.vecdot(residual, direction)
     decrease = np.zeros_like(energy)
     for _ in range(iterations):
-        active = energy > tolerance**2 * decrease
+        active = energy > tolerance**2 * decrease + negligible
         if not active.any():
             break
         product = matrix(direction)
         length = energy / np.where(active, np.vecdot(direction, product), np.inf)
-        steps += length[:, None] * direction
-        residual -= length[:, None] * product
+        steps += length[..., None] * direction
+        residual -= length[..., None] * product
         decrease += length * energy
         preconditioned = precondition(residual)
         previous = energy
         energy = np.vecdot(residual, preconditioned)
         ratio = energy / np.where(active, previous, np.inf)
-        direction = preconditioned + ratio[:, None] * direction
+        direction = preconditioned + ratio[..., None] * direction
     return steps

@@ -42,7 +42,7 @@ def recursive_filter(denominator: np.ndarray, signals: np.ndarray) -> np.ndarray
     This is a banded triangular solve. `scipy.signal.lfilter` is no faster, and takes half a second to import.
     """
     horizon = signals.shape[-1]
-    bands = np.tile(denominator[::-1], (horizon, 1))
+    bands = np.frombuffer(denominator[::-1].astype(float).tobytes() * horizon).reshape(horizon, -1)  # np.tile is slow
     responses, _ = linalg.lapack.dtbtrs(bands.T, signals.reshape(-1, horizon).T, trans="T", diag="U")
     return responses.T.reshape(signals.shape)
 

@@ -1,10 +1,8 @@
 """An orthonormal bank of causal filters (Kautz), whose weighted sums stand for a plant or for a model's error."""
 
 from functools import cached_property
-from typing import Self
 
 import numpy as np
-from scipy import fft
 
 from ilc_env.models.convolution import recursive_filter
 
@@ -53,14 +51,6 @@ class FilterBank:
         poles = np.exp(1j * self.centres - self.decays)
         self._denominators = np.column_stack([np.ones(len(poles)), -2 * poles.real, abs(poles) ** 2])
         self._gains = abs(np.column_stack([1 + poles, 1 - poles])) * np.sqrt((1 - self._denominators[:, 2:]) / 2)
-
-    @classmethod
-    def for_taps(cls, taps: np.ndarray, horizon: int) -> Self:
-        """Return the bank over the frequencies that a plant with these `taps` `(lags, outputs, inputs)` passes."""
-        gains = np.abs(fft.rfft(taps, 2 * horizon, axis=0))
-        passes = np.any(gains > 0.01 * gains.max(axis=0), axis=(1, 2))
-        top = min(HIGHEST, 4 * np.pi * np.flatnonzero(passes).max(initial=1) / len(passes))
-        return cls(horizon, top, top / 200)
 
     def __len__(self) -> int:
         return 1 + 2 * len(self.centres)

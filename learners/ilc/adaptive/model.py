@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from ilc_env.models.convolution import Convolution
-from ilc_env.models.filter_bank import FilterBank
+from ilc_env.models.filter_bank import HIGHEST, FilterBank
 from ilc_env.models.plant import Plant
 
 WEAK = 0.1  # of an input's strongest path
@@ -47,16 +47,17 @@ class Model:
 
     @cached_property
     def bank(self) -> FilterBank:
-        """The filters, which are fewer where the fleet would not fit in memory."""
+        """The filters over the plant's passband, which are fewer where the fleet would not fit in memory."""
         plant = self.plant
         rows = self.n_agents * plant.n_outputs
         most = min(MAX_WEIGHTS, MAX_NUMBERS / rows / plant.horizon, np.sqrt(MAX_NUMBERS / rows / 2)) / plant.n_inputs
-        bank = FilterBank.for_taps(plant.impulse_response, plant.horizon)
+        gains = np.abs(fft.rfft(plant.impulse_response, 2 * plant.horizon, axis=0))
+        passes = np.any(gains > 0.01 * gains.max(axis=0), axis=(1, 2))
+        top = min(HIGHEST, 4 * np.pi * np.flatnonzero(passes).max(initial=1) / len(passes)) * (plant.horizon > 1)
         density = 6.0
-        while len(bank) > max(most, 3):
+        while len(bank := FilterBank(plant.horizon, top, top / 200, density)) > max(most, 3):
             density *= 0.8
-            bank = FilterBank(plant.horizon, bank.top, bank.top / 200, density)
-        return bank if plant.horizon > 1 else FilterBank(1, top=0)
+        return bank
 
     @cached_property
     def bands(self) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from ilc_env.models.regression import dct, idct
 from ilc_env.statistics import filled
 from learners.ilc.exact.channel_filter import ChannelFilter
 from learners.ilc.exact.evidence import Evidence
-from learners.ilc.exact.posterior import Prior, posterior_mean, posterior_variance
+from learners.ilc.exact.posterior import Prior, pooling, posterior_mean, posterior_variance
 from learners.ilc.modes import bridge, mode_frequencies, mode_variances, sample_variances
 from learners.ilc.planner.solver import Operator, conjugate_gradients
 
@@ -91,8 +91,7 @@ class CorrelatedFilter(ChannelFilter):
         filling_precision = (counted * complete)[gaps] / (complete - counted)[gaps]
 
         # The inverse covariance of the agents' own means: diagonal, less a rank-one term for the common part.
-        kept = 1 / (1 + prior.individual * self.modes.precision)
-        common_variance = prior.common / (1 + prior.common * np.sum(kept * self.modes.precision, axis=0))
+        kept, common_variance = pooling(self.modes, prior)
         weights = (kept * self.modes.precision)[agents]
 
         def in_gaps(weighted: np.ndarray, total: np.ndarray) -> np.ndarray:

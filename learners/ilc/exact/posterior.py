@@ -18,20 +18,22 @@ class Prior(NamedTuple):
     common: np.ndarray
 
 
+def pooling(evidence: Evidence, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """Return the share of each agent's evidence that bears on the common part, and that part's posterior variance."""
+    kept = 1 / (1 + prior.individual * evidence.precision)
+    return kept, prior.common / (1 + prior.common * np.sum(kept * evidence.precision, axis=0))
+
+
 def posterior_mean(evidence: Evidence, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean of each agent's disturbance `(agents, entries)`, and of the common part `(entries,)`."""
-    kept = 1 / (1 + prior.individual * evidence.precision)
-    precision = np.sum(kept * evidence.precision, axis=0)
-    information = np.sum(kept * evidence.information, axis=0)
-    common = prior.common * information / (1 + prior.common * precision)
+    kept, common_variance = pooling(evidence, prior)
+    common = common_variance * np.sum(kept * evidence.information, axis=0)
     first = kept * (common + prior.individual * evidence.information)
     return evidence.transition * first + evidence.offset, common
 
 
 def posterior_variance(evidence: Evidence, prior: Prior) -> np.ndarray:
     """Return the variance of each agent's disturbance `(agents, entries)`."""
-    kept = 1 / (1 + prior.individual * evidence.precision)
-    precision = np.sum(kept * evidence.precision, axis=0)
-    common = prior.common / (1 + prior.common * precision)
-    first = kept * prior.individual + kept**2 * common
+    kept, common_variance = pooling(evidence, prior)
+    first = kept * prior.individual + kept**2 * common_variance
     return evidence.transition**2 * first + evidence.process_variance

@@ -1,7 +1,7 @@
 """Linear equations in a Hessian plus a diagonal penalty, for many agents at once."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import fft, linalg
@@ -41,19 +41,8 @@ class Solver:
         """Return the steps for which (Hessian + penalty) step = target, both `(agents, lifted inputs)`."""
         if self._decomposable and hessian is self.model and not self.shape:
             return self._by_mode(hessian, relative)(targets)
-        preconditioner = self._by_frequency if self.plant.time_invariant else self._by_mode
-        steps = np.empty_like(targets)
-        for agents in block_slices(len(targets), 32 * self.plant.shape[0]):
-            block = hessian[agents]
-            penalty = self.penalty(block, relative)
-            product = partial(_penalised, block, penalty)
-            guess = preconditioner(block, relative)
-            if self.shape:
-                guess = partial(_within, self.shape, guess)
-            steps[agents] = conjugate_gradients(
-                product, guess, targets[agents], block.tolerance, block.iterations, block.negligible
-            )
-        return steps
+        blocks = block_slices(len(targets), 32 * self.plant.shape[0])
+        return np.vstack([self._iterate(hessian[agents], relative, targets[agents]) for agents in blocks])
 
     def shaped(self, inputs: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """Return the nearest inputs that have the shape."""
@@ -70,6 +59,19 @@ class Solver:
             return bool(self._modes[0].min() <= 1e-15)
         feedthrough = self.plant.impulse_response[0][:, self.fixed[: self.plant.n_inputs] == 0]
         return bool(np.linalg.matrix_rank(feedthrough) < feedthrough.shape[1])
+
+    def _iterate(self, hessian: Hessian, relative: float, targets: np.ndarray) -> np.ndarray:
+        penalty = self.penalty(hessian, relative)
+        guess = (self._by_frequency if self.plant.time_invariant else self._by_mode)(hessian, relative)
+        shape = self.shape or np.asarray
+        return conjugate_gradients(
+            lambda steps: hessian(steps) + penalty * steps,
+            lambda residuals: shape(guess(shape(residuals))),
+            targets,
+            hessian.tolerance,
+            hessian.iterations,
+            hessian.negligible,
+        )
 
     @cached_property
     def _modes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -119,14 +121,6 @@ class Solver:
 def _factors(hessian: Hessian, relative: float) -> np.ndarray:
     """Return the penalty over the model's peak gain, `(agents or 1, 1)`. A stronger machine gets a larger one."""
     return relative * np.maximum(1, hessian.gain[:, None])
-
-
-def _within(shape: Shape, precondition: Operator, residuals: np.ndarray) -> np.ndarray:
-    return shape(precondition(shape(residuals)))
-
-
-def _penalised(hessian: Hessian, penalty: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    return hessian(steps) + penalty * steps
 
 
 def conjugate_gradients(

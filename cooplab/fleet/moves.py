@@ -19,6 +19,10 @@ def read_move(path: Path, trials: Trials) -> np.ndarray:
             f"{path} has the columns {headings} and {len(numbers)} rows; "
             f"like the log, it needs {names} and {len(trials.time)} rows"
         )
+    if trials.time_name in headings:
+        time, logged = (clock - clock[0] for clock in (numbers[:, headings.index(trials.time_name)], trials.time))
+        if not np.allclose(time, logged, rtol=0.01, atol=logged[-1] / len(logged)):
+            raise ValueError(f"{path}: {trials.time_name!r} must rise evenly by {logged[-1]:g} in all, as in the log")
     return numbers[:, list(map(headings.index, names))]
 
 

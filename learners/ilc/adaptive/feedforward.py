@@ -9,14 +9,13 @@ import numpy as np
 from ilc_env.models.regression import regress
 from ilc_env.statistics import filled
 from learners.ilc.adaptive.model import Model
-from learners.ilc.adaptive.spectra import TINY
+from learners.ilc.adaptive.spectra import REFUTED, TINY
 from learners.ilc.adaptive.step import State
 
 KEPT = 16  # moves, and runs in one fit
 DERIVATIVES = 6  # for delays and resonances
 FRICTION_SPEEDS = np.array([0.003, 0.03, 0.3])  # of the top speed, over which friction may build up
 LONGEST_WAVE = 1.5  # times the range of positions
-REACH = 20  # times its largest value so far, up to which a signal's weight is believed
 # Within one move, one signal can pass for another. So the number in use, for each output, grows with the moves.
 FIRST_SIGNALS = 7
 SIGNALS_A_MOVE = 24
@@ -34,6 +33,7 @@ def feedforward(
     """
     n_outputs = model.plant.n_outputs
     followed, left, learned = np.split(np.array(moves), [n_outputs, 2 * n_outputs], axis=3)
+    scale = np.sqrt(model.output_weights)[:, None]
     ran = ~np.isnan(left).all(axis=(2, 3))
     known = followed[ran]
     centre = np.median(known, axis=(0, 1))
@@ -54,28 +54,37 @@ def feedforward(
         _, effects = model.answers(state.filters.weights[agent], inputs)
         errors = left[move, agent].T
         effects[-1] -= errors
-        effects = filled(effects + 0 * errors, 0) * np.sqrt(model.output_weights)[:, None]
+        effects = filled(effects + 0 * errors, 0) * scale
         # What no basis function explains is smooth, so a run is worth far fewer equations than it has samples.
         return np.transpose(np.linalg.qr(effects.reshape(len(effects), -1).T, mode="r"))
 
-    def fitted(runs: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    def fitted(runs: np.ndarray, weights: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the weights and their covariance, after a correction from these runs."""
         if not len(runs):
-            return guess
+            return weights, covariance
         rows = np.stack([equations(*run) for run in runs], axis=1)
         regressors = rows[:-1]
-        targets = rows[-1] - np.tensordot(guess, regressors, 1)
+        targets = rows[-1] - np.tensordot(weights, regressors, 1)
         used = regressors.any(axis=(1, 2))
-        result = guess.copy()
-        result[used] += regress(regressors[used, None], targets, np.ones(1), band=2 * len(rows))[0]
-        return result
+        change, doubt = regress(regressors[used, None], targets, np.ones(1), band=2 * len(rows))
+        spread = np.eye(len(used))[used]
+        return weights + change @ spread, covariance + spread.T @ doubt @ spread
 
     runs = np.argwhere(ran)
     sample = np.random.default_rng(0).permutation(runs)[: KEPT * model.pools]
-    reach = REACH * np.max([np.abs(basis(reference)).max(axis=1, keepdims=True) for reference in known], axis=0)
-    common = fitted(sample, np.zeros(len(reach)))
+    reach = np.max([np.abs(basis(reference)).max(axis=1) for reference in known], axis=0) + TINY
+    common = fitted(sample, 0 * reach, np.diag(0 * reach))
     inputs = rest.copy()
     for agent, reference in enumerate(references):
-        inputs[agent] += fitted(runs[runs[:, 1] == agent], common) @ basis(reference).clip(-reach, reach)
+        weights, covariance = fitted(runs[runs[:, 1] == agent], *common)
+        signals = basis(reference)
+        _, effects = model.answers(state.filters.weights[agent], signals)
+        effects = (effects * scale).reshape(len(signals), -1)
+        # A weight was fitted within its signal's reach. The further a move goes beyond that, the less sure it is.
+        beyond = REFUTED * np.maximum(np.abs(signals).max(axis=1) / reach - 1, 0)[:, None] * effects
+        promise = np.sum((weights @ effects) ** 2) + TINY
+        doubt = np.sum(covariance @ beyond * beyond)
+        inputs[agent] += promise / (promise + doubt) * weights @ signals
     return inputs
 
 

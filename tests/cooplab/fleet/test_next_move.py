@@ -81,6 +81,9 @@ def test_a_bad_move_or_window_writes_no_input(run, learned, tmp_path):
         run(log, {"ref": MOVES[2][1:]})
     with pytest.raises(ValueError, match=r"columns \['x'\]"):
         run(log, {"x": MOVES[2]})
+    for time in (2 * TIME, TIME[::-1]):
+        with pytest.raises(ValueError, match=r"'time' must rise evenly by 7\.9"):
+            run(log, {"time": time, "ref": MOVES[2]})
     with pytest.raises(ValueError, match="log them, in a column named ref"):
         run(log.drop(columns="ref"), {"ref": MOVES[2]})
     Path("window.csv").write_text("0\n" * 80)

@@ -50,6 +50,17 @@ def test_feedforward_carries_over_to_a_new_move(axes, name, options, share):
     assert max(shares[1:]) < 1
 
 
+@pytest.mark.parametrize(("scale", "jitter"), [(0.01, 0), (0, 3e-6)])
+def test_a_move_far_beyond_all_before_starts_no_worse_than_with_no_feedforward(axes, scale, jitter):
+    case, rng = axes.axis(friction=5), np.random.default_rng(0)
+    team = case.start(JointKalman())
+    for _ in range(4):
+        reference = rng.normal(scale * case.move(rng), jitter)
+        team.new_task(reference)
+        case.run(team, reference, 3, rng)
+    assert first_errors(case, team, 1, rng)[0] < 1.1
+
+
 def test_the_feedforward_of_coupled_masses_is_their_mass_matrix_times_the_acceleration():
     mass, time = np.array([[2.0, 0.5], [0.5, 1.0]]), np.linspace(0, 1, 80)[:, None]
     plant, rng = Plant.identity(80, 2), np.random.default_rng(0)

@@ -11,7 +11,7 @@ from learners.ilc.adaptive.spectra import REFUTED, TINY
 FULL_TRUST = 4.0  # so that one miss, from which the model learns, shortens no step
 LEAST_TRUST = 1e-3
 CUT = 4.0
-HARM = 1.5  # times the accepted cost
+HARM = 0.5  # of the accepted cost, for a full step. A shorter one may add only its share, or such rises would add up.
 POOR, GOOD = 0.05, 0.25  # of the promised reduction; a machine that sticks by friction still brings more than the first
 CLEAR = 4.0  # times, in power
 RECENT = 4  # costs, over which progress is judged
@@ -95,12 +95,12 @@ def judged(
 
     contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)
     # Drift and a failed step look alike, until a shorter step misses as the last did, by more than it could move.
-    missed_before = model.cost(judge.miss**2)
-    again = (model.cost(miss * judge.miss) > 0.5 * np.sqrt(missed * missed_before)) & (2 * missed > missed_before)
+    alike = model.cost(miss * judge.miss) > 0.8 * np.sqrt(missed * model.cost(judge.miss**2))
+    again = alike & (2 * moved > judge.moved)  # what a step stirs up shrinks with it
     shorter = (CLEAR * reach <= judge.effect) | (judge.trust <= LEAST_TRUST)
     drifts = again & shorter & (np.minimum(missed, moved) > CLEAR * (reach + floor))
     drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
-    rejected = (after > HARM * before + margin) & ~drifts
+    rejected = (after - before > HARM * np.minimum(judge.trust, 1) * before + margin) & ~drifts
 
     # Steps that are too small to judge add up until they can be.
     ratio = gained / np.maximum(promised, TINY)
@@ -108,7 +108,7 @@ def judged(
     trust = np.where(telling & (ratio < POOR), judge.trust / CUT, judge.trust)
     trust = np.where(rejected & tested, np.minimum(judge.trust, 1) / CUT, trust)
     trust = np.where(telling & (ratio > GOOD) & ~rejected, 2 * trust, trust)
-    trust = np.where(drifts, FULL_TRUST, np.clip(trust, LEAST_TRUST, FULL_TRUST))
+    trust = np.clip(np.where(drifts, 2 * CUT * judge.trust, trust), LEAST_TRUST, FULL_TRUST)
 
     accepted = ran & ~rejected & ~contradicted
     recent = np.where(reach[:, None] > 0, np.roll(judge.recent, 1, axis=1), judge.recent)

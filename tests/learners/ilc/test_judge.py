@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 NOISE = 0.001
 LAG = Plant.from_system(([0.1], [1, -0.9]), 200)
+DRIVE = Plant.from_system(([0.4, 0.36], [1, -0.24, 0]), 300)
 DIP = -(np.sin(np.pi * np.arange(200) / 200) ** 4)
 
 
@@ -53,16 +54,19 @@ def test_a_motor_that_warms_up_is_followed():
     assert errors[4:].max() < 2 * errors[3]
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_a_resonance_near_nyquist_costs_one_bad_trial(seed):
+def drive(seed):
     runout = np.r_[0, 0, np.random.default_rng(seed).normal(size=298)]
 
-    def drive(inputs, trial):
+    def machine(inputs, trial):
         ringing = signal.lfilter([0, 0.05, 0.025], [1, -1.92 * np.cos(0.98 * np.pi), 0.96**2], inputs)
         return signal.lfilter([0, 0.4, 0.36], [1, -0.24], inputs) + ringing + runout
 
-    plant = Plant.from_system(([0.4, 0.36], [1, -0.24, 0]), 300)
-    errors = learn([drive], 20, briefing=Briefing(n_agents=1, plant=plant, noise_variance=NOISE**2))[0]
+    return machine
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_resonance_near_nyquist_costs_one_bad_trial(seed):
+    errors = learn([drive(seed)], 20, briefing=Briefing(n_agents=1, plant=DRIVE, noise_variance=NOISE**2))[0]
     assert errors[2:].max() < 2 * errors[0] and errors[-1] < 0.8 * errors[0]
 
 
@@ -104,3 +108,15 @@ def test_a_log_of_increments_is_a_misfit_and_changes_no_input():
         applied = inputs
     assert team.verdicts[0].state == "misfit" and "whole input" in team.verdicts[0].reason
     assert rms(lag(team.next_inputs())) < rms(DIP) / 10
+
+
+@pytest.mark.parametrize("seed", [10, 16])
+def test_ringing_that_the_model_misses_does_not_pass_for_drift(seed):
+    """Nothing is stated, so the first step comes in the third trial."""
+    team = JointKalman().start(Briefing(n_agents=1, plant=DRIVE))
+    machine, rng, errors = drive(2), np.random.default_rng(seed), []
+    for trial in range(12):
+        inputs = team.next_inputs()
+        errors.append(rms(machine(inputs[0], trial)))
+        team.record(inputs, rng.normal(machine(inputs, trial), 0.01))
+    assert max(errors[3:]) < 2 * errors[0]

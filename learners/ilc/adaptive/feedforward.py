@@ -16,6 +16,7 @@ KEPT = 16  # moves, and runs in one fit
 DERIVATIVES = 6  # for delays and resonances
 FRICTION_SPEEDS = np.array([0.003, 0.03, 0.3])  # of the top speed, over which friction may build up
 LONGEST_WAVE = 1.5  # times the range of positions
+REACH = 3  # times its largest value so far, up to which a signal's weight is believed
 # Within one move, one signal can pass for another. So the number in use, for each output, grows with the moves.
 FIRST_SIGNALS = 7
 SIGNALS_A_MOVE = 24
@@ -72,16 +73,16 @@ def feedforward(
 
     runs = np.argwhere(ran)
     sample = np.random.default_rng(0).permutation(runs)[: KEPT * model.pools]
-    reach = np.max([np.abs(basis(reference)).max(axis=1) for reference in known], axis=0) + TINY
-    common = fitted(sample, 0 * reach, np.diag(0 * reach))
+    peaks = np.max([np.abs(basis(reference)).max(axis=1) for reference in known], axis=0) + TINY
+    common = fitted(sample, 0 * peaks, np.diag(0 * peaks))
     inputs = rest.copy()
     for agent, reference in enumerate(references):
         weights, covariance = fitted(runs[runs[:, 1] == agent], *common)
         signals = basis(reference)
         _, effects = model.answers(state.filters.weights[agent], signals)
         effects = (effects * scale).reshape(len(signals), -1)
-        # A weight was fitted within its signal's reach. The further a move goes beyond that, the less sure it is.
-        beyond = REFUTED * np.maximum(np.abs(signals).max(axis=1) / reach - 1, 0)[:, None] * effects
+        # The further a signal goes beyond its reach, the more the doubt about its weight holds the input back.
+        beyond = REFUTED * np.maximum(np.abs(signals).max(axis=1) / peaks - REACH, 0)[:, None] * effects
         promise = np.sum((weights @ effects) ** 2) + TINY
         doubt = np.sum(covariance @ beyond * beyond)
         inputs[agent] += promise / (promise + doubt) * weights @ signals

@@ -216,7 +216,7 @@ def test_an_output_in_other_units_than_its_reference_gets_no_first_input(scale):
 
 
 def test_dead_time_that_the_model_lacks_is_a_stall():
-    analysis, _ = Log([lambda u: belt()(np.r_[np.zeros(8), u[:-8]])]).learn(6)
+    analysis, _ = Log([lambda u: belt()(np.r_[np.zeros(8), u[:-8]])]).learn(4)
     assert analysis.progress[0].state == "stalled"
 
 

@@ -61,7 +61,7 @@ def test_from_a_log_taken_while_learning_to_inputs_that_cancel_the_errors(run):
     log["y"], log["reference"] = log["y"] + np.sin(log.time), np.sin(log.time)
     printed = run(log)
     assert "runaway trials: m2 (trial 3)." in printed
-    assert errors_under_next_inputs(disturbances).max() < 0.1  # the noise
+    assert errors_under_next_inputs(disturbances).max() < 0.1 / np.sqrt(3)  # what a mean of three trials leaves
     estimates = pd.read_csv("estimates.csv")
     scores = (estimates["y estimate"] - disturbances.ravel()) / estimates["y uncertainty"]
     assert_allclose(np.std(scores), 1, atol=0.2)  # each machine's noise is itself learned, from 60 samples a trial

@@ -22,7 +22,7 @@ def assert_never_much_worse(errors):
     assert np.all(errors[2:] <= np.maximum(1.5 * best[1:-1], 1))
 
 
-@pytest.mark.parametrize("index", [2, 3, 5, 7, 9, 10, 11, 12, 13])
+@pytest.mark.parametrize("index", [1, 2, 3, 5, 7, 9, 10, 11, 12, 13])
 def test_a_fleet_reaches_the_noise_and_knows_its_error(machines, index):
     case = [*machines.SINGLE_AXES.values(), *machines.OTHERS.values()][index]()
     team, errors = JointKalman().start(case.briefing), []
@@ -82,7 +82,7 @@ def test_the_input_stops_growing_where_the_actuator_does_not_answer(machines, bu
     case = replace(case, machines=case.machines[:2])
     inputs, errors = zip(*islice(case.trials(JointKalman().start(case.briefing)), 30), strict=True)
     sizes = rms(inputs, axis=(1, 2))
-    assert sizes[15:].max() < 1.02 * sizes[:15].max()
+    assert sizes[15:].max() < 1.01 * sizes[:15].max()
     assert_never_much_worse(rms(errors, axis=(1, 2)))
 
 
@@ -90,7 +90,7 @@ def test_the_input_stops_growing_when_the_noise_nearly_hides_the_saturation(mach
     case = machines.belts()
     case = replace(case, machines=[replace(machine, saturation=2) for machine in case.machines])
     inputs = np.array([inputs for inputs, _ in islice(case.trials(JointKalman().start(case.briefing)), 60)])
-    assert rms(inputs[-1]) < 1.05 * rms(inputs[29]) < 15
+    assert rms(inputs[-1]) < 1.02 * rms(inputs[29]) < 15
 
 
 def test_the_model_error_is_the_true_one_where_the_task_moves(machines):

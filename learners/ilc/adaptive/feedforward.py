@@ -68,7 +68,7 @@ def feedforward(
         targets = rows[-1] - np.tensordot(weights, regressors, 1)
         used = regressors.any(axis=(1, 2))
         change, doubt = regress(regressors[used, None], targets, np.ones(1), band=2 * len(rows))
-        spread = np.eye(len(used))[used]
+        spread = np.eye(len(weights))[used]
         return weights + change @ spread, covariance + spread.T @ doubt @ spread
 
     runs = np.argwhere(ran)

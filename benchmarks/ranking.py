@@ -71,6 +71,7 @@ FLEETS = {
 }
 ILC = {
     "JointKalman()": [learners.JointKalman()],
+    "JointKalman(robust=False)": [learners.JointKalman(robust=False)],
     "JointKalman, given a similarity": [learners.JointKalman(similarity=x) for x in (0.1, 0.5, 0.9)],
     "IndependentKalman": [learners.IndependentKalman()],
     "NormOptimalILC": [learners.NormOptimalILC(change_penalty=x) for x in (0, 1e-4, 1e-3, 1e-2, 1, 4, 16)],
@@ -123,7 +124,8 @@ differ from the model's by up to 30%. The given similarity and `NormOptimalILC`'
 
 {fleets}
 
-Use `JointKalman()`, which needs no tuning. `IndependentKalman` is for machines that must not share data."""
+Use `JointKalman()` on real machines. Learning the model's error and the variances has a price where both are known to be
+right, and there `robust=False` is better. `IndependentKalman` is for machines that must not share data."""
 
 
 def final_errors(problem, sampling, candidates, seeds):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learners.storage import load_arrays, save_arrays
-from mamdp_env.adapters import Flags, Observations
+from mamdp_env.adapters import Ends, Flags, Observations
 from mamdp_env.briefing import Briefing
 from mamdp_env.lookup import TableBriefing
 
@@ -47,7 +47,7 @@ class TableTeam(ABC):
         self.allowed = np.arange(max(briefing.n_actions)) < np.repeat(briefing.n_actions, n_rows)[:, None]
         self._rng = briefing.action_stream(seed)
         self._steps: list[np.ndarray] = []  # of the rollout under way, each (fields, copies, agents)
-        self._ended = np.zeros(0, bool)
+        self._ends = Ends()
         self._cumulative: np.ndarray | None = None
 
     @abstractmethod
@@ -98,12 +98,11 @@ class TableTeam(ABC):
         if isinstance(actions, Mapping):
             actions = [actions[agent] for agent in briefing.agents]
         n_copies = len(actions) if np.ndim(actions) > 1 else 1
-        if n_copies != len(self._ended):
+        if n_copies != len(self._ends.copies):
             self._steps = []
-            self._ended = np.zeros(n_copies, bool)
-        batch = briefing.transition(
-            observations, rewards, next_observations, terminations, truncations, self._ended, infos
-        )
+            self._ends = Ends(np.zeros(n_copies, bool))
+        ended = self._ends.not_yet_reset(observations, n_copies)
+        batch = briefing.transition(observations, rewards, next_observations, terminations, truncations, ended, infos)
         if not np.isfinite(batch.rewards).all():
             raise ValueError("rewards: every entry must be finite")
         terminated = np.reshape(batch.terminated, (n_copies, -1))
@@ -115,7 +114,7 @@ class TableTeam(ABC):
             step[place] = part
         self._steps.append(step)
         if batch.valid is not None:
-            self._ended = np.logical_or(terminations, truncations)
+            self._ends = Ends.of(np.logical_or(terminations, truncations), next_observations)
         if len(self._steps) == ROLLOUT:
             fields = np.stack(self._steps, axis=1)
             rows, actions, next_rows = fields[:3].astype(np.intp)
@@ -145,12 +144,12 @@ class TableTeam(ABC):
 
     def _saved(self) -> dict[str, Any]:
         generator = json.dumps(self._rng.bit_generator.state)
-        return self.tables | {"steps": np.array(self._steps), "ended": self._ended, "generator": generator}
+        return self.tables | self._ends._asdict() | {"steps": np.array(self._steps), "generator": generator}
 
     def _restore(self, saved: Mapping[str, np.ndarray]) -> None:
         self.tables = {name: saved[name] for name in self.tables}
         self._steps = list(saved["steps"])
-        self._ended = saved["ended"]
+        self._ends = Ends(saved["copies"], saved["seen"])
         self._rng.bit_generator.state = json.loads(str(saved["generator"]))
         self._cumulative = None
 

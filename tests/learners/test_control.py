@@ -103,3 +103,13 @@ def test_between_the_ends_of_rounds_an_agent_takes_no_selfish_step():
     network = Network(nx.path_graph(2), period=4)
     problem = LocalProblem(nx.DiGraph([(0, 1)]), moves, [-own, [[[0], [2]]]], 0.5, network=network)
     assert_allclose(trained(ScalableActorCritic(), problem, 800).policy[0][:, 1], 1, atol=0.05)
+
+
+def test_a_reset_by_hand_just_after_an_end_loses_no_step():
+    # Each episode starts in state 0 and ends in state 1, so a copy that is reset shows something else.
+    problem = LocalProblem([[0]], [np.eye(2)[[[1], [1]]]], [[[1], [0]]], 0.5, start=[1, 0])
+    envs = mamdp_env.vector_env(problem, 2, max_cycles=2)
+    team = IndependentQ().start(envs.briefing)
+    for _ in range(4):
+        play(team, envs, envs.reset(seed=0)[0], 2)
+    assert team.state["visits"].sum() == 2 * 8

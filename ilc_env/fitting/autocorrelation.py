@@ -33,5 +33,5 @@ def decay_rate(correlations: np.ndarray, n_samples: float) -> float:
 
 def _lagged_sums(signals: np.ndarray) -> np.ndarray:
     horizon = signals.shape[-1]
-    power = np.sum(abs(fft.rfft(signals.reshape(-1, horizon), 2 * horizon)) ** 2, axis=0)
+    power = np.sum(abs(fft.rfft(signals.reshape(-1, horizon), 2 * fft.next_fast_len(horizon))) ** 2, axis=0)
     return fft.irfft(power)[:horizon]

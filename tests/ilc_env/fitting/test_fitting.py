@@ -163,3 +163,17 @@ def test_a_wrong_sign_under_a_rough_input_is_not_taken_for_noise():
     inputs = rng.normal(0, 10, (3, 2, 400, 1))
     log = Trials(list("abc"), [1, 2], np.arange(400), rng.normal(-inputs), inputs, ["y"], ["u"])
     assert_allclose(Fleet.fit(log, Plant.identity(400)).measurement_variance, 1, rtol=0.25)
+
+
+def test_steps_that_are_level_by_chance_are_no_repeats():
+    rng, shapes = np.random.default_rng(0), np.sin(np.arange(400) / [[30], [40], [50]])[..., None]
+    # As under saturation, changes of very different sizes each miss by 100 times the noise.
+    inputs = np.cumsum([0 * shapes[0], *shapes * [[[3000]], [[500]], [[100]]]], axis=0)[None]
+    misses = np.cumsum([0 * shapes[0], *100 * shapes[[1, 2, 0]]], axis=0)
+    log = Trials(["a"], [1, 2, 3, 4], np.arange(400), rng.normal(inputs + misses), inputs, ["y"], ["u"])
+    assert 0.8 < Fleet.fit(log, Plant.identity(400)).measurement_variance < 4  # the steps' own variance is 2,500
+
+
+def test_a_drift_that_is_rough_and_far_above_the_noise():
+    fit = Fleet.fit(free_outputs(Fleet(20, 1.0, horizon=300, drift_variance=5.0), 10))
+    assert_allclose([fit.drift_variance[0], fit.measurement_variance[0]], [5, 1], atol=0.3)

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that --help answers at once."""
 
+import gc
 import io
 import sys
 from collections.abc import Iterator
@@ -113,6 +114,7 @@ def main() -> None:
     """Run a command. Bad input ends in one line, without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for a letter that the console lacks
+    gc.set_threshold(50_000)  # imports make many objects, and next to no garbage
     try:
         app()
     except Exception as error:

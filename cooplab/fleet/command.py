@@ -1,5 +1,6 @@
 """The command `cooplab fleet`."""
 
+import gc
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -44,6 +45,7 @@ def fleet(
     from ilc_env import read_trials
     from ilc_env.logs.roles import UnclearColumns
 
+    gc.freeze()  # or Python takes a fifth of the command's time to tear those libraries down at exit
     given = {"outputs": _columns(outputs), "reference": _columns(reference), "inputs": _columns(inputs)}
     try:
         trials = read_trials(logs, agent=agent, trial=trial, time=time, **given)

@@ -16,8 +16,8 @@ from cooplab.fleet.progress import task_length
 from cooplab.fleet.report import input_names, sections
 from cooplab.fleet.summary import headline
 from cooplab.folder import Folder
-from cooplab.reporting.formats import spreadsheet_text
 from cooplab.reporting.page import render
+from cooplab.reporting.spreadsheet import spreadsheet_text
 from ilc_env import Trials
 
 DIGITS = 12  # of a time or an estimate; an input keeps all of its own

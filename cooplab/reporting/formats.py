@@ -1,30 +1,18 @@
 """Tables as CSV, as LaTeX and for reading, in which a user's text stays text."""
 
-import re
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
 from cooplab.reporting.metrics import COSTS, in_words
+from cooplab.reporting.spreadsheet import spreadsheet_text
 from learners.storage import atomic
-
-Entry = TypeVar("Entry")
 
 HEADINGS = {"low": "95% interval", "ratio_low": "its 95% interval"}
 
-# A spreadsheet keeps a short whole number as it is, and text that starts with a letter...
-_KEPT = re.compile(r"[^\W\d].*|0|[1-9]\d{0,10}|", re.DOTALL)
-# ...unless it, or pandas, reads that text as a truth value, a missing or infinite number, or a date.
-_CONVERTED = re.compile(
-    r"true|false|na|n/a|nan|null|none|inf|infinity"
-    r"|(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?"
-    r"|dec(ember)?)[-/.,\s]*\d[-/.,:\s\d]*",
-    re.IGNORECASE,
-)
 # In text, pdfLaTeX prints "|" as a dash, and a "[" or "*" that starts a row belongs to the \\ before it.
 _LATEX_LAYOUT = str.maketrans({"|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "})
 
@@ -50,17 +38,6 @@ def save_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
         raise ValueError(f"path: expected a name that ends in .csv or .tex, got {Path(path).name!r}")
     with atomic(path) as draft:
         draft.write_text(FORMATS[suffix](table), "utf-8")
-
-
-def spreadsheet_text(cell: Entry) -> Entry | str:
-    """Put an apostrophe before text that a spreadsheet would turn into a formula, a date, a truth value or a number.
-
-    >>> [spreadsheet_text(cell) for cell in ("north", "MAR1", "TRUE", "=A1", "007", "7", -1.5)]
-    ['north', "'MAR1", "'TRUE", "'=A1", "'007", '7', -1.5]
-    """
-    if isinstance(cell, str) and (not _KEPT.fullmatch(cell) or _CONVERTED.fullmatch(cell.strip())):
-        return f"'{cell}"
-    return cell
 
 
 def as_csv(table: pd.DataFrame) -> str:

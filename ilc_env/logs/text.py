@@ -5,9 +5,13 @@ MAX_BYTES = 256 * 2**20
 
 def decode(content: bytes) -> str:
     """Return text that was saved as UTF-8, as UTF-16 with a byte order mark, or as Windows-1252."""
-    from ftfy import guess_bytes
+    try:
+        text = content.decode()
+    except UnicodeDecodeError:
+        from ftfy import guess_bytes  # slow to import, and to run
 
-    return guess_bytes(content)[0].replace("\ufeff", "")  # files that were joined each have one
+        text = guess_bytes(content)[0]
+    return text.replace("\ufeff", "")  # files that were joined each have one
 
 
 def check_size(size: int) -> None:

@@ -10,6 +10,7 @@ from ilc_env.models.plant import Plant
 from ilc_env.statistics import filled, mean
 
 LEAST_SAMPLES = 21  # a shorter run does not show what is ordinary for it, and is not judged
+MAX_NAMES = 10  # in a sentence
 MAX_PLACES = 4  # that a note names
 LEAST_CHANGE = 1e-4  # of a reference's standard deviation, for a new task
 
@@ -213,13 +214,18 @@ def differs(reference: np.ndarray, known: np.ndarray) -> bool:
 
 def sentences(notes: Mapping[str, Sequence[str]]) -> list[str]:
     """Return a sentence for each thing that was done in any place, which names the first few of those places."""
-    said = []
-    for what, places in notes.items():
-        names = [name if name.isprintable() else repr(name) for name in places[:MAX_PLACES]]
-        more = f"; and {len(places) - MAX_PLACES} more" if len(places) > MAX_PLACES else ""
-        if names:
-            said.append(f"{what}: {'; '.join(names)}{more}.")
-    return said
+    return [f"{what}: {listed(places, MAX_PLACES, '; ')}." for what, places in notes.items() if places]
+
+
+def listed(names: Sequence[str], most: int = MAX_NAMES, between: str = ", ") -> str:
+    """Return the first few names, and how many more there are."""
+    shown = between.join(map(printable, names[:most]))
+    return f"{shown}{between}and {len(names) - most} more" if len(names) > most else shown
+
+
+def printable(name: str) -> str:
+    """Return a user's name in a form that cannot control a terminal."""
+    return name if name.isprintable() else repr(name)
 
 
 def run_lengths(known: np.ndarray) -> np.ndarray:

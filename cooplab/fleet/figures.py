@@ -107,8 +107,7 @@ def last_error(analysis: FleetAnalysis, output: int) -> Figure:
     """Plot each machine's last error against time, and mark the largest."""
     trials = analysis.trials
     errors = trials.outputs[_last_runs(trials)][..., output]
-    figure, axes = new_axes(literal(trials.time_name), error_label(trials.output_names[output]))
-    _plot_machines(axes, trials, trials.time, errors, "")
+    figure, axes = _against_time(trials, errors, error_label(trials.output_names[output]))
     agent, sample = np.unravel_index(np.nan_to_num(np.abs(errors)).argmax(), errors.shape)
     peak, moment = errors[agent, sample], trials.time[sample]
     axes.plot(moment, peak, "ko", fillstyle="none", label=f"peak: {peak:.3g} at {moment:g}")
@@ -119,11 +118,22 @@ def next_input(analysis: FleetAnalysis, channel: int, label: str) -> Figure:
     """Plot each machine's next input over its last."""
     assert analysis.next_inputs is not None
     trials = analysis.trials
-    figure, axes = new_axes(literal(trials.time_name), label)
-    _plot_machines(axes, trials, trials.time, analysis.next_inputs[..., channel], "o" * (len(trials.time) == 1))
+    figure, axes = _against_time(trials, analysis.next_inputs[..., channel], label)
     applied = trials.applied(analysis.next_inputs.shape[2])[_last_runs(trials)][..., channel]
     for line, last in zip(list(axes.lines), applied, strict=False):
         axes.plot(*_thinned(trials.time, last), ":", color=line.get_color(), alpha=line.get_alpha(), linewidth=1)
+    return _with_legend(figure)
+
+
+def estimates(analysis: FleetAnalysis, output: int) -> Figure:
+    """Plot each machine's repeating error and, of several, their common part."""
+    trials = analysis.trials
+    team = analysis.learned.team
+    samples = slice(output, None, len(trials.output_names))
+    figure, axes = _against_time(trials, team.estimate[:, samples], error_label(trials.output_names[output]))
+    if len(trials.agents) > 1:
+        common = _thinned(trials.time, team.common[samples])
+        axes.plot(*common, "k--", marker=axes.lines[0].get_marker(), linewidth=1.2, label="their common part")
     return _with_legend(figure)
 
 
@@ -131,14 +141,10 @@ def _last_runs(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(len(trials.agents)), -1 - trials.ran[:, ::-1].argmax(axis=1)
 
 
-def curves(trials: Trials, signals: np.ndarray, label: str, common: np.ndarray | None = None) -> Figure:
-    """Plot a signal `(agent, time)` of each machine, and perhaps their common part."""
+def _against_time(trials: Trials, signals: np.ndarray, label: str) -> tuple[Figure, Axes]:
     figure, axes = new_axes(literal(trials.time_name), label)
-    marker = "o" if len(trials.time) == 1 else ""
-    _plot_machines(axes, trials, trials.time, signals, marker)
-    if common is not None:
-        axes.plot(*_thinned(trials.time, common), "k--", marker=marker, linewidth=1.2, label="their common part")
-    return _with_legend(figure)
+    _plot_machines(axes, trials, trials.time, signals, "o" * (len(trials.time) == 1))
+    return figure, axes
 
 
 def _period(analysis: FleetAnalysis) -> tuple[float, str]:

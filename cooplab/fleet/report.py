@@ -42,26 +42,21 @@ def input_names(analysis: FleetAnalysis) -> list[str]:
 
 def _output_figures(analysis: FleetAnalysis, output: int) -> list[tuple[Figure, str]]:
     trials = analysis.trials
-    team = analysis.learned.team
     plots = [(figures.history(analysis, output), "The logged error of each trial.")]
     plots.append((figures.last_error(analysis, output), "The error in each machine's last trial."))
     if len(trials.time) >= LEAST_FOR_SPECTRUM:
         caption = "The error's spectrum by trial, over all machines. On this scale, white noise lies level at its RMS."
         plots.append((figures.spectrum(analysis, output), caption))
-        plant = team.briefing.plant
+        plant = analysis.learned.team.briefing.plant
         if plant and plant.measurement:
             caption = "The response that was measured or identified, with two standard deviations."
             plots.append((figures.response(analysis, output, input_names(analysis)), caption))
         elif plant and trials.driven:
             caption = "The learned model error, with two standard deviations. Above 1, the model alone can diverge."
             plots.append((figures.model_error(analysis, output), caption))
-    if trials.driven:  # the estimate is then of a run with no input, which may be far from any that was made
-        return plots
-    samples = slice(output, None, len(trials.output_names))
-    label = figures.error_label(trials.output_names[output])
-    common = team.common[samples] if len(trials.agents) > 1 else None
-    curves = figures.curves(trials, team.estimate[:, samples], label, common)
-    return [*plots, (curves, "Each machine's repeating error.")]
+    if not trials.driven:  # or the estimate is of a run with no input, which may be far from any that was made
+        plots.append((figures.estimates(analysis, output), "Each machine's repeating error."))
+    return plots
 
 
 def _machines_table(analysis: FleetAnalysis, input_files: list[str]) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """An analysis in plain words, for the terminal and the report alike."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -9,9 +9,9 @@ import pandas as pd
 from cooplab.fleet.analysis import FleetAnalysis
 from cooplab.fleet.pooling import verdict
 from ilc_env import Trials
+from ilc_env.trials import MAX_NAMES, listed, printable
 from learners.ilc.adaptive.verdicts import STATES
 
-MAX_NAMES = 10
 MAX_ROWS = 24
 
 
@@ -19,9 +19,8 @@ def for_terminal(analysis: FleetAnalysis) -> str:
     """Return the whole summary, which opens with how learning is going."""
     table = progress_table(analysis)
     if len(table) > MAX_ROWS:
-        worst_first = _ranks(analysis).argsort(axis=None, kind="stable")
-        table = table.iloc[worst_first[:MAX_ROWS]]
-    cells = table.map(lambda cell: _printable(cell) if isinstance(cell, str) else f"{cell:.3g}".replace("nan", "-"))
+        table = table.sort_values("state", key=lambda states: states.map(STATES.index), kind="stable")[:MAX_ROWS]
+    cells = table.map(lambda cell: printable(cell) if isinstance(cell, str) else f"{cell:.3g}".replace("nan", "-"))
     rows = [list(table.columns), *cells.to_numpy().tolist()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -32,9 +31,9 @@ def for_terminal(analysis: FleetAnalysis) -> str:
 
 def headline(analysis: FleetAnalysis) -> str:
     """Return one sentence that counts the machines by their state."""
-    worst = _ranks(analysis).min(axis=1)
-    states = ", ".join(f"{count} {STATES[rank]}" for rank, count in enumerate(np.bincount(worst)) if count)
-    return f"Of {len(worst)} machine(s): {states}. Errors are RMS, and include the noise."
+    counts = Counter(said.state for said in analysis.verdicts)
+    states = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
+    return f"Of {counts.total()} machine(s): {states}. Errors are RMS, and include the noise."
 
 
 def progress_table(analysis: FleetAnalysis) -> pd.DataFrame:
@@ -46,12 +45,12 @@ def progress_table(analysis: FleetAnalysis) -> pd.DataFrame:
 def findings(analysis: FleetAnalysis) -> list[str]:
     """Return what was read, and whether pooling helps with each output."""
     trials = analysis.trials
-    inputs = _listed(trials.input_names) or "none logged, so taken as zero"
-    reference = _listed(trials.reference_names) or "none, so the outputs are taken as errors"
-    unused = f" Not used: {_listed(trials.unused_names)}." if trials.unused_names else ""
+    inputs = listed(trials.input_names) or "none logged, so taken as zero"
+    reference = listed(trials.reference_names) or "none, so the outputs are taken as errors"
+    unused = f" Not used: {listed(trials.unused_names)}." if trials.unused_names else ""
     read = (
         f"Read {logged_runs(trials).sum()} trials of {len(trials.agents)} machine(s), with {len(trials.time)} samples "
-        f"each. Outputs: {_listed(trials.output_names)}. Reference: {reference}. Inputs: {inputs}.{unused}"
+        f"each. Outputs: {listed(trials.output_names)}. Reference: {reference}. Inputs: {inputs}.{unused}"
     )
     if any(verdict.state == "misfit" for verdict in analysis.verdicts):
         return [read, "The model does not fit the logs, so the estimates cannot be trusted."]
@@ -87,18 +86,13 @@ def logged_runs(trials: Trials) -> np.ndarray:
     return np.sum(~np.isnan(trials.readings).all(axis=(2, 3)), axis=1)
 
 
-def _ranks(analysis: FleetAnalysis) -> np.ndarray:
-    """Return the index of each state in `STATES`, `(agent, output)`."""
-    return np.reshape([STATES.index(row.state) for row in analysis.progress], (len(analysis.verdicts), -1))
-
-
 def _reasons(analysis: FleetAnalysis) -> list[str]:
     """Return the team's reason for each verdict that calls for attention, with the machines that have it."""
     machines = defaultdict(list)
     for name, said in zip(analysis.trials.agents, analysis.verdicts, strict=True):
         if said.state not in ("converging", "at the noise"):
             machines[said].append(name)
-    lines = [f"{state.capitalize()}: {_listed(names)}. {reason}" for (state, reason), names in machines.items()]
+    lines = [f"{state.capitalize()}: {listed(names)}. {reason}" for (state, reason), names in machines.items()]
     if len(lines) > MAX_NAMES:
         lines[MAX_NAMES:] = ["The report gives the reasons for the other machines."]
     return lines
@@ -110,15 +104,5 @@ def _runs(trials: Trials, runs: Iterable[Sequence[int]], word: str = "trial") ->
 
 def _naming(names: Iterable[str], sentence: str) -> list[str]:
     """Return the sentence with these names in it, or nothing if there are none."""
-    listed = _listed(names)
-    return [sentence.format(listed)] if listed else []
-
-
-def _listed(names: Iterable[str]) -> str:
     names = list(names)
-    shown = ", ".join(map(_printable, names[:MAX_NAMES]))
-    return f"{shown} and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else shown
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
+    return [sentence.format(listed(names))] if names else []

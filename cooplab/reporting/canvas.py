@@ -34,6 +34,7 @@ def new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     """Return a figure with one panel, and that panel."""
     figure, [axes] = new_panels(1)
     axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.locator_params(nbins=5)  # ticks take most of the time to draw
     return figure, axes
 
 

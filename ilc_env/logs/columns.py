@@ -58,8 +58,7 @@ class Column(NamedTuple):
 
     def refuse(self, wrong: pd.Series | np.ndarray, cause: str) -> None:
         """Raise an error that names the first of the cells in a mask, if it has any."""
-        if wrong.any():
-            row = self.cells.index[wrong.argmax()]
+        for row in self.cells.index[wrong]:
             raise ValueError(f"{self.where(row)}, column {self.heading!r}: {str(self.cells[row])!r} {cause}")
 
 

@@ -42,9 +42,7 @@ def load(path: Path, labels: Collection[str], left_out: list[str]) -> dict[str, 
         raise ValueError(f"{path} cannot be read: {error}") from error
     if not text.isascii():  # decoding a large log takes time
         text = decode(text).encode()
-    if b"\r" in text:  # and so does the search for two bytes
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return {str(path): text}
+    return {str(path): text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")}
 
 
 def _sheets(path: Path, left_out: list[str]) -> Iterator[tuple[str, bytes]]:

@@ -10,8 +10,7 @@ UNIT = re.compile(r"\s*[(\[]([^()\[\]]*[^()\[\]\d])[)\]]$")
 @lru_cache
 def key(heading: str) -> str:
     """Return a heading without its letter case, its padding and its unit."""
-    name = UNIT.sub("", tidy(heading).lstrip("#% "))
-    return name.casefold()
+    return UNIT.sub("", tidy(heading).lstrip("#% ")).casefold()
 
 
 @lru_cache

@@ -1,5 +1,6 @@
 """The command `cooplab fleet`."""
 
+import atexit
 import gc
 import shlex
 from pathlib import Path
@@ -45,7 +46,7 @@ def fleet(
     from ilc_env import read_trials
     from ilc_env.logs.roles import UnclearColumns
 
-    gc.freeze()  # or Python takes a fifth of the command's time to tear those libraries down at exit
+    atexit.register(gc.freeze)  # or a fifth of the time goes on collecting those libraries' objects at exit
     given = {"outputs": _columns(outputs), "reference": _columns(reference), "inputs": _columns(inputs)}
     try:
         trials = read_trials(logs, agent=agent, trial=trial, time=time, **given)

@@ -8,7 +8,7 @@ from scipy.ndimage import grey_opening
 
 from ilc_env.logs.columns import Column
 
-TIME_UNIT = re.compile(r"(?<![a-z])(m|milli|u|μ|micro|n|nano)?s(ec(ond)?s?)?(?![a-z])", re.IGNORECASE)
+TIME_UNIT = re.compile(r"(?i)(?<![a-z])(m|milli|u|μ|micro|n|nano)?s(ec(ond)?s?)?(?![a-z])")
 PLAIN = 0.4  # a wait this near to a whole number of samples is that many
 LATE = 3  # fewer stamps than this, which lag behind those on both sides, came late
 LASTING = 9  # a lag that so many stamps keep is that of lost rows

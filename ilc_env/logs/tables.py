@@ -90,9 +90,9 @@ class Table:
         wrong = np.delete(filled, [0, *named], axis=1).any(axis=1)  # the first may number the rows, as pandas does
         if separator == " ":
             wrong |= used & ~filled[:, named].all(axis=1)
-        for row in rows.index[wrong]:
+        if wrong.any():
             raise ValueError(
-                f"{self.where(start + row)} does not have a cell for each heading. Name every column. "
+                f"{self.where(start + wrong.argmax())} does not have a cell for each heading. Name every column. "
                 "With decimal commas, empty cells or spaces in names, save the file with semicolons"
             )
         return rows.loc[used, named]

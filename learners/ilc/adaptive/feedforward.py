@@ -72,7 +72,8 @@ def feedforward(
         return weights + change @ spread, covariance + spread.T @ doubt @ spread
 
     runs = np.argwhere(ran)
-    sample = np.random.default_rng(0).permutation(runs)[: KEPT * model.pools]
+    typical = _typical(model, state, learned[-1].reshape(rest.shape) - rest, ran.any(axis=0))
+    sample = np.random.default_rng(0).permutation(runs[typical[runs[:, 1]]])[: KEPT * model.pools]
     peaks = np.max([np.abs(basis(reference)).max(axis=1) for reference in known], axis=0) + TINY
     common = fitted(sample, 0 * peaks, np.diag(0 * peaks))
     inputs = rest.copy()
@@ -87,6 +88,14 @@ def feedforward(
         doubt = np.sum(covariance @ beyond * beyond)
         inputs[agent] += promise / (promise + doubt) * weights @ signals
     return inputs
+
+
+def _typical(model: Model, state: State, inputs: np.ndarray, ran: np.ndarray) -> np.ndarray:
+    """Return the machines that are pooled, and whose gain on these `inputs` is within a factor of 2 of the usual."""
+    nominal, learned = model.answers(state.filters.weights, inputs)
+    gains = model.cost(learned * nominal) / (model.cost(nominal**2) + TINY)
+    ratios = gains / (np.median(gains[ran]) + TINY)
+    return (ratios > 1 / 2) & (ratios < 2) & ~state.pooled.unlike
 
 
 def _signals(place: np.ndarray, speed: np.ndarray, count: int) -> np.ndarray:

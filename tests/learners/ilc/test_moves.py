@@ -90,6 +90,24 @@ def test_a_machine_that_has_never_run_gets_the_fleets_feedforward_and_the_others
     assert np.all(shares < [0.01, 0.01, 0.1])  # either other machine's feedforward would leave 0.5 / 6
 
 
+@pytest.mark.parametrize(("gain", "reading"), [(1, 0), (1000, 1), (1, 1000)], ids=["dead", "gain", "units"])
+def test_a_faulty_machine_costs_the_others_feedforward_nothing(axes, gain, reading):
+    case = axes.axis(masses=(5.5, 5.75, 6.0, 6.2))
+
+    def second_moves_first_error(gain, reading):
+        team, rng = case.start(JointKalman()), np.random.default_rng(0)
+        first, second = case.move(rng), case.move(rng)
+        team.new_task(first)
+        for _ in range(4):
+            inputs = team.next_inputs()
+            errors = case.errors(first, inputs * [[1], [1], [1], [gain]])
+            team.record(inputs, rng.normal(errors, case.noise) * [[1], [1], [1], [reading]])
+        team.new_task(second)
+        return rms(case.errors(second, team.next_inputs())[:3])
+
+    assert second_moves_first_error(gain, reading) < 1.1 * second_moves_first_error(1, np.nan)
+
+
 def test_a_saved_team_keeps_its_moves(axes, tmp_path):
     case, rng = axes.axis(), np.random.default_rng(0)
     team, loaded = case.start(JointKalman()), case.start(JointKalman())

@@ -7,47 +7,54 @@ import numpy as np
 from ilc_env.models.convolution import recursive_filter
 
 HIGHEST = 3.05  # radians a sample, as all frequencies here
-WIDEST = 1.2  # above this frequency the sections are evenly spaced
 
 
-class FilterBank:
-    """The identity, and two filters for each resonant section, from slow to fast.
+def sections(
+    horizon: int, density: float, overlap: float, top: float = HIGHEST, knee: float = 1.2, bottom: float = 0.0
+) -> np.ndarray:
+    """Return the frequency and the rate of decay of resonant sections, `(sections, 2)`, from fast to slow.
 
     Parameters
     ----------
     horizon : int
         The number of samples in a signal. Sections are no closer than a trial of this length can tell apart.
-    top, bottom : float
-        The range of the sections' frequencies.
     density : float
         The number of sections over which the frequency grows by a factor of e.
     overlap : float
         A section's rate of decay over the spacing. A smooth response is matched to about exp(−π × `overlap`).
+    top, knee, bottom : float
+        The range of the frequencies. Above the `knee` they are evenly spaced.
+    """
+    resolution = 2 * np.pi / horizon
+    rows = []
+    centre = top
+    while centre > max(bottom, resolution / 4):
+        spacing = max(min(centre, knee) / density, resolution)
+        rows.append((centre, overlap * spacing))
+        centre -= spacing
+    return np.reshape(rows, (-1, 2))
+
+
+class FilterBank:
+    """The identity, and two filters for each section. Later ones describe what the earlier ones leave.
+
+    Parameters
+    ----------
+    horizon : int
+        The number of samples in a signal.
+    sections : (sections, 2)
+        Each one's frequency and rate of decay.
 
     Examples
     --------
-    >>> taps = FilterBank(2000, bottom=0.1).taps
+    >>> taps = FilterBank(2000, sections(2000, density=6, overlap=0.6, bottom=0.1)).taps
     >>> np.allclose(taps @ taps.T, np.eye(len(taps)))
     True
     """
 
-    def __init__(
-        self, horizon: int, top: float = HIGHEST, bottom: float = 0.0, density: float = 6, overlap: float = 0.6
-    ) -> None:
-        resolution = 2 * np.pi / horizon
-        sections = []
-        centre = top
-        while centre > max(bottom, resolution / 4):
-            spacing = max(min(centre, WIDEST) / density, resolution)
-            sections.append((centre, overlap * spacing))
-            centre -= spacing
+    def __init__(self, horizon: int, sections: np.ndarray) -> None:
         self.horizon = horizon
-        self.top = top
-        self.place(*np.reshape(sections[::-1], (-1, 2)).T)
-
-    def place(self, centres: np.ndarray, decays: np.ndarray) -> None:
-        """Put the sections at these frequencies, before the bank is used."""
-        self.centres, self.decays = centres, decays
+        self.centres, self.decays = sections.T
         poles = np.exp(1j * self.centres - self.decays)
         self._denominators = np.column_stack([np.ones(len(poles)), -2 * poles.real, abs(poles) ** 2])
         self._gains = abs(np.column_stack([1 + poles, 1 - poles])) * np.sqrt((1 - self._denominators[:, 2:]) / 2)
@@ -85,9 +92,3 @@ class FilterBank:
     def taps(self) -> np.ndarray:
         """The impulse responses, `(filters, time)`."""
         return self(np.eye(1, self.horizon)[0])
-
-    @cached_property
-    def prior(self) -> np.ndarray:
-        """The variance of each weight in an error of about 100% at high frequencies, and less at low ones."""
-        shares = self.decays * np.clip(16 * self.centres / self.top, 0.3, 1) ** 2
-        return np.r_[0.3**2, np.repeat(shares, 2)]

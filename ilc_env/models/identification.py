@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import fft
 
-from ilc_env.models.filter_bank import FilterBank
+from ilc_env.models.filter_bank import FilterBank, sections
 from ilc_env.models.measured import Measurement
 from ilc_env.models.rational import log_grid
 from ilc_env.models.regression import dct, regress
@@ -85,7 +85,7 @@ def _regressed(inputs: np.ndarray, outputs: np.ndarray, dt: float) -> Measuremen
     """Fit the changes of the `outputs` to those of the `inputs`, `(records, time, channels)` with NaN where unknown."""
     _, horizon, n_inputs = inputs.shape
     densities = np.clip(MAX_REGRESSORS / inputs.size / 2 / np.log(horizon), DENSITIES[0], DENSITIES)
-    banks = [FilterBank(horizon, density=density, overlap=2) for density in densities]
+    banks = [FilterBank(horizon, sections(horizon, density, overlap=2)[::-1]) for density in densities]
     shape = np.repeat(FIRST_GUESSES, [len(bank) for bank in banks])
     responses = np.concatenate([bank(inputs.transpose(2, 0, 1)) for bank in banks], axis=2).swapaxes(1, 2)
     unknown = np.isnan(responses[:, -1].sum(axis=0))  # an unknown input reaches all later outputs

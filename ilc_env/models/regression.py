@@ -7,6 +7,7 @@ BAND = 33  # modes that a spectrum is averaged over
 NEIGHBOURS = 9  # weights that share a variance
 ROUNDS = 8
 FIRMNESS = 0.01  # in samples: how much a variance's last value counts, where the data say nothing
+ROUNDING = 1e-14  # of a sum of products, which must not make it indefinite
 PRECISION = 1e-10  # the least noise, in power, which keeps the equations solvable
 
 
@@ -25,11 +26,14 @@ def spectrum(power: np.ndarray, band: int = BAND) -> np.ndarray:
     return ndimage.correlate1d(power, np.full(band, 1 / band), mode="mirror")
 
 
-def posterior_covariance(prior: np.ndarray, gram: np.ndarray) -> np.ndarray:
-    """Return (diag(1 / `prior`) + `gram`)⁻¹, for variances `(..., weights)` that may be 0 or of any size."""
-    unit = np.sqrt(prior)
-    units = unit[..., None] * unit[..., None, :]
-    return units * np.linalg.inv(np.eye(prior.shape[-1]) + units * gram)
+def posterior(prior: np.ndarray, gram: np.ndarray, moment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights and their covariance from normal equations, for a `prior` variance of 0 or any size."""
+    unit = np.sqrt(prior)[..., None]
+    identity = np.eye(prior.shape[-1])
+    system = identity + unit * gram * (1 + ROUNDING * identity) * unit.mT
+    # The inverse times the moment would lose the weights, where the signals are a million times the noise.
+    solution = unit * np.linalg.solve(system, unit * np.concatenate([moment[..., None], identity + 0 * gram], axis=-1))
+    return solution[..., 0], solution[..., 1:]
 
 
 def regress(

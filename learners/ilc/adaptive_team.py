@@ -11,6 +11,7 @@ from ilc_env.models.regression import idct, spectrum
 from ilc_env.statistics import filled, mean, median
 from learners.ilc.adaptive.cost import ExpectedCost, least_weight
 from learners.ilc.adaptive.feedforward import KEPT, feedforward
+from learners.ilc.adaptive.judge import repeats
 from learners.ilc.adaptive.migration import adopted
 from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.pooling import belief, own_estimates
@@ -291,7 +292,7 @@ class AdaptiveTeam(ILCTeam):
         unforeseen = self._model.cost(state.judge.miss**2 - state.filters.noise) - doubt
         trust = np.minimum(state.judge.trust, 1)
         floor = np.maximum(unforeseen, doubt / 10 / trust**2)
-        share = trust * ~unconfirmed(state)
+        share = trust * ~unconfirmed(state) * ~repeats(self._model, state.judge, state.filters.noise)
         planner = self._planner
         if np.ptp(self._model.sample_weights):
             planner = self._planner_for(self._model.units, least_weight(self._model, state, errors.mT))

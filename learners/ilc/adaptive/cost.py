@@ -16,7 +16,7 @@ from learners.ilc.adaptive.step import State
 from learners.ilc.planner.hessian import squared, tapered_spectrum
 from learners.ilc.planner.planner import Planner
 
-NEGLIGIBLE = 3e-5  # of the cost that doubt about the disturbance leaves, whatever the step
+NEGLIGIBLE = 5e-4  # of the cost that doubt about the disturbance leaves, whatever the step
 PERSISTENT = 16  # times the power of what was not foreseen: such an error is no longer one that learning will remove
 LEAST_WEIGHT = 0.01  # of the largest
 
@@ -45,7 +45,9 @@ class ExpectedCost:
     """Those errors' weighted covariance in each mode, `(agents, outputs, inputs, inputs, modes)`."""
     gain: np.ndarray
     negligible: np.ndarray
-    tolerance: float = 1e-4  # the machine is only an estimate, and this misses just 1e-8 of what the step removes
+    tolerance: float = (
+        1e-3  # the machine is only an estimate, and this misses just a millionth of what the step removes
+    )
     iterations: int = 60
 
     @classmethod

@@ -6,14 +6,16 @@ import numpy as np
 
 from ilc_env.statistics import filled, mean
 from learners.ilc.adaptive.model import Model
-from learners.ilc.adaptive.spectra import REFUTED, TINY
+from learners.ilc.adaptive.spectra import REFUTED, TINY, white_level
 
 FULL_TRUST = 4.0  # so that one miss, from which the model learns, shortens no step
-LEAST_TRUST = 1e-3
+LEAST_TRUST = 0.01  # at which a machine keeps its input, until it changes
 CUT = 4.0
 HARM = 0.5  # of the accepted cost, for a full step. A shorter one may add only its share, or such rises would add up.
 POOR, GOOD = 0.05, 0.25  # of the promised reduction; a machine that sticks by friction still brings more than the first
 CLEAR = 4.0  # times, in power
+NEAR_NOISE = 1.5**2  # in cost; what is left to learn is then about as small as the noise itself
+PROGRESS = 1.1**2  # the least factor between two costs that counts as a fall
 RECENT = 4  # costs, over which progress is judged
 DRIFT_KEPT = 0.9  # from one trial to the next
 
@@ -29,10 +31,8 @@ class Judge(NamedTuple):
     """The cost that the machine's own changing adds in a trial."""
     miss: np.ndarray
     """The last trial less its forecast."""
-    moved: np.ndarray
-    """The cost of the last trial's difference from the one that was accepted before it."""
-    effect: np.ndarray
-    """The cost by which the last step could have moved the outputs."""
+    scatter: np.ndarray
+    """The largest cost by which two trials with the same input have differed."""
     account: np.ndarray
     """The reduction in cost that was promised, and the one that came, since the trust was last set, `(2, agents)`."""
     recent: np.ndarray
@@ -43,6 +43,11 @@ class Judge(NamedTuple):
     """Whether it showed that the machine itself has changed."""
     contradicted: np.ndarray
     """Whether the last trial was far better than its input allows."""
+
+    @property
+    def stagnant(self) -> np.ndarray:
+        """Whether the cost has not fallen over the recent steps."""
+        return PROGRESS * self.recent[:, 0] > self.recent[:, -1]
 
 
 def fresh_judge(model: Model, inputs: np.ndarray) -> Judge:
@@ -56,14 +61,30 @@ def fresh_judge(model: Model, inputs: np.ndarray) -> Judge:
         trust=zeros + FULL_TRUST,
         drift=zeros,
         miss=unknown,
-        moved=zeros,
-        effect=zeros,
+        scatter=zeros,
         account=np.zeros((2, model.n_agents)),
         recent=np.full((model.n_agents, RECENT), np.nan),
         rejected=no,
         drifts=no,
         contradicted=no,
     )
+
+
+def proven_noise(model: Model, judge: Judge, noise: np.ndarray) -> np.ndarray:
+    """Return the cost of the `noise`, as far as it is white or has shown in a repeat.
+
+    What a step stirs up, as a rattle, can pass for noise, but leaves the other bands quiet.
+    """
+    white = model.cost(white_level(noise))
+    return np.minimum(model.cost(noise), np.maximum(2 * white, judge.scatter))
+
+
+def repeats(model: Model, judge: Judge, noise: np.ndarray) -> np.ndarray:
+    """Return the machines that run their accepted input again, to tell harm from drift, or a rattle from noise."""
+    allowed = judge.recent[:, 0] / NEAR_NOISE
+    unproven = (proven_noise(model, judge, noise) < allowed) & (allowed <= model.cost(noise))
+    failed = judge.rejected & (judge.trust < 1)
+    return failed | (unproven & judge.stagnant) | (judge.trust <= LEAST_TRUST)
 
 
 def judged(
@@ -94,34 +115,36 @@ def judged(
     promised, gained = np.add(judge.account, [unmoved - predicted, before - after])
 
     contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)
-    # Drift and a failed step look alike, until a shorter step misses as the last did, by more than it could move.
+    # A failed step and a change of the machine look alike, until the accepted input is run again.
+    repeat = reach <= floor * repeats(model, judge, noise)
+    rejected = ~repeat & (after - before > HARM * np.minimum(judge.trust, 1) * before + margin)
+    changed = repeat & (np.abs(after - before) > HARM * before + margin)
     alike = model.cost(miss * judge.miss) > 0.8 * np.sqrt(missed * model.cost(judge.miss**2))
-    again = alike & (2 * moved > judge.moved)  # what a step stirs up shrinks with it
-    shorter = (CLEAR * reach <= judge.effect) | (judge.trust <= LEAST_TRUST)
-    drifts = again & shorter & (np.minimum(missed, moved) > CLEAR * (reach + floor))
+    drifts = repeat & alike & (np.minimum(missed, moved) > CLEAR * floor)
     drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
-    rejected = (after - before > HARM * np.minimum(judge.trust, 1) * before + margin) & ~drifts
 
     # Steps that are too small to judge add up until they can be.
     ratio = gained / np.maximum(promised, TINY)
     telling = promised > np.maximum(floor / 2, margin)
+    unforeseen = CLEAR * missed > moved
     trust = np.where(telling & (ratio < POOR), judge.trust / CUT, judge.trust)
-    trust = np.where(rejected & tested, np.minimum(judge.trust, 1) / CUT, trust)
+    trust = np.where(rejected & tested & unforeseen, np.minimum(judge.trust, 1) / CUT, trust)
     trust = np.where(telling & (ratio > GOOD) & ~rejected, 2 * trust, trust)
-    trust = np.clip(np.where(drifts, 2 * CUT * judge.trust, trust), LEAST_TRUST, FULL_TRUST)
+    trust = np.clip(np.where(changed, FULL_TRUST, trust), LEAST_TRUST, FULL_TRUST)
 
-    accepted = ran & ~rejected & ~contradicted
+    waiting = repeat & (trust <= LEAST_TRUST)  # the accepted trial stays, so that a slow drift adds up
+    accepted = ran & ~rejected & ~contradicted & ~waiting
     recent = np.where(reach[:, None] > 0, np.roll(judge.recent, 1, axis=1), judge.recent)
-    recent[:, 0] = filled(mean(model.emphasis * outputs**2, axis=-1), 0) @ model.output_weights
+    whole = filled(outputs, judge.accepted_outputs)  # a gap may hide all of the error
+    recent[:, 0] = filled(mean(model.emphasis * whole**2, axis=-1), 0) @ model.output_weights
     return Judge(
         accepted_inputs=np.where(accepted[:, None], inputs, judge.accepted_inputs),
         accepted_outputs=np.where(accepted[:, None, None], outputs, judge.accepted_outputs),
         trust=trust,
         drift=drift,
         miss=np.where(ran[:, None, None], miss, judge.miss),
-        moved=np.where(ran, moved, judge.moved),
-        effect=np.where(ran, reach, judge.effect),
-        account=np.where(telling | rejected | drifts, 0, [promised, gained]),
+        scatter=np.maximum(judge.scatter, repeat * moved),
+        account=np.where(telling | rejected | changed, 0, [promised, gained]),
         recent=np.where(ran[:, None], recent, judge.recent),
         rejected=np.where(ran, rejected, judge.rejected),
         drifts=drifts,

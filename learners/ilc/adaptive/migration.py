@@ -73,7 +73,5 @@ def _old_bank(model: Model) -> FilterBank:
     while len(centres) < most and centre > resolution / 4:
         centres.append(centre)
         centre = min(centre / np.exp(log_ratio), centre - resolution)
-    bank = FilterBank(plant.horizon)
     rising = np.array(centres[::-1])
-    bank.place(rising, 0.6 * np.maximum(log_ratio * rising, resolution))
-    return bank
+    return FilterBank(plant.horizon, np.column_stack([rising, 0.6 * np.maximum(log_ratio * rising, resolution)]))

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import fft
 
 from ilc_env.models.convolution import Convolution
-from ilc_env.models.filter_bank import HIGHEST, FilterBank
+from ilc_env.models.filter_bank import HIGHEST, FilterBank, sections
 from ilc_env.models.plant import Plant
 
+FIRST_GUESSES = np.array([0.0016, 0.004, 0.008])  # at the variance of the gain, the broad errors and the narrow ones
 WEAK = 0.1  # of an input's strongest path
 MAX_NUMBERS = 2**27  # in the fleet's filters
 MAX_WEIGHTS = 250  # of one output
@@ -47,17 +48,21 @@ class Model:
 
     @cached_property
     def bank(self) -> FilterBank:
-        """The filters over the plant's passband, which are fewer where the fleet would not fit in memory."""
-        plant = self.plant
-        rows = self.n_agents * plant.n_outputs
-        most = min(MAX_WEIGHTS, MAX_NUMBERS / rows / plant.horizon, np.sqrt(MAX_NUMBERS / rows / 2)) / plant.n_inputs
-        gains = np.abs(fft.rfft(plant.impulse_response, 2 * plant.horizon, axis=0))
-        passes = np.any(gains > 0.01 * gains.max(axis=0), axis=(1, 2))
-        top = min(HIGHEST, 4 * np.pi * np.flatnonzero(passes).max(initial=1) / len(passes)) * (plant.horizon > 1)
-        density = 6.0
-        while len(bank := FilterBank(plant.horizon, top, top / 200, density)) > max(most, 3):
-            density *= 0.8
-        return bank
+        """The gain, a few broad filters for errors such as dead time, and many narrow ones for resonances."""
+        return FilterBank(self.plant.horizon, np.vstack(self._sections))
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """The variance of each weight before any error shows. It is smaller at low frequencies, where models hold."""
+        shares = self.bank.decays * np.clip(16 * self.bank.centres / self._top, 0.3, 1) ** 2
+        return FIRST_GUESSES[self._kinds] * np.r_[1, np.repeat(shares, 2)]
+
+    @cached_property
+    def kinship(self) -> np.ndarray:
+        """`(filters, filters)`: how much one weight's size says about another's. Neighbours of a kind say most."""
+        places = np.arange(len(self.bank))
+        distances = np.subtract.outer(places, places) / 2  # in sections
+        return np.equal.outer(self._kinds, self._kinds) / (1 + distances**2)
 
     @cached_property
     def bands(self) -> tuple[np.ndarray, np.ndarray]:
@@ -112,6 +117,32 @@ class Model:
     def cost(self, squares: np.ndarray) -> np.ndarray:
         """Return the weighted cost a sample `(agents,)` of squared errors or of a spectrum. NaN counts as 0."""
         return np.nansum(squares, axis=-1) @ self.output_weights / squares.shape[-1]
+
+    @cached_property
+    def _top(self) -> float:
+        """Four times the frequency up to which the plant answers at all."""
+        plant = self.plant
+        gains = np.abs(fft.rfft(plant.impulse_response, 2 * plant.horizon, axis=0))
+        passes = np.any(gains > 0.01 * gains.max(axis=0), axis=(1, 2))
+        return min(HIGHEST, 4 * np.pi * np.flatnonzero(passes).max(initial=1) / len(passes)) * (plant.horizon > 1)
+
+    @cached_property
+    def _sections(self) -> tuple[np.ndarray, np.ndarray]:
+        """The broad and the narrow ones, which are fewer where the fleet would not fit in memory."""
+        plant, top = self.plant, self._top
+        rows = self.n_agents * plant.n_outputs
+        most = min(MAX_WEIGHTS, MAX_NUMBERS / rows / plant.horizon, np.sqrt(MAX_NUMBERS / rows / 2)) / plant.n_inputs
+        for density in 3 * 0.8 ** np.arange(15):
+            broad = sections(plant.horizon, density / 2, 1.5, top / 2, knee=top, bottom=top / 200)
+            narrow = sections(plant.horizon, density, 0.6, top, knee=top / 6, bottom=top / 40)
+            if broad.size + narrow.size < most:
+                break
+        return broad, narrow
+
+    @cached_property
+    def _kinds(self) -> np.ndarray:
+        broad, narrow = self._sections
+        return np.repeat([0, 1, 2], [1, broad.size, narrow.size])
 
     @cached_property
     def _channels(self) -> np.ndarray:

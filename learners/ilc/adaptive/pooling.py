@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilc_env.models.regression import posterior_covariance, spectrum
+from ilc_env.models.regression import posterior, spectrum
 from ilc_env.statistics import chi2_quantile, filled, mean, median
 from learners.ilc.adaptive.filters import Filters
 from learners.ilc.adaptive.gaps import completed
@@ -94,13 +94,15 @@ def belief(own: np.ndarray, variance: np.ndarray, total: np.ndarray) -> np.ndarr
     return np.array(beliefs)
 
 
-def shared_weights(filters: Filters, before: np.ndarray) -> np.ndarray:
+def shared_weights(model: Model, filters: Filters, before: np.ndarray) -> np.ndarray:
     """Return the common part `(outputs, weights)` of the weights, which were fitted around the one `before`."""
     kept = filters.covariance / filters.prior[..., None, :]
     precision = (np.eye(kept.shape[-1]) - kept) / filters.prior[..., None]
     information = (filters.weights - np.matvec(kept, before)) / filters.prior
-    prior = 4 * np.sort(filters.prior, axis=0)[(len(kept) - 1) // 2]  # weak, so that a few machines give their mean
-    return np.matvec(posterior_covariance(prior, precision.sum(axis=0)), information.sum(axis=0))
+    usual = np.sort(filters.prior, axis=0)[(len(kept) - 1) // 2]
+    shown = np.maximum(usual - np.tile(model.prior, model.plant.n_inputs), 0)
+    prior = 4 * shown  # weak, so that a few machines give their mean
+    return posterior(prior, precision.sum(axis=0), information.sum(axis=0))[0]
 
 
 def _signal(guess: np.ndarray, noise: np.ndarray, measured: np.ndarray, count: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ilc_env.models.regression import BAND, spectrum
+from ilc_env.models.regression import BAND
 from ilc_env.statistics import chi2_quantile, mean
 
 REFUTED = 3.0  # standard deviations
@@ -30,9 +30,8 @@ def revised(guess: np.ndarray, measured: np.ndarray, count: np.ndarray | float =
     return (guess + TINY) * ratio**share
 
 
-def white_level(modes: np.ndarray) -> np.ndarray:
-    """Return the level of the quietest bands, `(..., 1)`, which is all that one trial tells of its noise."""
-    power = spectrum(modes**2)
+def white_level(power: np.ndarray) -> np.ndarray:
+    """Return the level of a spectrum's quietest bands, `(..., 1)`."""
     quiet = power <= chance(power) ** 2 * power.min(axis=-1, keepdims=True)
     return np.mean(power, axis=-1, keepdims=True, where=quiet)
 

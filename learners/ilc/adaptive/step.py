@@ -12,6 +12,7 @@ from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.pooling import Pooled, pooled, shared_weights
 from learners.ilc.blocks import block_slices
 
+SPREAD = 0.2  # of a step's power, which friction may spread to all bands
 HELD_OUT = 3  # trials. Pooling pays in the first ones, and later a machine's own data outweigh it.
 
 
@@ -100,7 +101,7 @@ def update(model: Model, state: State, inputs: np.ndarray, outputs: np.ndarray) 
     filters = _filtered(model, filters, trial)
 
     # Each machine's weights were fitted around the fleet's, and move with those.
-    shared = shared_weights(filters, state.shared) if model.pools else state.shared
+    shared = shared_weights(model, filters, state.shared) if model.pools else state.shared
     weights = filters.weights + np.matvec(filters.covariance, (shared - state.shared) / filters.prior)
     filters = filters._replace(weights=weights, variance=filters.variance + model.drift)
 
@@ -128,7 +129,7 @@ def _effect(model: Model, filters: Filters, steps: np.ndarray) -> tuple[np.ndarr
     """Return what these steps should do to the outputs, and the spectrum of what they may do."""
     nominal, learned = model.answers(filters.weights, steps)
     power = np.maximum(dct(nominal) ** 2, dct(learned) ** 2)
-    return learned, np.maximum(spectrum(power), power.mean(axis=-1, keepdims=True))  # friction spreads to all bands
+    return learned, np.maximum(spectrum(power), SPREAD * power.mean(axis=-1, keepdims=True))
 
 
 def _filtered(model: Model, filters: Filters, trial: Trial) -> Filters:

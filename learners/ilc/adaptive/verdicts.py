@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.ilc.adaptive.judge import CLEAR, CUT
+from learners.ilc.adaptive.filters import fitted
+from learners.ilc.adaptive.judge import CLEAR, CUT, NEAR_NOISE, PROGRESS, proven_noise
 from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.spectra import TINY
 from learners.ilc.adaptive.step import State
 
 STATES = ("misfit", "held", "drifting", "stalled", "converging", "at the noise", "not learning", "no data")
-NEAR_NOISE = 1.5**2  # in cost; what is left to learn is then about as small as the noise itself
-PROGRESS = 1.1**2  # the least factor between two costs that counts as a fall
 MAX_GAIN = 8  # times the model's, or that share of it; no ordinary error of modelling is this large
 
 
@@ -31,10 +30,8 @@ def verdicts(model: Model, state: State, expected: np.ndarray) -> list[Verdict]:
     """Return each machine's verdict, given the outputs that are `expected` of its next input."""
     judge, noise = state.judge, state.filters.noise
     floor = model.cost(noise)
-    last, earlier = judge.recent[:, 0], judge.recent[:, -1]
-    # What a step stirs up can pass for noise. Unless the step was small, only the quieter bands are believed.
-    quiet = model.cost(np.median(noise, axis=-1, keepdims=True))
-    believed = np.minimum(np.where(judge.effect < quiet, floor, quiet), judge.moved)
+    last = judge.recent[:, 0]
+    believed = proven_noise(model, judge, noise)
     compared = state.filters.pairs.any(axis=(1, 2))
     at_noise = compared & (last <= NEAR_NOISE * believed)
     no_promise = compared & (PROGRESS * (model.cost(model.emphasis * expected**2) + believed) > last)
@@ -50,17 +47,17 @@ def verdicts(model: Model, state: State, expected: np.ndarray) -> list[Verdict]:
         ),
         (~np.isnan(gains), "misfit", ""),
         (unconfirmed(state), "held", "Its only trial is unlike the other machines', so it repeats that input."),
-        (judge.rejected & ~at_noise, "held", "Its error rose, so it takes a shorter step from its last good input."),
-        (judge.drift > floor, "drifting", "It changes from trial to trial, and the input follows."),
         (at_noise, "at the noise", "What is left of its error does not repeat."),
-        (last <= NEAR_NOISE * floor, "converging", "Its error may be all noise, which smaller steps will tell."),
+        (judge.rejected, "held", "Its error rose, so it goes back to its last good input."),
+        (judge.drift > floor, "drifting", "It changes from trial to trial, and the input follows."),
+        (last <= NEAR_NOISE * floor, "converging", "Its error may be all noise, which further trials will tell."),
         (
             judge.trust < 1 / CUT,
             "stalled",
             "Its steps do not bring what the model promises. If the actuator saturates, state input_limits.",
         ),
         (no_promise, "stalled", "No allowed input should do better. Check the limits, penalties and dead time."),
-        (PROGRESS * last > earlier, "stalled", "Its error has not fallen in the last three steps."),
+        (judge.stagnant, "stalled", "Its error has not fallen in the last three steps."),
         (state.runs > 0, "converging", "Its error should fall further."),
     ]
     chosen = [cases[index] for index in np.argmax([applies for applies, *_ in cases], axis=0)]
@@ -69,12 +66,14 @@ def verdicts(model: Model, state: State, expected: np.ndarray) -> list[Verdict]:
 
 def _wrong_gains(model: Model, state: State) -> np.ndarray:
     """Return each machine's gain over the model's where it is the model times a strange number, and else NaN."""
-    nominal, learned = model.answers(state.filters.weights, state.first_step)
+    filters = state.filters
+    weights = fitted(filters, filters.prior, filters.gram, filters.moment, state.shared).weights  # by differences alone
+    nominal, learned = model.answers(weights, state.first_step)
     size, moved = model.cost(nominal**2) + TINY, model.cost(learned**2)
     gain = model.cost(learned * nominal) / size
     proportional = gain**2 * size > 2 / 3 * moved  # a resonance or a delay can give any slope
     wrong = (proportional & ((gain < 0) | (gain > MAX_GAIN))) | (MAX_GAIN**2 * moved < size)
-    telling = np.maximum(size, moved) > CLEAR * model.cost(state.filters.noise)
+    telling = np.maximum(size, moved) > CLEAR * model.cost(filters.noise)
     return np.where(wrong & telling & (state.runs > 1), gain, np.nan)
 
 

@@ -1,5 +1,7 @@
 """Machines that drift, ring, lose samples or fail, with nothing stated. SciPy simulates them."""
 
+import zlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -120,3 +122,81 @@ def test_ringing_that_the_model_misses_does_not_pass_for_drift(seed):
         errors.append(rms(machine(inputs[0], trial)))
         team.record(inputs, rng.normal(machine(inputs, trial), 0.01))
     assert max(errors[3:]) < 2 * errors[0]
+
+
+def states(machine, trials, measure=lambda outputs, trial: outputs):
+    """Return the inputs, the true RMS errors and what was said after each trial."""
+    team, history = JointKalman().start(Briefing(n_agents=1, plant=LAG)), []
+    for trial in range(trials):
+        inputs = team.next_inputs()
+        true = machine(inputs[0], trial)
+        team.record(inputs, measure(np.random.default_rng(trial).normal(true, NOISE), trial)[None])
+        history.append((inputs[0], rms(true), team.verdicts[0].state))
+    return zip(*history, strict=True)
+
+
+def rumble(seed):
+    """Ten times the noise, below a fifth of the Nyquist frequency."""
+    slow = signal.lfilter(*signal.butter(4, 0.2), np.random.default_rng(seed).normal(size=200))
+    return 10 * NOISE * slow / rms(slow)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rattle_that_any_step_changes_is_neither_noise_nor_drift(seed):
+    _, errors, said = states(lambda u, trial: lag(u) + rumble([seed, zlib.crc32(u.tobytes())]), 20)
+    assert min(errors) > 3 * NOISE
+    assert not {"at the noise", "drifting"} & set(said)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_same_rumble_is_noise_once_it_has_differed_under_one_input(seed):
+    inputs, _, said = states(lambda u, trial: lag(u) + rumble([seed, trial]), 10)
+    until_said = inputs[: said.index("at the noise") + 1]
+    assert len(np.unique(until_said, axis=0)) < len(until_said)
+
+
+def test_a_gap_that_hides_all_of_the_error_is_not_the_noise():
+    def measure(outputs, trial):
+        outputs[:20] += np.nan if trial == 10 else 0
+        return outputs
+
+    # No input reaches the first sample.
+    _, errors, said = states(lambda u, trial: lag(u) + 0.1 * np.eye(200)[0], 12, measure)
+    assert min(errors) > 3 * NOISE
+    assert "at the noise" not in said
+
+
+def test_a_machine_that_stopped_answering_keeps_its_input_until_it_changes():
+    inputs, errors, said = states(lambda u, trial: lag(np.clip(u, -0.5, 0.5) if trial < 25 else 1.2 * u), 35)
+    assert said[24] == "stalled" and np.array_equal(inputs[20], inputs[24])
+    assert errors[-1] < errors[24] / 10
+
+
+RIPPLE = np.sqrt(2) * NOISE * np.sin(np.arange(200) / 9)
+
+
+@pytest.mark.parametrize("size", [1.3, 1.6, 2, 100])
+def test_a_change_of_any_size_is_learned(size):
+    _, errors, said = states(lambda u, trial: lag(u) + (trial >= 8) * size * RIPPLE, 30)
+    assert errors[-1] < NOISE / 2 and said[-1] == "at the noise"
+
+
+@pytest.mark.parametrize("rate", [0.3, 1])
+def test_a_drift_that_the_noise_hides_does_not_add_up(rate):
+    _, errors, _ = states(lambda u, trial: lag(u) + max(trial - 8, 0) * rate * RIPPLE, 70)
+    assert max(errors[8:]) < 6 * NOISE  # an input that stopped following would leave 18 or 60
+
+
+def test_trials_that_share_no_sample_tell_nothing_about_the_noise():
+    team, rng = JointKalman().start(Briefing(n_agents=1, plant=LAG)), np.random.default_rng(0)
+    for half in (np.arange(200) < 100, np.arange(200) >= 100):
+        team.record(None, [np.where(half, rng.normal(0, NOISE, 200), np.nan)])
+    assert_allclose(team.noise, NOISE, rtol=0.3)
+
+
+def test_the_models_error_does_not_absorb_the_noise_of_a_short_trial():
+    team, rng = JointKalman().start(Briefing(n_agents=50, horizon=4)), np.random.default_rng(0)
+    for _ in range(4):
+        inputs = rng.normal(size=(50, 4))
+        team.record(inputs, rng.normal(2 * inputs, 0.1))
+    assert team.noise.min() > 0.01

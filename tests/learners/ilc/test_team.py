@@ -173,9 +173,10 @@ def test_a_team_of_format_2_keeps_its_model_error_and_has_no_bad_trial():
     team = JointKalman().start(Briefing(n_agents=2, plant=model, disturbance_variance=0.3, noise_variance=0.005**2))
     team.load(folder / "robust.npz")
     assert_allclose(team.estimate, old["robust"], rtol=0, atol=1e-10)
-    moved = team.model_error([1, 2, 3]) - old["robust, model error at 1, 2 and 3 Hz"]
-    assert np.linalg.norm(moved) < np.linalg.norm(old["robust, model error at 1, 2 and 3 Hz"]) / 2
-    assert np.all(np.abs(moved[..., 0]) < team.model_uncertainty([1, 2, 3]))
+    true = np.outer([1.4, 1.7], np.exp(-2j * np.pi * np.array([1, 2, 3]) * 0.02)) - 1
+    missed = np.abs(team.model_error([1, 2, 3])[..., 0, 0] - true)
+    assert np.all(missed < np.abs(old["robust, model error at 1, 2 and 3 Hz"][..., 0, 0] - true))
+    assert np.all(missed < 2 * team.model_uncertainty([1, 2, 3])[..., 0])
     for _ in range(10):
         inputs = team.next_inputs()
         errors = [

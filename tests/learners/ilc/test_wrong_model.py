@@ -206,3 +206,14 @@ def test_a_right_model_costs_under_five_percent(noise):
     assert errors[1] < max(0.1 * errors[0], 1.05 * errors[1] / ratios[1])  # the first step doubts the model
     assert ratios[2] < 1.1 and np.all(ratios[3:] < 1.05)
     assert np.all(np.abs(team.model_error([0.5, 2, 8]))[..., 0] < 3 * team.model_uncertainty([0.5, 2, 8]))
+
+
+@pytest.mark.parametrize("similarity", [0.1, 0.9])
+def test_on_the_papers_example_it_tracks_within_three_percent_of_the_papers_filter(similarity):
+    """Here a step mostly answers noise, which must not pass for an error of the model."""
+    fleet = Fleet(similarity=similarity, horizon=100)
+    learned, exact = (
+        rms([closed_loop(fleet, learner, 20, seed)[0] for seed in range(100, 104)], axis=0)
+        for learner in (JointKalman(), JointKalman(similarity=similarity))
+    )
+    assert np.all(learned < 1.03 * exact)

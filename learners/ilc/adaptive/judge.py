@@ -32,7 +32,7 @@ class Judge(NamedTuple):
     miss: np.ndarray
     """The last trial less its forecast."""
     scatter: np.ndarray
-    """The largest cost by which two trials with the same input have differed."""
+    """The largest cost by which two trials with the same input, and about the same error, have differed."""
     account: np.ndarray
     """The reduction in cost that was promised, and the one that came, since the trust was last set, `(2, agents)`."""
     recent: np.ndarray
@@ -143,7 +143,7 @@ def judged(
         trust=trust,
         drift=drift,
         miss=np.where(ran[:, None, None], miss, judge.miss),
-        scatter=np.maximum(judge.scatter, repeat * moved),
+        scatter=np.maximum(judge.scatter, (repeat & ~alike) * moved),
         account=np.where(telling | rejected | changed, 0, [promised, gained]),
         recent=np.where(ran[:, None], recent, judge.recent),
         rejected=np.where(ran, rejected, judge.rejected),

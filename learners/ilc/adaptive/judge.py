@@ -32,7 +32,7 @@ class Judge(NamedTuple):
     miss: np.ndarray
     """The last trial less its forecast."""
     scatter: np.ndarray
-    """The largest cost by which two trials with the same input, and about the same error, have differed."""
+    """The largest cost by which two trials with the same input have differed, drift aside."""
     account: np.ndarray
     """The reduction in cost that was promised, and the one that came, since the trust was last set, `(2, agents)`."""
     recent: np.ndarray
@@ -119,9 +119,10 @@ def judged(
     repeat = reach <= floor * repeats(model, judge, noise)
     rejected = ~repeat & (after - before > HARM * np.minimum(judge.trust, 1) * before + margin)
     changed = repeat & (np.abs(after - before) > HARM * before + margin)
-    alike = model.cost(miss * judge.miss) > 0.8 * np.sqrt(missed * model.cost(judge.miss**2))
+    agreement = model.cost(miss * judge.miss)
+    alike = agreement > 0.8 * np.sqrt(missed * model.cost(judge.miss**2))
     drifts = repeat & alike & (np.minimum(missed, moved) > CLEAR * floor)
-    drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift)
+    drift = np.where(drifts, missed, DRIFT_KEPT * judge.drift * (agreement >= 0))  # a drift does not turn back
 
     # Steps that are too small to judge add up until they can be.
     ratio = gained / np.maximum(promised, TINY)

@@ -11,10 +11,11 @@ from ilc_env.models.regression import idct, spectrum
 from ilc_env.statistics import filled, mean, median
 from learners.ilc.adaptive.cost import ExpectedCost, least_weight
 from learners.ilc.adaptive.feedforward import KEPT, feedforward
-from learners.ilc.adaptive.judge import repeats
+from learners.ilc.adaptive.judge import proven_noise, repeats
 from learners.ilc.adaptive.migration import adopted
 from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.pooling import belief, own_estimates
+from learners.ilc.adaptive.spectra import TINY
 from learners.ilc.adaptive.step import State, flattened, forecast, initial, nested, update
 from learners.ilc.adaptive.verdicts import Verdict, unconfirmed, verdicts
 from learners.ilc.blocks import block_slices
@@ -277,6 +278,9 @@ class AdaptiveTeam(ILCTeam):
         started = filters.seen.max(axis=-1, keepdims=True)
         variance = sample_variances(pooled.variance)
         variance += (started & ~filters.seen) * pooled.total.mean(axis=-1, keepdims=True)
+        # What is not yet proven to be noise may be part of the error.
+        proven = proven_noise(self._model, self._state.judge, filters.noise) / (self._model.cost(filters.noise) + TINY)
+        variance += (1 - proven[:, None, None]) * started * filters.noise.mean(axis=-1, keepdims=True)
         _, paths = self._model.responses(inputs - self._state.origin)
         for block in block_slices(len(inputs), filters.anchor[0].size):
             steps = self._model.regressors(paths[block]) - started[block, ..., None] * idct(filters.anchor[block])

@@ -71,12 +71,12 @@ def fresh_judge(model: Model, inputs: np.ndarray) -> Judge:
 
 
 def proven_noise(model: Model, judge: Judge, noise: np.ndarray) -> np.ndarray:
-    """Return the cost of the `noise`, as far as it is white or has shown in a repeat.
+    """Return the cost of the `noise`, as far as it is white, was stated, or has shown in a repeat.
 
     What a step stirs up, as a rattle, can pass for noise, but leaves the other bands quiet.
     """
-    white = model.cost(white_level(noise))
-    return np.minimum(model.cost(noise), np.maximum(2 * white, judge.scatter))
+    expected = model.cost(np.maximum(2 * white_level(noise), model.noise))
+    return np.minimum(model.cost(noise), np.maximum(expected, judge.scatter))
 
 
 def repeats(model: Model, judge: Judge, noise: np.ndarray) -> np.ndarray:

@@ -40,7 +40,11 @@ def test_a_fleet_reaches_the_noise_and_knows_its_error(machines, index):
 
 def test_friction_is_learned_down_to_the_noise(machines):
     case = machines.friction()
-    errors = case.errors(JointKalman().start(case.briefing), 20)
+    team, errors, covered = JointKalman().start(case.briefing), [], []
+    for inputs, true in islice(case.trials(team), 20):
+        errors.append(rms(true) / case.noise)
+        covered.append(np.abs(team.estimate - (true - case.plant(inputs))) < 1.96 * team.uncertainty)
+    assert np.mean(covered[:10]) > 0.92
     assert np.all(errors[1:] < np.maximum(errors[:-1], 1.5))
     assert errors[-1] < 1
 

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from ilc_env.briefing import Briefing
 from ilc_env.models.regression import idct, spectrum
 from ilc_env.statistics import filled, mean, median
-from learners.ilc.adaptive.cost import ExpectedCost, least_weight
+from learners.ilc.adaptive.cost import ExpectedCost
 from learners.ilc.adaptive.feedforward import KEPT, feedforward
-from learners.ilc.adaptive.judge import proven_noise, repeats
+from learners.ilc.adaptive.judge import least_weight, proven_noise, repeats
 from learners.ilc.adaptive.migration import adopted
 from learners.ilc.adaptive.model import Model
 from learners.ilc.adaptive.pooling import belief, own_estimates
@@ -299,7 +299,8 @@ class AdaptiveTeam(ILCTeam):
         share = trust * ~unconfirmed(state) * ~repeats(self._model, state.judge, state.filters.noise)
         planner = self._planner
         if np.ptp(self._model.sample_weights):
-            planner = self._planner_for(self._model.units, least_weight(self._model, state, errors.mT))
+            least = least_weight(self._model, state.judge, state.filters.noise, errors.mT)
+            planner = self._planner_for(self._model.units, least)
         cost = ExpectedCost.of(self._model, state, planner)
         return planner(cost, Position(start, errors, self._inputs, self._baseline, floor), share[:, None])
 

@@ -9,26 +9,12 @@ from scipy import fft
 
 from ilc_env.models.convolution import Convolution
 from ilc_env.models.regression import dct, idct
-from ilc_env.statistics import filled
 from learners.ilc.adaptive.model import Model
-from learners.ilc.adaptive.spectra import TINY
 from learners.ilc.adaptive.step import State
 from learners.ilc.planner.hessian import squared, tapered_spectrum
 from learners.ilc.planner.planner import Planner
 
 NEGLIGIBLE = 5e-4  # of the cost that doubt about the disturbance leaves, whatever the step
-PERSISTENT = 16  # times the power of what was not foreseen: such an error is no longer one that learning will remove
-LEAST_WEIGHT = 0.01  # of the largest
-
-
-def least_weight(model: Model, state: State, errors: np.ndarray) -> float:
-    """Return the share of the largest sample weight that every sample gets, given the `errors` that are expected.
-
-    To leave an error just outside a window takes a sharp input, and that is where a model is wrong. So the other
-    samples give way only as far as an error persists although it was foreseen, as it does under limits.
-    """
-    unforeseen = model.cost(filled(state.judge.miss, errors) ** 2 + state.filters.noise).sum()
-    return np.clip(PERSISTENT * unforeseen / (model.cost(errors**2).sum() + TINY), LEAST_WEIGHT, 1)
 
 
 @dataclass(eq=False)

@@ -18,6 +18,8 @@ NEAR_NOISE = 1.5**2  # in cost; what is left to learn is then about as small as 
 PROGRESS = 1.1**2  # the least factor between two costs that counts as a fall
 RECENT = 4  # costs, over which progress is judged
 DRIFT_KEPT = 0.9  # from one trial to the next
+PERSISTENT = 16  # times the power of what was not foreseen: such an error is no longer one that learning will remove
+LEAST_WEIGHT = 0.01  # of the largest
 
 
 class Judge(NamedTuple):
@@ -87,6 +89,16 @@ def repeats(model: Model, judge: Judge, noise: np.ndarray) -> np.ndarray:
     return failed | (unproven & judge.stagnant) | (judge.trust <= LEAST_TRUST)
 
 
+def least_weight(model: Model, judge: Judge, noise: np.ndarray, errors: np.ndarray) -> float:
+    """Return the share of the largest sample weight that every sample gets, given the `errors` that are expected.
+
+    To leave an error just outside a window takes a sharp input, and that is where a model is wrong. So the other
+    samples give way only as far as an error persists although it was foreseen, as it does under limits.
+    """
+    unforeseen = model.cost(filled(judge.miss, errors) ** 2 + noise).sum()
+    return np.clip(PERSISTENT * unforeseen / (model.cost(errors**2).sum() + TINY), LEAST_WEIGHT, 1)
+
+
 def judged(
     model: Model,
     judge: Judge,
@@ -107,11 +119,15 @@ def judged(
     compared = 0 * (outputs + judge.accepted_outputs)
     miss = outputs - forecast + compared
     signals = judge.accepted_outputs, outputs, forecast, miss, outputs - judge.accepted_outputs, forecast - answer
-    before, after, predicted, missed, moved, unmoved = model.cost(model.emphasis * (signals + compared) ** 2)
+    # A step is judged by the weights that it was planned for.
+    least = least_weight(model, judge, noise, forecast - answer)
+    emphasis = np.maximum(model.emphasis, least * model.emphasis.max())
+    emphasis /= emphasis.mean()
+    before, after, predicted, missed, moved, unmoved = model.cost(emphasis * (signals + compared) ** 2)
     floor, reach = model.cost(noise), model.cost(effect)
     loud = model.cost(noise**2 * model.output_weights[:, None]) / noise.shape[-1]  # coloured noise varies more
     margin = REFUTED * np.sqrt(8 * before * floor / noise[0].size + 4 * loud)  # of a difference in cost
-    margin *= np.sqrt(np.mean(model.emphasis**2))  # few samples are a noisy measure
+    margin *= np.sqrt(np.mean(emphasis**2))  # few samples are a noisy measure
     promised, gained = np.add(judge.account, [unmoved - predicted, before - after])
 
     contradicted = tested & (predicted > CLEAR**2 * after) & (predicted > 2 * before + margin)

@@ -250,3 +250,16 @@ def test_an_axis_that_has_always_stood_still_gets_no_feedforward_when_it_first_m
             inputs = team.next_inputs().reshape(1, 80, 2)
             team.record(inputs, rng.normal(inputs - reference + 0.1, 1e-4))
     assert_allclose(first, (reference - 0.1) * [1, 0], atol=0.01)
+
+
+def test_a_window_does_not_take_back_a_step_that_was_planned_for_the_whole_trial(axes):
+    """Under friction, a good step can leave more error in one place."""
+    case = axes.axis(friction=5)
+
+    def errors(**settings):
+        rng = np.random.default_rng(4001)
+        return case.run(case.start(JointKalman(**settings)), case.move(rng), 10, rng)[:, -1, 0]
+
+    inputs, plain = errors()
+    window = np.abs(np.arange(400) - np.abs(inputs).argmax() - 40) < 20
+    assert rms(errors(sample_weights=window)[1][window]) < 1.2 * rms(plain[window])

@@ -124,8 +124,8 @@ differ from the model's by up to 30%. The given similarity and `NormOptimalILC`'
 
 {fleets}
 
-Use `JointKalman()` on real machines. Learning the model's error and the variances has a price where both are known to be
-right, and there `robust=False` is better. `IndependentKalman` is for machines that must not share data."""
+Use `JointKalman()` on real machines. Learning the model's error and the variances costs little where both are known to be
+right, but there `robust=False` is faster. `IndependentKalman` is for machines that must not share data."""
 
 
 def final_errors(problem, sampling, candidates, seeds):

@@ -31,9 +31,7 @@ class ExpectedCost:
     """Those errors' weighted covariance in each mode, `(agents, outputs, inputs, inputs, modes)`."""
     gain: np.ndarray
     negligible: np.ndarray
-    tolerance: float = (
-        1e-3  # the machine is only an estimate, and this misses just a millionth of what the step removes
-    )
+    tolerance: float = 1e-3  # the machine is only an estimate, and this misses 1e-6 of what the step removes
     iterations: int = 60
 
     @classmethod

@@ -231,12 +231,12 @@ def _explained(
 ) -> Spectra:
     """Split what the `weights` leave of the innovation. Its difference from the last trial tells the noise."""
     difference = trial.residuals - filters.last_residuals
-    shared = ~np.isnan(difference).all(axis=-1, keepdims=True)
+    comparable = ~np.isnan(difference).all(axis=-1, keepdims=True)
     overlap = np.mean(~np.isnan(difference), axis=-1, keepdims=True).clip(1 / model.plant.horizon)
     worth = overlap * np.any(np.abs(difference) > 0, axis=-1, keepdims=True)  # a copy is no repeat
     difference -= model.error(weights)((trial.paths - filters.last_paths).mT)[..., 0]
     change = (spectrum(dct(bridged(difference, difference)) ** 2) + absorbed) / overlap / 2
-    change = np.where(shared, change, filters.measured_noise)  # else the pair tells nothing
+    change = np.where(comparable, change, filters.measured_noise)  # else the pair tells nothing
     noise = updated_noise(filters.known_noise, change, trial.effect, worth, trial.stated_noise, rounding(trial.outputs))
     variance = filters.variance * noise.level / filters.noise
 

@@ -10,7 +10,7 @@ from ilc_env.models.convolution import Convolution
 from ilc_env.models.filter_bank import HIGHEST, FilterBank, sections
 from ilc_env.models.plant import Plant
 
-FIRST_GUESSES = np.array([0.0016, 0.004, 0.008])  # at the variance of the gain, the broad errors and the narrow ones
+FIRST_GUESSES = np.array([0.0016, 0.004, 0.008])  # the prior's scale for the gain, broad errors and narrow ones
 WEAK = 0.1  # of an input's strongest path
 MAX_NUMBERS = 2**27  # in the fleet's filters
 MAX_WEIGHTS = 250  # of one output

@@ -48,7 +48,7 @@ def trained(learner, correlation, drift, inputs, outputs, output_unit=(1, 1), in
 
 
 def assert_same(found, expected):
-    """The default learner solves for its step, and for unseen samples, to 1e-4, so rounding moves it that much."""
+    """The default learner iterates for its step and for unseen samples, which magnifies rounding."""
     assert_allclose(found, expected, rtol=0, atol=1e-4 * np.abs(expected).max() + 1e-9)
 
 
